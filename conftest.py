@@ -1,0 +1,15 @@
+"""Set-up that the tests and the docstring examples share."""
+
+import os
+
+import numpy as np
+import pytest
+
+import transom as tr
+
+os.environ["CI"] = "true"  # Turns OpenVINO's telemetry off.
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _example_names(doctest_namespace):
+    doctest_namespace.update(np=np, tr=tr)

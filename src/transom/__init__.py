@@ -1,0 +1,33 @@
+"""Sliding windows at any rank: patches, convolution and pooling, with one meaning everywhere."""
+
+from transom import geometry
+from transom.kernels.threads import get_num_threads, set_num_threads
+from transom.ops.convolution import conv, conv_kernel_grad, conv_transpose
+from transom.ops.patches import fold, patches
+from transom.ops.pooling import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+    max_unpool,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
+    "conv",
+    "conv_kernel_grad",
+    "conv_transpose",
+    "fold",
+    "geometry",
+    "get_num_threads",
+    "lp_pool",
+    "max_pool",
+    "max_unpool",
+    "patches",
+    "set_num_threads",
+]

@@ -1,0 +1,145 @@
+"""What an array library contributes: a few primitives, and any native operations."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from transom.geometry.arguments import Shape, Size
+from transom.geometry.call import Call
+from transom.geometry.padding import Pair
+
+#: An array of any library. Lowerings use its arithmetic, comparison and logical operators too.
+Array: TypeAlias = Any
+
+
+class Backend(ABC):
+    """One library on one device. Data types go by their NumPy names, such as "float32"."""
+
+    name: str
+    #: Whether shapes are plain integers and values can be read, so plans may be cached.
+    eager = True
+    #: Whether the library differentiates, so that it matters which element a maximum came from.
+    differentiable = False
+    widest_int = "int64"
+    widest_float = "float64"
+    #: The values of `algorithm` that `native` serves.
+    algorithms: tuple[str, ...] = ("native",)
+
+    # Native operations
+
+    def unsupported(self, call: Call, dtype: str) -> str | None:
+        """Why `native` cannot serve this call rightly, or `None` if it can."""
+        return f"{self.name} has no operation of its own for it"
+
+    def prefers(self, call: Call, dtype: str) -> str | None:
+        """The lowering that beats the native operation on this call, if one does."""
+        return None
+
+    def native(self, call: Call, *arrays: Array) -> Any:
+        """Run a supported call. It takes and returns what the call's lowering does."""
+        raise NotImplementedError(f"{self.name} has no native {call.op}")
+
+    def working_dtype(self, call: Call, dtype: str) -> str:
+        """The type in which to compute a result of `dtype`."""
+        return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+    def check_fits(self, shape: Shape, dtype: str, what: str) -> None:  # noqa: B027
+        """Refuse an array that could not be allocated, where the library would not do so well."""
+
+    def finish(self, x: Array) -> Array:
+        """Put a result in the memory order that the library's users expect."""
+        return x
+
+    # Primitives
+
+    def shape(self, x: Array) -> Shape:
+        """The sizes of `x`, with a `Symbolic` for each that is known only at run time."""
+        return tuple(x.shape)
+
+    @abstractmethod
+    def dtype(self, x: Array) -> str: ...
+
+    @abstractmethod
+    def from_numpy(self, x: np.ndarray) -> Array: ...
+
+    @abstractmethod
+    def arange(self, count: Size) -> Array:
+        """0 to `count - 1`, in `widest_int`."""
+
+    @abstractmethod
+    def cast(self, x: Array, dtype: str) -> Array: ...
+
+    @abstractmethod
+    def reshape(self, x: Array, shape: Sequence[Size]) -> Array: ...
+
+    @abstractmethod
+    def permute(self, x: Array, order: Sequence[int]) -> Array: ...
+
+    @abstractmethod
+    def broadcast(self, x: Array, shape: Sequence[Size]) -> Array: ...
+
+    @abstractmethod
+    def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
+        """Add a `(low, high)` pair of elements, never negative, to every axis."""
+
+    @abstractmethod
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        """Join arrays into a new one, even if there is only one."""
+
+    @abstractmethod
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        """Gather by a vector of indices, all in range."""
+
+    @abstractmethod
+    def take_along(self, x: Array, indices: Array, axis: int) -> Array:
+        """Gather by indices that have the shape of `x` on every other axis."""
+
+    @abstractmethod
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        """Select with broadcasting; `b` may be a Python number."""
+
+    @abstractmethod
+    def sum(self, x: Array, axis: int) -> Array:
+        """Sum over one axis, which is dropped."""
+
+    @abstractmethod
+    def argmax(self, x: Array, axis: int) -> Array:
+        """The first maximum, or a NaN, along an axis, which keeps a size of 1."""
+
+    @abstractmethod
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Multiply stacks of matrices with equal leading axes."""
+
+    @abstractmethod
+    def scatter(self, x: Array, indices: Array, size: Size) -> Array:
+        """Zeros of (rows, size), with `out[r, indices[r, i]] = x[r, i]`; the last duplicate wins."""
+
+    # Primitives with a general form, which a library may improve on
+
+    def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
+        """`count` elements of one axis, all in range."""
+        stop = start + (count - 1) * step + 1
+        return x[(slice(None),) * axis + (slice(start, stop, step), ...)]
+
+    def flip(self, x: Array, axis: int) -> Array:
+        size = self.shape(x)[axis]
+        return self.take(x, (size - 1) - self.arange(size), axis)
+
+    def maximum(self, a: Array, b: Array) -> Array:
+        """The larger of each pair. A NaN wins, and a tie gives its whole gradient to `a`."""
+        return self.where((b > a) | (b != b), b, a)
+
+    def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
+        """`x` with each slice of `values` along `axis` added at its index; indices may repeat."""
+        shape = self.shape(x)
+        column = [shape[axis] if i == axis else 1 for i in range(len(shape))]
+        for i in range(self.shape(values)[axis]):
+            hit = self.reshape(self.arange(shape[axis]) == self.slice(indices, 0, i, 1), column)
+            x = x + self.where(hit, self.slice(values, axis, i, 1), 0)
+        return x
+
+    @abstractmethod
+    def bounds(self, x: Array) -> tuple[int, int] | None:
+        """The least and greatest of some integers, or `None` if they cannot be read now."""

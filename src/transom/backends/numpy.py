@@ -1,0 +1,80 @@
+"""NumPy, whose native operations are Transom's own kernels."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from transom import kernels
+from transom.backends.array_api import ArrayApiBackend
+from transom.backends.base import Array
+from transom.geometry.call import Call
+from transom.geometry.padding import Pair
+from transom.kernels.memory import check_fits
+
+# `dtype.name` runs Python code on every access.
+_dtype_name = lru_cache(maxsize=256)(lambda dtype: dtype.name)
+
+
+class NumpyBackend(ArrayApiBackend):
+    algorithms = ("native", "direct", "winograd", "subkernels")
+
+    def __init__(self) -> None:
+        self.xp, self.device, self.name = np, None, "NumPy"
+
+    def unsupported(self, call: Call, dtype: str) -> str | None:
+        return kernels.unsupported(call, dtype)
+
+    def native(self, call: Call, *arrays: Array) -> Any:
+        return kernels.run(call, *arrays)
+
+    def check_fits(self, shape: Sequence[int], dtype: str, what: str) -> None:
+        check_fits(shape, np.dtype(dtype).itemsize if dtype in np.sctypeDict else 1, what)
+
+    def finish(self, x: Array) -> Array:
+        return np.ascontiguousarray(x)
+
+    def dtype(self, x: Array) -> str:
+        return _dtype_name(x.dtype)
+
+    def from_numpy(self, x: np.ndarray) -> Array:
+        return x
+
+    def arange(self, count: int) -> Array:
+        check_fits((count,), 8, "An index of the positions")
+        return np.arange(count, dtype=np.int64)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x.astype(dtype, copy=False)
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        return x.reshape(shape)
+
+    def permute(self, x: Array, order: Sequence[int]) -> Array:
+        return x.transpose(order)
+
+    def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
+        shape = [low + size + high for size, (low, high) in zip(x.shape, pads)]
+        check_fits(shape, x.itemsize, "The padded input")
+        padded = np.full_like(x, value, shape=shape)
+        padded[tuple(slice(low, low + size) for size, (low, _) in zip(x.shape, pads))] = x
+        return padded
+
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        check_fits((*x.shape[:axis], len(indices), *x.shape[axis + 1 :]), x.itemsize, "A copy")
+        return x.take(indices, axis)
+
+    def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
+        x = x.copy(order="K")
+        target = np.moveaxis(x, axis, 0)
+        for index, value in zip(indices, np.moveaxis(values, axis, 0)):
+            target[index] += value
+        return x
+
+    def scatter(self, x: Array, indices: Array, size: int) -> Array:
+        out = np.zeros((len(x), size), x.dtype)
+        # NumPy assigns in the indices' memory order, so only this order lets the last one win.
+        keys = np.ascontiguousarray(indices + self.arange(len(x))[:, None] * size)
+        out.reshape(-1)[keys.reshape(-1)] = x.reshape(-1)
+        return out

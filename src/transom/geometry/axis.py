@@ -1,0 +1,149 @@
+"""One spatial axis under a sliding window, or cut into adaptive bins."""
+
+from dataclasses import dataclass
+from math import gcd
+from typing import Any, NamedTuple
+
+from transom.geometry.arguments import Size, known
+from transom.geometry.padding import Pair, clip, not_negative, positive_part
+
+
+class Phase(NamedTuple):
+    """The taps that land on padded positions `residue`, `residue + stride` and so on.
+
+    Window `i` puts the `t`-th of `taps` on the phase's element `i + shift + t * dilation`.
+    """
+
+    residue: int
+    taps: range
+    shift: int
+    dilation: int
+
+    @property
+    def last_shift(self) -> int:
+        return self.shift + (len(self.taps) - 1) * self.dilation
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """A window bound to one spatial axis of `size` elements, or of `None` if that is unknown.
+
+    Example:
+        >>> axis = Axis("W", size=10, window=3, stride=2, pad=(1, 1))
+        >>> axis.output_size
+        5
+        >>> axis.needs(0, 2)
+        (0, 4, (1, 0))
+    """
+
+    name: str
+    size: Size
+    window: int
+    stride: int = 1
+    dilation: int = 1
+    pad: Pair = (0, 0)
+    ceil: bool = False
+
+    @property
+    def extent(self) -> int:
+        """Elements from a window's first tap to its last."""
+        return (self.window - 1) * self.dilation + 1
+
+    @property
+    def padded_size(self) -> Size:
+        """The size after padding and cropping."""
+        return None if self.size is None else self.size + self.pad[0] + self.pad[1]
+
+    @property
+    def output_size(self) -> Size:
+        """The number of windows."""
+        if self.size is None:
+            return None
+        room = self.padded_size - self.extent
+        if not self.ceil:
+            return room // self.stride + 1
+        # Rounding up can add a window that starts past the input, which is dropped.
+        margin = positive_part(self.pad[1]) - self.extent
+        late = not_negative(margin + -room % self.stride, abs(margin) + self.stride)
+        return (room + self.stride - 1) // self.stride + 1 - late
+
+    @property
+    def reach(self) -> Size:
+        """Padded elements from the first window's start to the last window's end."""
+        return None if self.size is None else (self.output_size - 1) * self.stride + self.extent
+
+    @property
+    def overhang(self) -> int:
+        """How far `ceil` takes the last window past the padding; a bound if the size is unknown."""
+        if not self.ceil:
+            return 0
+        return max(self.reach - self.padded_size, 0) if known(self.size) else self.stride - 1
+
+    @property
+    def kept(self) -> Pair:
+        """The start and stop of the input elements that negative padding leaves."""
+        low, high = self.pad
+        stop = None if self.size is None else self.size + (min(high, 0) if known(high) else 0)
+        return (max(-low, 0) if known(low) else 0), stop
+
+    def needs(self, first: int, last: int) -> tuple[int, int, Pair]:
+        """The input `start`, `stop` and padding that give just the windows `first` to `last - 1`."""
+        begin = first * self.stride - self.pad[0]
+        end = (last - 1) * self.stride - self.pad[0] + self.extent
+        start, stop = max(begin, 0), min(end, self.kept[1])
+        if start >= stop:
+            return 0, 0, (end - begin, 0)
+        return start, stop, (start - begin, end - stop)
+
+    def taps_inside(self, windows: Any, count_padding: bool = False) -> Any:
+        """How many taps of each of `windows`, an index or an array of them, read the input.
+
+        With `count_padding` those in the padding count too, but never those in the overhang.
+        """
+        begin = windows * self.stride - self.pad[0]
+        start, stop = (-self.pad[0], self.size + self.pad[1]) if count_padding else self.kept
+        before = clip(-((begin - start) // self.dilation), 0, self.window)
+        return clip(-((begin - stop) // self.dilation), before, self.window) - before
+
+    def phases(self) -> list[Phase]:
+        """The window's taps grouped by where they land modulo the stride; some phases get none."""
+        common = gcd(self.stride, self.dilation)
+        step = self.stride // common
+        return [
+            Phase(
+                residue=tap * self.dilation % self.stride,
+                taps=range(tap, self.window, step),
+                shift=tap * self.dilation // self.stride,
+                dilation=self.dilation // common,
+            )
+            for tap in range(min(step, self.window))
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Bins:
+    """An axis of `size` elements cut into `output_size` adaptive bins, which may overlap.
+
+    Example:
+        >>> [Bins("W", 5, 3).bounds(i) for i in range(3)]
+        [(0, 2), (1, 4), (3, 5)]
+    """
+
+    name: str
+    size: Size
+    output_size: Size
+
+    def bounds(self, index: Any) -> tuple[Any, Any]:
+        """The start and stop of bin `index`, or of each in an array of indices."""
+        count = self.output_size
+        return index * self.size // count, ((index + 1) * self.size + (count - 1)) // count
+
+    @property
+    def longest(self) -> Size:
+        """The length of the longest bin; a bound if a size is unknown."""
+        size, count = self.size, self.output_size
+        if size is None:
+            return None
+        if not known(size, count):
+            return size // count + 2
+        return (size - gcd(size, count) + count - 1) // count + 1

@@ -1,0 +1,103 @@
+"""How much padding an axis gets, and which element a padded position reads.
+
+The formulas use arithmetic alone, with no comparison on a size, so that they serve plain
+integers, traced sizes and arrays of positions alike.
+"""
+
+from collections.abc import Iterable
+from typing import Any, SupportsIndex, TypeAlias
+
+from transom.geometry.arguments import (
+    LARGEST,
+    Size,
+    integer,
+    is_sequence,
+    known,
+    option,
+    show,
+)
+
+Padding: TypeAlias = str | SupportsIndex | Iterable[Any]
+Pair: TypeAlias = tuple[Size, Size]
+
+PADDINGS = ("valid", "same", "same_lower", "full", "causal")
+PAD_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
+CONSTANT, REFLECT, SYMMETRIC, EDGE, WRAP = range(len(PAD_MODES))
+
+
+def read_padding(padding: Any, rank: int) -> str | tuple[Pair, ...]:
+    """Read the `padding` argument as a name or as a `(low, high)` pair for each axis."""
+    if isinstance(padding, str):
+        return option("padding", padding, PADDINGS)
+    if not is_sequence(padding):
+        return (_read_pair(padding, padding),) * rank
+    if len(padding) != rank:
+        raise ValueError(
+            f"padding={show(padding)} has {len(padding)} entries, but the layout has {rank} "
+            f"spatial {'axis' if rank == 1 else 'axes'}. Give an integer or a (low, high) pair "
+            "for each: (1, 2) pads two axes, and [(1, 2)] pads one."
+        )
+    return tuple([_read_pair(padding[i], padding) for i in range(rank)])
+
+
+def _read_pair(entry: Any, whole: Any) -> Pair:
+    if not is_sequence(entry):
+        entry = (entry, entry)
+    elif len(entry) != 2:
+        raise ValueError(
+            f"padding={show(whole)} has an entry of {len(entry)} values. "
+            "Give an integer or a (low, high) pair for each spatial axis."
+        )
+    low, high = [integer("padding", entry[i], -LARGEST, whole) for i in (0, 1)]
+    return low, high
+
+
+def named_padding(name: str, size: Size, extent: int, stride: int) -> Pair:
+    """The `(low, high)` pair that a named padding gives an axis of `size` elements."""
+    if name == "valid":
+        return 0, 0
+    if name == "full":
+        return extent - 1, extent - 1
+    if name == "causal":
+        return extent - 1, 0
+    if stride == 1 or extent == 1:
+        total = extent - 1
+    elif size is None:
+        return None, None
+    else:
+        total = extent - 1 - (size - 1) % stride
+        if extent < stride:
+            total = total * not_negative(total, stride)
+    half = total // 2
+    return (half, total - half) if name == "same" else (total - half, half)
+
+
+def not_negative(value: Size, bound: int) -> Size:
+    """1 where `value >= 0` and 0 elsewhere, given that `-bound <= value < bound`."""
+    return (value + bound) // bound
+
+
+def positive_part(width: Size) -> Size:
+    """The elements that a padding adds. Only "same" can be traced, and it never crops."""
+    return max(width, 0) if known(width) else width
+
+
+def clip(value: Any, low: Any, high: Any) -> Any:
+    """`min(max(value, low), high)` for `low <= high`."""
+    return (abs(value - low) - abs(value - high) + low + high) // 2
+
+
+def source_index(position: Any, size: Any, mode: int) -> Any:
+    """The element that `position`, which may lie outside the axis, reads under a `PAD_MODES` index.
+
+    The mapping sees the whole axis: with negative padding on one side, the other side is padded
+    first and the crop comes after.
+    """
+    if mode == WRAP:
+        return position % size
+    if mode == EDGE:
+        return (abs(position) - abs(position - (size - 1)) + (size - 1)) // 2
+    if mode == SYMMETRIC:
+        return abs(2 * ((position + size) % (2 * size) - size) + 1) // 2
+    period = 2 * size - 2 + 1 // size  # The last term makes it 1 for a single element.
+    return abs((position + (size - 1)) % period - (size - 1))

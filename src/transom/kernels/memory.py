@@ -1,0 +1,54 @@
+"""Results and scratch space, refused early if the machine could not hold them."""
+
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+#: A load that straddles two cache lines costs two, and NumPy aligns to 16 bytes only.
+ALIGNMENT = 64
+#: A thread keeps scratch space up to this size, which spares later calls its page faults.
+_KEPT_BYTES = 16 << 20
+_local = threading.local()
+
+
+class TooLargeError(MemoryError, ValueError):
+    """An array would not fit in the machine's memory, most likely because of a mistyped setting."""
+
+
+@cache
+def capacity() -> int:
+    """The bytes of physical memory, or the container's limit if that is lower."""
+    total = 1 << 47
+    if hasattr(os, "sysconf"):
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    except (OSError, ValueError):
+        return total
+
+
+def check_fits(shape: Sequence[int], itemsize: int, what: str) -> None:
+    size = prod(shape) * itemsize
+    if size > capacity():
+        raise TooLargeError(
+            f"{what} of shape {tuple(shape)} would take {size / 1e9:,.1f} GB, but this machine has "
+            f"{capacity() / 1e9:,.1f} GB of memory. Check window, stride, padding and output_size, "
+            "or work on the array in parts."
+        )
+
+
+def scratch(size: int) -> np.ndarray:
+    """At least `size` aligned bytes that belong to the calling thread."""
+    kept = getattr(_local, "scratch", None)
+    if kept is not None and len(kept) >= size:
+        return kept
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    block = raw[-raw.ctypes.data % ALIGNMENT :]
+    if size <= _KEPT_BYTES:
+        _local.scratch = block
+    return block

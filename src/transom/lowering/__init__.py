@@ -1,0 +1,1 @@
+"""Each algorithm once, on canonical arrays, over the primitives of any backend."""

@@ -1,0 +1,49 @@
+"""Adaptive pooling: along each axis, gather the bins into rows of one length and reduce those."""
+
+from transom.backends.base import Array, Backend
+from transom.geometry.arguments import known
+from transom.geometry.axis import Bins
+from transom.geometry.call import Call
+from transom.lowering.axes import along, resplit, take_grid
+from transom.lowering.pooling import flat_indices
+
+
+def adaptive_avg_pool(b: Backend, call: Call, x: Array) -> Array:
+    counts: Array = 1
+    for dim, bins in enumerate(call.bins, 1):
+        rows = _rows(b, x, dim, bins)
+        start, stop = bins.bounds(b.arange(bins.output_size))
+        if not _is_even(bins):
+            ndim = call.rank + 3
+            offsets = along(b, b.arange(bins.longest), dim + 1, ndim)
+            # Select, don't multiply by the mask: 0 * inf is NaN.
+            rows = b.where(offsets < along(b, stop - start, dim, ndim), rows, 0)
+        x = b.sum(rows, dim + 1)
+        counts = along(b, stop - start, dim, call.rank + 2) * counts
+    return x / b.cast(counts, b.dtype(x))
+
+
+def adaptive_max_pool(b: Backend, call: Call, x: Array) -> Array | tuple[Array, Array]:
+    items = [x]
+    if call.return_indices:
+        items.append(b.broadcast(flat_indices(b, call), b.shape(x)))
+    # Going from the last axis gives ties to the first element in row-major order.
+    for dim, bins in reversed(list(enumerate(call.bins, 1))):
+        items = [_rows(b, item, dim, bins) for item in items]
+        best = b.argmax(items[0], dim + 1)
+        items = [resplit(b, b.take_along(item, best, dim + 1), dim + 1, 1, []) for item in items]
+    return (items[0], items[1]) if call.return_indices else items[0]
+
+
+def _is_even(bins: Bins) -> bool:
+    count = bins.output_size
+    return known(count) and (count == 1 or (known(bins.size) and bins.size % count == 0))
+
+
+def _rows(b: Backend, x: Array, dim: int, bins: Bins) -> Array:
+    """Replace axis `dim` by (bins, longest). A short bin repeats its last element."""
+    if _is_even(bins):
+        return resplit(b, x, dim, 1, [bins.output_size, bins.size // bins.output_size])
+    start, stop = bins.bounds(along(b, b.arange(bins.output_size), 0, 2))
+    indices = start + along(b, b.arange(bins.longest), 1, 2)
+    return take_grid(b, x, dim, b.where(indices < stop, indices, stop - 1))

@@ -1,0 +1,68 @@
+"""Chooses between a backend's native operation and the lowerings, and runs the choice."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from transom.backends.base import Array, Backend
+from transom.geometry.call import Call
+from transom.lowering import adaptive, convolution, patches, pooling, transposed
+from transom.lowering.padding import pad_image, unpad
+
+#: The operations that can have their padding done for them.
+_PREPADDED = ("patches", "fold", "conv", "conv_kernel_grad")
+
+
+def choose(b: Backend, call: Call, dtype: str) -> str:
+    """Name what will run: "native", "padded native", or one of the operation's `LOWERINGS`."""
+    asked = call.algorithm
+    if asked == "auto" and (preferred := b.prefers(call, dtype)):
+        return preferred
+    reason: str | None = f"{b.name} has no such algorithm"
+    if asked == "auto" or asked in b.algorithms:
+        reason = b.unsupported(call, dtype)
+        if reason is None:
+            return "native"
+        if call.op in _PREPADDED and b.unsupported(call.prepadded(), dtype) is None:
+            return "padded native"
+    lowerings = LOWERINGS[call.op]
+    if asked != "auto" and asked not in lowerings:
+        raise ValueError(
+            f"algorithm={asked!r} cannot serve this {call.op}: {reason}. Use algorithm='auto'."
+        )
+    return next(iter(lowerings)) if asked == "auto" else asked
+
+
+def run(b: Backend, call: Call, x: Array, *others: Any) -> Any:
+    """Compute a call on canonical arrays that are all of one working dtype."""
+    dtype = b.dtype(x)
+    choice = choose(b, call, dtype)
+    if choice == "native":
+        return b.native(call, x, *others)
+    b.check_fits(call.result_shape, dtype, "The result")
+    if choice != "padded native":
+        return LOWERINGS[call.op][choice](b, call, x, *others)
+    if call.op == "fold":
+        return unpad(b, b.native(call.prepadded(), x), call.axes, call.pad_mode)
+    padded = pad_image(b, call, x, *(others if call.op == "patches" else ()))
+    return b.native(call.prepadded(), padded, *others)
+
+
+#: Each operation's lowerings by name, the default first.
+LOWERINGS: dict[str, dict[str, Callable[..., Any]]] = {
+    "patches": {"slices": patches.patches},
+    "fold": {"overlap-add": patches.fold},
+    "conv": {"direct": convolution.direct, "im2row": convolution.im2row},
+    "conv_transpose": {
+        "subkernels": partial(transposed.subkernels, run),
+        "dilation": partial(transposed.dilation, run),
+        "subkernel_matrix": partial(transposed.subkernel_matrix, run),
+    },
+    "conv_kernel_grad": {"direct": convolution.kernel_grad},
+    "max_pool": {"separable": pooling.max_pool},
+    "avg_pool": {"separable": pooling.avg_pool},
+    "sum_pool": {"separable": pooling.sum_pool},
+    "max_unpool": {"scatter": pooling.max_unpool},
+    "adaptive_avg_pool": {"separable": adaptive.adaptive_avg_pool},
+    "adaptive_max_pool": {"separable": adaptive.adaptive_max_pool},
+}

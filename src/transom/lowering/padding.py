@@ -1,0 +1,68 @@
+"""Padding an image, and its adjoint."""
+
+from collections.abc import Sequence
+
+from transom.backends.base import Array, Backend
+from transom.geometry.arguments import known
+from transom.geometry.axis import Axis
+from transom.geometry.call import Call
+from transom.geometry.padding import PAD_MODES, positive_part, source_index
+from transom.lowering.axes import is_zero, pad_axes
+
+
+def pad_constant(b: Backend, x: Array, axes: dict[int, Axis], value: object = 0) -> Array:
+    """Pad and crop the dimensions that `axes` names, and add the overhang of `ceil`."""
+    pads, after_crop = {}, {}
+    for dim, axis in axes.items():
+        low, high = positive_part(axis.pad[0]), positive_part(axis.pad[1])
+        if _crops(axis):
+            pads[dim], after_crop[dim] = (low, high), (0, axis.overhang)
+        else:
+            pads[dim] = (low, high + axis.overhang)
+    x = pad_axes(b, x, pads, value)
+    for dim in after_crop:
+        x = b.slice(x, dim, axes[dim].kept[0], axes[dim].padded_size)
+    return pad_axes(b, x, after_crop, value)
+
+
+def _crops(axis: Axis) -> bool:
+    return known(*axis.pad) and min(axis.pad) < 0
+
+
+def pad_image(b: Backend, call: Call, x: Array, value: object = 0) -> Array:
+    """Give a canonical image the call's padding."""
+    if call.pad_mode == "constant":
+        return pad_constant(b, x, dict(enumerate(call.axes, 1)), value)
+    for dim, axis in enumerate(call.axes, 1):
+        if not (is_zero(axis.pad[0]) and is_zero(axis.pad[1])):
+            positions = b.arange(axis.padded_size) - axis.pad[0]
+            x = b.take(x, source_index(positions, axis.size, PAD_MODES.index(call.pad_mode)), dim)
+    return x
+
+
+def unpad(b: Backend, x: Array, axes: Sequence[Axis], pad_mode: str = "constant") -> Array:
+    """The adjoint of `pad_image`.
+
+    `x` starts where the padding does. It may stop anywhere from the last window's end on: the
+    elements that it lacks count as zeros, and any past the padding must be zeros.
+    """
+    for dim, axis in enumerate(axes, 1):
+        (low, high), length = axis.pad, b.shape(x)[dim]
+        if known(length, axis.size):
+            lacking = max(low + axis.size + max(high, 0) - length, 0)
+        else:
+            lacking = axis.stride - 1 + (max(-high, 0) if known(high) else 0)
+        cropped = axis.kept[0]
+        x = pad_axes(b, x, {dim: (cropped, lacking)})
+        start = low + cropped
+        inner = x
+        if not (is_zero(start) and is_zero(b.shape(x)[dim] - axis.size)):
+            inner = b.slice(x, dim, start, axis.size)
+        if pad_mode != "constant":
+            for first, width in ((0, start), (start + axis.size, positive_part(high))):
+                if not is_zero(width):
+                    positions = b.arange(width) + (first - start)
+                    sources = source_index(positions, axis.size, PAD_MODES.index(pad_mode))
+                    inner = b.index_add(inner, sources, b.slice(x, dim, first, width), dim)
+        x = inner
+    return x

@@ -1,0 +1,124 @@
+"""Pooling, one axis at a time. Going from the last axis gives ties to the first in row-major order."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from transom.backends.base import Array, Backend
+from transom.geometry.arguments import product
+from transom.geometry.axis import Axis
+from transom.geometry.call import Call
+from transom.lowering.axes import along, is_zero, resplit, tap
+from transom.lowering.padding import pad_constant
+
+#: Up to this many taps are combined one by one; wider windows are built by doubling.
+_MOST_TAPS = 6
+
+
+def sum_pool(b: Backend, call: Call, x: Array) -> Array:
+    for dim, axis in enumerate(call.axes, 1):
+        padded = pad_constant(b, x, {dim: axis})
+        (x,) = _reduce_windows(b, (padded,), dim, axis, lambda p, q: (p[0] + q[0],))
+    return _own(b, call, x)
+
+
+def avg_pool(b: Backend, call: Call, x: Array) -> Array:
+    return divide_by_count(b, call, sum_pool(b, call, x))
+
+
+def divide_by_count(b: Backend, call: Call, sums: Array) -> Array:
+    """Turn window sums into means."""
+    counts: Any = 1
+    for dim, axis in enumerate(call.axes, 1):
+        if not axis.overhang and (call.count_padding or not _is_padded(axis)):
+            counts = counts * float(axis.window)
+        else:
+            count = axis.taps_inside(b.arange(axis.output_size), call.count_padding)
+            count = b.cast(b.where(count > 0, count, 1), b.dtype(sums))
+            counts = along(b, count, dim, call.rank + 2) * counts
+    return sums / counts
+
+
+def max_pool(b: Backend, call: Call, x: Array) -> Array | tuple[Array, Array]:
+    def larger(p: tuple[Array, ...], q: tuple[Array, ...]) -> tuple[Array, ...]:
+        if len(p) == 1:
+            return (b.maximum(p[0], q[0]),)
+        # An index of -1 marks padding, which must lose even a tie at the lowest value.
+        later = (q[0] > p[0]) | (q[0] != q[0]) | (p[1] < 0)
+        index = b.where(later, q[1], p[1]) if call.return_indices else b.maximum(p[1], q[1])
+        return b.where(later, q[0], p[0]), index
+
+    low = lowest(b.dtype(x))
+    index = flat_indices(b, call) if call.return_indices else None
+    for dim, axis in reversed(list(enumerate(call.axes, 1))):
+        items = [pad_constant(b, x, {dim: axis}, low)]
+        if not call.return_indices:
+            marked = b.differentiable and _is_padded(axis)
+            index = along(b, b.arange(axis.size), dim, call.rank + 2) if marked else None
+        if index is not None:
+            items.append(pad_constant(b, index, {dim: axis}, -1))
+        x, *rest = _reduce_windows(b, tuple(items), dim, axis, larger)
+        index = rest[0] if rest else None
+    x = _own(b, call, x)
+    if not call.return_indices:
+        return x
+    return x, b.concat([b.broadcast(index, call.result_shape)], 0)
+
+
+def max_unpool(b: Backend, call: Call, x: Array, indices: Array) -> Array:
+    rows = [call.batch * call.channels, product(call.positions)]
+    first = [0, call.rank + 1, *range(1, call.rank + 1)]
+    x, indices = [b.reshape(b.permute(array, first), rows) for array in (x, indices)]
+    planes = b.scatter(x, indices, product(call.sizes))
+    planes = b.reshape(planes, [call.batch, call.channels, *call.sizes])
+    return b.permute(planes, [0, *range(2, call.rank + 2), 1])
+
+
+def flat_indices(b: Backend, call: Call) -> Array:
+    """The row-major index of each spatial position, as (1, *sizes, 1)."""
+    return resplit(b, b.arange(product(call.sizes)), 0, 1, [1, *call.sizes, 1])
+
+
+def lowest(dtype: str) -> float:
+    """The value that loses every comparison."""
+    return np.iinfo(dtype).min if "int" in dtype else -np.inf
+
+
+def _is_padded(axis: Axis) -> bool:
+    return not (is_zero(axis.pad[0]) and is_zero(axis.pad[1]))
+
+
+def _own(b: Backend, call: Call, x: Array) -> Array:
+    """A window of one element combines nothing, and its result must still be a copy."""
+    return b.concat([x], 0) if all(size == 1 for size in call.window) else x
+
+
+def _reduce_windows(
+    b: Backend,
+    items: tuple[Array, ...],
+    dim: int,
+    axis: Axis,
+    combine: Callable[[tuple[Array, ...], tuple[Array, ...]], tuple[Array, ...]],
+) -> tuple[Array, ...]:
+    """Combine each window's taps in order, along `dim` of some padded arrays.
+
+    A wide window is made of runs whose lengths are the powers of two in it, so the steps grow
+    with its logarithm.
+    """
+    parts = []
+    done, run, length = 0, 1, axis.reach
+    while done < axis.window:
+        runs = (axis.window - done) // run
+        for _ in range(runs if runs <= _MOST_TAPS else runs % 2):
+            parts.append(tuple([tap(b, item, dim, axis, done) for item in items]))
+            done += run
+        if done < axis.window:
+            shift = run * axis.dilation
+            length, run = length - shift, run * 2
+            early, late = [[b.slice(x, dim, at, length) for x in items] for at in (0, shift)]
+            items = combine(tuple(early), tuple(late))
+    total = parts[0]
+    for part in parts[1:]:
+        total = combine(total, part)
+    return total

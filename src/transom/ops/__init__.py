@@ -1,0 +1,1 @@
+"""The public operations: check, bring to the canonical form, run, and restore the layout."""

@@ -1,0 +1,150 @@
+"""Convolution and its two adjoints."""
+
+from typing import Any
+
+from transom.backends import backend_of, companion
+from transom.geometry.arguments import Ints
+from transom.geometry.padding import Padding
+from transom.geometry.plan_convolutions import plan_conv_kernel_grad, plan_convolution
+from transom.lowering.dispatch import run
+from transom.ops.canonical import ArrayT, from_canonical, make_plan, spread_batch, to_canonical
+from transom.ops.dtypes import product_dtype
+
+
+def conv(
+    x: ArrayT,
+    kernel: Any,
+    *,
+    layout: str,
+    kernel_layout: str | None = None,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    groups: int = 1,
+    bias: Any = None,
+    algorithm: str = "auto",
+) -> ArrayT:
+    """Cross-correlate `x` with `kernel`, as every framework's convolution does.
+
+    Args:
+        x: The input.
+        kernel: An array of the library of `x`, or of NumPy.
+        layout: One letter an axis, such as "NHWC". The result has the same layout.
+        kernel_layout: I for the input channels of one group, O for all output channels, and the
+            spatial letters. The default is "HWIO" for channels last, "OIHW" for channels
+            elsewhere and "HW" for none. A leading N or "..." is a batch of kernels, broadcast
+            against the batch axes of `x`.
+        stride: Step between windows.
+        dilation: Step between the taps of a window.
+        padding: An integer; an integer or `(low, high)` pair per axis, where negative crops; or
+            "valid", "same", "same_lower", "full" or "causal".
+        pad_mode: "constant", "reflect", "symmetric", "edge" or "wrap", as in `numpy.pad`.
+        groups: The number of contiguous blocks of channels that are convolved separately.
+        bias: One value for each output channel, or a scalar.
+        algorithm: "auto", "native", "direct", "im2row" or "winograd". One that cannot serve the
+            call raises a `ValueError`.
+
+    Example:
+        >>> tr.conv(np.array([1.0, 2, 4, 8]), np.array([-1.0, 1]), layout="W")
+        array([1., 2., 4.])
+    """
+    settings = layout, kernel_layout, stride, dilation, padding, pad_mode, None, groups
+    return _convolve("conv", x, kernel, bias, settings, algorithm)
+
+
+def conv_transpose(
+    x: ArrayT,
+    kernel: Any,
+    *,
+    layout: str,
+    kernel_layout: str | None = None,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    output_size: Ints | None = None,
+    groups: int = 1,
+    bias: Any = None,
+    algorithm: str = "auto",
+) -> ArrayT:
+    """The adjoint of `conv` with the same kernel and arguments, for an input of `output_size`.
+
+    Args:
+        kernel_layout: I for all channels of this `x`, O for the result's in one group. The default
+            is "HWOI" for channels last and "IOHW" for channels elsewhere.
+        padding: The forward convolution's, so it crops the full result of
+            `(n - 1) * stride + extent` elements, and a negative value appends zeros.
+        output_size: The result's spatial sizes, which `conv` must map to those of `x`. By default
+            `n * stride` for "same" and "same_lower", else what the crop leaves.
+        algorithm: "auto", "native", "dilation" (interleave zeros, then convolve), "subkernels"
+            (a convolution for each output phase) or "subkernel_matrix" (all phases in one).
+
+    Example:
+        >>> tr.conv_transpose(np.array([1.0, 10]), np.array([1.0, 2, 3]), layout="W", stride=2)
+        array([ 1.,  2., 13., 20., 30.])
+    """
+    settings = layout, kernel_layout, stride, dilation, padding, "constant", output_size, groups
+    return _convolve("conv_transpose", x, kernel, bias, settings, algorithm)
+
+
+def _convolve(
+    op: str, x: Any, kernel: Any, bias: Any, settings: tuple[Any, ...], algorithm: str
+) -> Any:
+    b, x = backend_of("x", x)
+    kernel = companion(b, "kernel", kernel)
+    dtype = product_dtype(b, b.dtype(x), "kernel", b.dtype(kernel))
+    bias_shape = None
+    if bias is not None:
+        bias = companion(b, "bias", bias)
+        bias_shape, dtype = b.shape(bias), product_dtype(b, dtype, "bias", b.dtype(bias))
+    shapes = b.shape(x), b.shape(kernel)
+    plan = make_plan(b, plan_convolution, op, *shapes, *settings, bias_shape, algorithm)
+
+    working = b.working_dtype(plan.call, dtype)
+    x = to_canonical(b, x, plan.inputs[0], working)
+    kernel = to_canonical(b, kernel, plan.inputs[1], working)
+    if plan.spread:
+        x, kernel = spread_batch(b, x, plan.spread[0]), spread_batch(b, kernel, plan.spread[1])
+    if bias is not None:
+        bias = b.cast(bias, working)
+        bias = bias if bias_shape else b.broadcast(bias, plan.result.canonical[-1:])
+    return from_canonical(b, run(b, plan.call, x, kernel, bias), plan.result, dtype)
+
+
+def conv_kernel_grad(
+    x: ArrayT,
+    grad: Any,
+    window: Ints,
+    *,
+    layout: str,
+    kernel_layout: str | None = None,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    groups: int = 1,
+    per_example: bool = False,
+) -> ArrayT:
+    """The gradient of `conv` with respect to its kernel, in `kernel_layout`.
+
+    The other arguments are those that `conv` was given.
+
+    Args:
+        grad: The gradient with respect to the convolution's result, in `layout`.
+        window: The kernel's spatial sizes.
+        per_example: Keep the batch axes of `x` in front, rather than sum over them. A
+            `kernel_layout` with a leading N or "..." does so too.
+
+    Example:
+        >>> tr.conv_kernel_grad(np.array([1.0, 2, 4]), np.array([1.0, 10]), 2, layout="W")
+        array([21., 42.])
+    """
+    b, x = backend_of("x", x)
+    grad = companion(b, "grad", grad)
+    dtype = product_dtype(b, b.dtype(x), "grad", b.dtype(grad))
+    settings = layout, kernel_layout, stride, dilation, padding, pad_mode, groups, per_example
+    plan = make_plan(b, plan_conv_kernel_grad, b.shape(x), b.shape(grad), window, *settings)
+    working = b.working_dtype(plan.call, dtype)
+    x = to_canonical(b, x, plan.inputs[0], working)
+    grad = to_canonical(b, grad, plan.inputs[1], working)
+    return from_canonical(b, run(b, plan.call, x, grad), plan.result, dtype)

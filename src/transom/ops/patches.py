@@ -1,0 +1,90 @@
+"""Cutting an array into patches, and summing patches back."""
+
+from transom.backends import backend_of
+from transom.geometry.arguments import Ints, option
+from transom.geometry.padding import Padding
+from transom.geometry.plan_windows import plan_fold, plan_patches
+from transom.lowering.dispatch import run
+from transom.lowering.patches import divide_by_overlap
+from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
+from transom.ops.dtypes import fill_value, mean_dtype, sum_dtype
+
+
+def patches(
+    x: ArrayT,
+    window: Ints,
+    *,
+    layout: str,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    pad_value: object = 0,
+    patch_layout: str | None = None,
+) -> ArrayT:
+    """Copy every window of `x` into a new array, bit for bit, whatever its dtype.
+
+    Args:
+        x: The array to cut up.
+        window: The window's size: an integer, or one per spatial axis.
+        layout: One letter an axis, such as "NHWC".
+        stride: Step between windows.
+        dilation: Step between the taps of a window.
+        padding: An integer; an integer or `(low, high)` pair per axis, where negative crops; or
+            "valid", "same", "same_lower", "full" or "causal".
+        pad_mode: "constant", "reflect", "symmetric", "edge" or "wrap", as in `numpy.pad`.
+        pad_value: What constant padding holds.
+        patch_layout: The result's axes: the layout's letters, a small letter for each offset
+            inside the window, and parentheses to merge axes, as in "N(Chw)(HW)". By default the
+            offsets follow the last spatial axis.
+
+    Example:
+        >>> tr.patches(np.arange(5), 3, layout="W", stride=2)
+        array([[0, 1, 2],
+               [2, 3, 4]])
+    """
+    b, x = backend_of("x", x)
+    settings = window, layout, stride, dilation, padding, pad_mode, patch_layout
+    plan = make_plan(b, plan_patches, b.shape(x), *settings)
+    value = fill_value(pad_value, b.dtype(x))
+    result = run(b, plan.call, to_canonical(b, x, plan.inputs[0]), value)
+    return from_canonical(b, result, plan.result)
+
+
+def fold(
+    patches: ArrayT,
+    window: Ints,
+    *,
+    layout: str,
+    output_size: Ints,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    patch_layout: str | None = None,
+    reduce: str = "sum",
+) -> ArrayT:
+    """Add patches back where they were cut from: the adjoint of `patches`.
+
+    The other arguments are those that `patches` was given.
+
+    Args:
+        patches: An array in `patch_layout`.
+        layout: The layout of the result.
+        output_size: The spatial sizes of the result.
+        reduce: "sum", or "mean" to divide each element by the number of taps that reached it.
+            The mean inverts `patches`, and gives 0 where no window reached.
+
+    Example:
+        >>> tr.fold(np.ones((2, 3)), 3, layout="W", output_size=5, stride=2)
+        array([1., 1., 2., 1., 1.])
+    """
+    b, x = backend_of("patches", patches)
+    settings = window, layout, output_size, stride, dilation, padding, pad_mode, patch_layout
+    plan = make_plan(b, plan_fold, b.shape(x), *settings)
+    mean = option("reduce", reduce, ("sum", "mean")) == "mean"
+    dtype = (mean_dtype if mean else sum_dtype)(b, "patches", b.dtype(x))
+    image = run(b, plan.call, to_canonical(b, x, plan.inputs[0], b.working_dtype(plan.call, dtype)))
+    if mean:
+        image = divide_by_overlap(b, plan.call, image)
+    return from_canonical(b, image, plan.result, dtype)
