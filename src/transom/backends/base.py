@@ -114,7 +114,7 @@ class Backend(ABC):
 
     @abstractmethod
     def scatter(self, x: Array, indices: Array, size: Size) -> Array:
-        """Zeros of (rows, size), with `out[r, indices[r, i]] = x[r, i]`; the last duplicate wins."""
+        """Zeros of (rows, size) with `out[r, indices[r, i]] = x[r, i]`; the last one wins."""
 
     # Primitives with a general form, which a library may improve on
 

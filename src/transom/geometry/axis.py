@@ -87,7 +87,7 @@ class Axis:
         return (max(-low, 0) if known(low) else 0), stop
 
     def needs(self, first: int, last: int) -> tuple[int, int, Pair]:
-        """The input `start`, `stop` and padding that give just the windows `first` to `last - 1`."""
+        """The input start, stop and padding that give just the windows `first` to `last - 1`."""
         begin = first * self.stride - self.pad[0]
         end = (last - 1) * self.stride - self.pad[0] + self.extent
         start, stop = max(begin, 0), min(end, self.kept[1])

@@ -10,7 +10,7 @@ from transom.geometry.layout import Layout, axis_tokens, batch_labels
 
 @dataclass(frozen=True, slots=True)
 class KernelLayout:
-    """The axes of a kernel. Its spatial axes carry the labels that the input's layout gives them."""
+    """The axes of a kernel, the spatial ones under their labels in the input's layout."""
 
     text: str
     #: "N" or "..." for a batch of kernels, else "".

@@ -59,6 +59,6 @@ def output_shape(op: str, *arguments: Any, **settings: Any) -> tuple[int | None,
 def _read_shape(name: str, shape: Any) -> Shape:
     if not is_sequence(shape):
         raise TypeError(
-            f"{name}={show(shape)} is not a shape. Pass a tuple of sizes, with None for unknown ones."
+            f"{name}={show(shape)} is not a shape. Pass a tuple of sizes, None if unknown."
         )
     return tuple([None if size is None else integer(name, size, 0, shape) for size in shape])

@@ -1,4 +1,4 @@
-"""Pooling, one axis at a time. Going from the last axis gives ties to the first in row-major order."""
+"""Pooling, one axis at a time; maxima from the last, so that ties go in row-major order."""
 
 from collections.abc import Callable
 from typing import Any
