@@ -1,0 +1,28 @@
+"""The registry of tables.
+
+A table is a module here with a list `ROWS` of `Comparison` and `Cost` rows, and a line below.
+Importing it must be cheap: frameworks are imported by the functions that prepare its rows.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from ..rows import Comparison, Cost
+
+
+@dataclass(frozen=True)
+class Table:
+    module: str
+    title: str
+    opt_in: bool = False  # Runs only when `--tables` names it.
+
+    def rows(self) -> dict[str, Comparison | Cost]:
+        return {row.name: row for row in import_module(f"{__name__}.{self.module}").ROWS}
+
+
+TABLES = {
+    "numpy": Table("numpy_arrays", "NumPy arrays"),
+    "shapes": Table("shapes", "Other shapes, layouts and operations"),
+    "costs": Table("costs", "Costs"),
+    "huge": Table("huge", "Arrays of more than 2**31 elements", opt_in=True),
+}
