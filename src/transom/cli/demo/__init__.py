@@ -1,0 +1,127 @@
+"""Cut, fold, filter, pool and upsample a picture, checked and timed beside plain NumPy.
+
+Needs no network and no framework. Writes one picture of the stages, and overwrites nothing.
+"""
+
+import argparse
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from transom.cli.demo import photo, picture
+from transom.cli.demo.stages import Stage, stages
+from transom.cli.errors import CommandError
+
+ROW = "{:<15} {:<30} {:>10} {:>10} {:>8}  {}"
+#: Values lie near [0, 1], and float32 sums of a few dozen of them differ by far less.
+TOLERANCE = 1e-4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "photo",
+        nargs="?",
+        type=Path,
+        metavar="PHOTO",
+        help="an image file, read by Pillow (default: a built-in test image)",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="PNG",
+        help="a new file for the picture (default: transom-demo.png, numbered if that exists)",
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    output = _choose_output(options.output)
+    if options.photo is None:
+        image, source = photo.built_in(), "The built-in test image"
+    else:
+        image, source = photo.read(options.photo), repr(str(options.photo))
+    height, width, channels = image.shape
+    print(f"{source}: {width} x {height}, {'grey' if channels == 1 else 'RGB'}, as float32.\n")
+
+    print(ROW.format("operation", "work", "Transom", "NumPy", "speed-up", "check"), flush=True)
+    panels = {"input": image}
+    with _announcing_compilation():
+        for stage in stages(image):
+            panels[stage.caption] = stage.show(_check_and_time(stage))
+
+    _write_new(output, picture.encode_png(picture.contact_sheet(panels)))
+    print(f"\nWrote {str(output)!r}: {', '.join(panels)}.")
+
+
+def _check_and_time(stage: Stage) -> np.ndarray:
+    """Print the stage's row and return Transom's result."""
+    result, expected = stage.transom(), stage.numpy()
+    if result.shape != expected.shape or not np.allclose(result, expected, 0, TOLERANCE):
+        raise CommandError(
+            f"{stage.operation} ({stage.work}) differs from plain NumPy. "
+            "That is a fault in Transom: please report it, with your CPU's name."
+        )
+    time.sleep(0.1)  # BLAS's threads spin for a while after NumPy's product, on Transom's cores.
+    ours, theirs = _median_seconds(stage.transom), _median_seconds(stage.numpy)
+    times = f"{1e3 * ours:.2f} ms", f"{1e3 * theirs:.2f} ms", f"{theirs / ours:.1f}x"
+    print(ROW.format(stage.operation, stage.work, *times, "ok"), flush=True)
+    return result
+
+
+def _median_seconds(call: Callable[[], object]) -> float:
+    """Time up to nine calls, or as many as start within a fifth of a second."""
+    times: list[float] = []
+    while len(times) < 9 and sum(times) < 0.2:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+@contextmanager
+def _announcing_compilation() -> Iterator[None]:
+    """Show the kernels' notes that they are compiling, which would otherwise look like a hang."""
+    logger = logging.getLogger("transom.kernels")
+    handler, level = logging.StreamHandler(sys.stderr), logger.level
+    handler.setFormatter(logging.Formatter("  (%(message)s)"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def _choose_output(requested: Path | None) -> Path:
+    """Settle the picture's path before the work, so that a bad one is refused at once."""
+    if requested is None:
+        names = (f"transom-demo{f'-{n}' if n > 1 else ''}.png" for n in count(1))
+        return next(Path(name) for name in names if not os.path.lexists(name))
+    if os.path.lexists(requested):
+        problem = "exists, and the demo overwrites nothing. Name a new file."
+    elif requested.suffix.lower() != ".png":
+        problem = "would hold a PNG picture. End its name in .png."
+    elif not os.path.isdir(requested.parent):
+        problem = "is in a folder that does not exist. Create the folder first."
+    else:
+        return requested
+    raise CommandError(f"--output {str(requested)!r} {problem}")
+
+
+def _write_new(path: Path, content: bytes) -> None:
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise CommandError(
+            f"cannot write {str(path)!r}: {error.strerror}. Choose another place with --output."
+        ) from error

@@ -1,0 +1,99 @@
+"""What the demo does to an image: each stage by Transom and by plain NumPy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import transom as tr
+from transom.cli.demo import picture, plain
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One operation, two ways. `show` turns its result into an image for the picture."""
+
+    operation: str
+    work: str
+    caption: str
+    transom: Callable[[], np.ndarray]
+    numpy: Callable[[], np.ndarray]
+    show: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+def stages(x: np.ndarray) -> list[Stage]:
+    """List the stages for a float32 image of height x width x channels."""
+    size, channels = x.shape[:2], x.shape[2]
+    same: dict[str, Any] = {"layout": "HWC", "padding": "same"}
+
+    def for_each_channel(kernel: np.ndarray) -> np.ndarray:
+        return np.repeat(kernel[:, :, None, None], channels, axis=3)
+
+    blur = _square(np.exp(-0.5 * (np.arange(-4, 5) / 2) ** 2), total=1)
+    tent = _square(4 - np.abs(np.arange(8) - 3.5), total=16)
+    sobel = np.outer([1, 2, 1], [-1, 0, 1]).astype(np.float32) / (4 * channels)
+    slopes = np.repeat(np.stack([sobel, sobel.T], axis=-1)[:, :, None], channels, axis=2)
+    blurs, tents = for_each_channel(blur), for_each_channel(tent)
+    cut, small = plain.patches(x, 16, 8), plain.avg_pool(x, 4)
+
+    return [
+        Stage(
+            "patches",
+            "16x16, stride 8",
+            "central patches",
+            lambda: tr.patches(x, 16, stride=8, **same),
+            lambda: plain.patches(x, 16, 8),
+            picture.mosaic,
+        ),
+        Stage(
+            "fold",
+            "the patches, back to the image",
+            "folded back",
+            lambda: tr.fold(cut, 16, stride=8, output_size=size, reduce="mean", **same),
+            lambda: plain.fold_mean(cut, 8, size),
+        ),
+        Stage(
+            "conv",
+            "9x9 blur of each channel",
+            "blurred",
+            lambda: tr.conv(x, blurs, groups=channels, pad_mode="edge", **same),
+            lambda: plain.filter_each_channel(x, blur),
+        ),
+        Stage(
+            "conv",
+            "3x3 slopes in x and y",
+            "edges",
+            lambda: tr.conv(x, slopes, pad_mode="edge", **same),
+            lambda: plain.conv(x, slopes),
+            picture.strength,
+        ),
+        Stage(
+            "max_pool",
+            "7x7, stride 2",
+            "maxima",
+            lambda: tr.max_pool(x, 7, stride=2, **same),
+            lambda: plain.max_pool(x, 7, 2),
+        ),
+        Stage(
+            "avg_pool",
+            "4x4, stride 4",
+            "means",
+            lambda: tr.avg_pool(x, 4, **same),
+            lambda: plain.avg_pool(x, 4),
+        ),
+        Stage(
+            "conv_transpose",
+            "the means, upsampled 4 times",
+            "means upsampled",
+            lambda: tr.conv_transpose(
+                small, tents, stride=4, groups=channels, output_size=size, **same
+            ),
+            lambda: plain.upsample(small, tent, 4, size),
+        ),
+    ]
+
+
+def _square(profile: np.ndarray, total: float) -> np.ndarray:
+    """Make the square kernel with this profile along both axes, and this sum."""
+    return (np.outer(profile, profile) * total / profile.sum() ** 2).astype(np.float32)
