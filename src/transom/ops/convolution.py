@@ -9,8 +9,10 @@ from transom.geometry.plan_convolutions import plan_conv_kernel_grad, plan_convo
 from transom.lowering.dispatch import run
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, spread_batch, to_canonical
 from transom.ops.dtypes import product_dtype
+from transom.ops.foreign import wrappable
 
 
+@wrappable
 def conv(
     x: ArrayT,
     kernel: Any,
@@ -53,6 +55,7 @@ def conv(
     return _convolve("conv", x, kernel, bias, settings, algorithm)
 
 
+@wrappable
 def conv_transpose(
     x: ArrayT,
     kernel: Any,
@@ -111,6 +114,7 @@ def _convolve(
     return from_canonical(b, run(b, plan.call, x, kernel, bias), plan.result, dtype)
 
 
+@wrappable
 def conv_kernel_grad(
     x: ArrayT,
     grad: Any,

@@ -8,8 +8,10 @@ from transom.lowering.dispatch import run
 from transom.lowering.patches import divide_by_overlap
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
 from transom.ops.dtypes import fill_value, mean_dtype, sum_dtype
+from transom.ops.foreign import wrappable
 
 
+@wrappable
 def patches(
     x: ArrayT,
     window: Ints,
@@ -51,6 +53,7 @@ def patches(
     return from_canonical(b, result, plan.result)
 
 
+@wrappable
 def fold(
     patches: ArrayT,
     window: Ints,

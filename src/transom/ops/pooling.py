@@ -16,6 +16,7 @@ from transom.lowering.dispatch import run
 from transom.lowering.pooling import divide_by_count
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
 from transom.ops.dtypes import check_numeric, is_integer, mean_dtype, ordered_dtype
+from transom.ops.foreign import wrappable
 
 
 @overload
@@ -60,6 +61,7 @@ def max_pool(
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
 
 
+@wrappable
 def max_pool(
     x: ArrayT,
     window: Ints,
@@ -97,6 +99,7 @@ def max_pool(
     return _maxima(b, make_plan(b, plan_pool, "max_pool", b.shape(x), *settings), x)
 
 
+@wrappable
 def avg_pool(
     x: ArrayT,
     window: Ints,
@@ -138,6 +141,7 @@ def avg_pool(
     return b.cast(quantize(means), dtype)
 
 
+@wrappable
 def lp_pool(
     x: ArrayT,
     window: Ints,
@@ -194,6 +198,7 @@ def _power(b: Backend, x: Array, exponent: float) -> Array:
     return b.where(nonzero, b.where(nonzero, x, 1) ** exponent, 0)
 
 
+@wrappable
 def max_unpool(x: ArrayT, indices: Any, *, layout: str, output_size: Ints) -> ArrayT:
     """Put each value at its index in an array of zeros. Of equal indices the last one wins.
 
@@ -228,6 +233,7 @@ def max_unpool(x: ArrayT, indices: Any, *, layout: str, output_size: Ints) -> Ar
     return from_canonical(b, result, plan.result, b.dtype(x))
 
 
+@wrappable
 def adaptive_avg_pool(x: ArrayT, output_size: Ints, *, layout: str) -> ArrayT:
     """Take the means of `output_size` bins along each spatial axis.
 
@@ -265,6 +271,7 @@ def adaptive_max_pool(
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
 
 
+@wrappable
 def adaptive_max_pool(
     x: ArrayT, output_size: Ints, *, layout: str, return_indices: bool = False
 ) -> ArrayT | tuple[ArrayT, ArrayT]:

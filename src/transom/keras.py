@@ -1,0 +1,130 @@
+"""Keras 3 support. Import this module before loading a saved model that calls Transom.
+
+Keras is not a backend. A call on symbolic tensors becomes a node of the model's graph, and one on
+real tensors or variables goes to the library that Keras runs on.
+"""
+
+import inspect
+import operator
+from typing import Any
+
+import keras
+import numpy as np
+
+from transom.backends import backend_of, companion
+from transom.backends.base import Backend
+from transom.geometry.arguments import is_sequence, option
+from transom.geometry.shapes import plan_from_shapes
+from transom.ops import dtypes
+from transom.ops.foreign import ARRAYS, OPERATIONS, Operation
+
+__all__: list[str] = []
+
+_ON_OPENVINO = keras.backend.backend() == "openvino"
+
+
+def call(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run `op` on arguments among which are objects of Keras."""
+    if not any(isinstance(value, keras.KerasTensor) for value in (*args, *kwargs.values())):
+        return _compute(op, args, kwargs)
+    given = inspect.signature(op).bind(*args, **kwargs).arguments
+    arrays = {
+        name: np.asarray(value) if isinstance(value, list | tuple) else value
+        for name, value in given.items()
+        if name in ARRAYS and value is not None
+    }
+    settings = {name: value for name, value in given.items() if name not in ARRAYS}
+    return WindowOperation(op.__name__, settings)(**arrays)
+
+
+def _compute(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    settings = {name: _unwrap(value) for name, value in kwargs.items()}
+    if _ON_OPENVINO and callable(quantize := kwargs.get("quantize")):
+        settings["quantize"] = lambda node: _unwrap(quantize(_wrap(node)))
+    return _wrap(op(*[_unwrap(value) for value in args], **settings))
+
+
+def _unwrap(value: Any) -> Any:
+    """A variable or tensor of Keras as an array of the library underneath."""
+    if isinstance(value, keras.Variable):
+        value = value.value  # This follows mixed precision and stateless scopes.
+    if _ON_OPENVINO:
+        if isinstance(value, list | tuple):  # Sizes from `keras.ops.shape` may be tensors.
+            return [_unwrap(item) for item in value]
+        if type(value).__name__ == "OpenVINOKerasTensor":  # Keras does not export the class.
+            return value.output
+    return value
+
+
+def _wrap(result: Any) -> Any:
+    if not _ON_OPENVINO or isinstance(result, np.ndarray):
+        return result
+    if isinstance(result, tuple):
+        return tuple([_wrap(item) for item in result])
+    return keras.ops.convert_to_tensor(result.output(0) if hasattr(result, "outputs") else result)
+
+
+@keras.saving.register_keras_serializable(package="transom")
+class WindowOperation(keras.Operation):
+    """One of Transom's operations with its settings, as a node of a functional model.
+
+    Saved models hold this class's name and configuration, so neither may change.
+    """
+
+    def __init__(self, op: str, settings: dict[str, Any], name: str | None = None) -> None:
+        super().__init__(name=name or f"transom_{op}_{keras.backend.get_uid(f'transom_{op}')}")
+        self.op = option("op", op, tuple(OPERATIONS))
+        self.settings = settings
+
+    def call(self, **arrays: Any) -> Any:
+        first = "patches" if "patches" in arrays else "x"
+        if isinstance(arrays[first], np.ndarray):
+            arrays[first] = keras.ops.convert_to_tensor(arrays[first])
+        return _compute(OPERATIONS[self.op], (), {**arrays, **self.settings})
+
+    def compute_output_spec(self, **arrays: Any) -> Any:
+        b, _ = backend_of("x", _unwrap(keras.ops.convert_to_tensor(np.zeros(1, "float32"))))
+        shapes, types = {}, {}
+        for name, array in arrays.items():
+            shapes[name], types[name] = _describe(b, name, array)
+        shape = plan_from_shapes(self.op, **shapes, **self.settings).result.shape
+        result = keras.KerasTensor(shape, dtypes.result_dtype(b, self.op, types, self.settings))
+        # The settings have passed their checks now. Copy them, as the caller may change a list.
+        self.settings = {name: _plain(value) for name, value in self.settings.items()}
+        if self.settings.get("return_indices"):
+            return result, keras.KerasTensor(shape, b.widest_int)
+        return result
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "op": self.op, "settings": dict(self.settings)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "WindowOperation":
+        settings = {
+            # Only a function is stored as a dict. Keras would look up a plain string as a name.
+            name: keras.saving.deserialize_keras_object(value) if isinstance(value, dict) else value
+            for name, value in config["settings"].items()
+        }
+        return cls(config["op"], settings, config["name"])
+
+
+def _describe(b: Backend, name: str, array: Any) -> tuple[tuple[int | None, ...], str]:
+    """The shape and dtype that an argument will have when the model runs."""
+    if not isinstance(array, keras.KerasTensor):
+        array = companion(b, name, _unwrap(array))
+        return b.shape(array), b.dtype(array)
+    if array.sparse or getattr(array, "ragged", False):
+        raise TypeError(
+            f"{name} is a {'sparse' if array.sparse else 'ragged'} tensor, but windows slide over "
+            "dense ones. Make it dense first."
+        )
+    return tuple(array.shape), array.dtype
+
+
+def _plain(value: Any) -> Any:
+    """A setting made of Python's own numbers and tuples, which any Keras backend can load."""
+    if is_sequence(value):
+        return tuple([_plain(value[i]) for i in range(len(value))])
+    if isinstance(value, np.generic | np.ndarray):
+        return value.item()
+    return operator.index(value) if hasattr(value, "dtype") and not callable(value) else value
