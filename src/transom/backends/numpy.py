@@ -57,7 +57,8 @@ class NumpyBackend(ArrayApiBackend):
     def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
         shape = [low + size + high for size, (low, high) in zip(x.shape, pads)]
         check_fits(shape, x.itemsize, "The padded input")
-        padded = np.full_like(x, value, shape=shape)
+        padded = np.empty_like(x, shape=shape)
+        padded[...] = value  # Unlike `full_like`, this reads a tuple as one record.
         padded[tuple(slice(low, low + size) for size, (low, _) in zip(x.shape, pads))] = x
         return padded
 
