@@ -133,11 +133,11 @@ class _Sweep:
         ):
             extent = (k - 1) * d + 1
             low, high = pads(padding, axis, n, extent, s)
-            kept = np.arange(max(-low, 0), n + min(high, 0))
             fill = {"constant_values": self.PADDING} if pad_mode == "constant" else {}
-            line = np.pad(kept, (max(low, 0), max(high, 0)), pad_mode, **fill).tolist()
+            line = np.pad(np.arange(n), (max(low, 0), max(high, 0)), pad_mode, **fill).tolist()
+            line = line[max(-low, 0) : len(line) + min(high, 0)]
             count = (math.ceil if ceil else math.floor)((len(line) - extent) / s) + 1
-            if ceil and (count - 1) * s >= max(low, 0) + len(kept):
+            if ceil and (count - 1) * s >= low + n + min(high, 0):
                 count -= 1
             line += [self.OVERHANG] * s
             self.tables.append([[line[i * s + j * d] for j in range(k)] for i in range(count)])
