@@ -1,0 +1,55 @@
+# Each target first makes the virtual environment that it needs.
+#   make demo [PHOTO=cat.jpg]
+#   make test [ARGS="-k pool"]
+#   make lint
+#   make bench [ARGS="--only conv --quick"]
+
+PYTHON ?= python3
+
+# The demo's environment holds no framework, so it is ready in a minute.
+LIGHT := .venv-demo
+FULL := .venv
+
+# Most of a framework's modules are never imported, so compiling them all would be wasted.
+INSTALL := -m pip install --quiet --no-compile
+
+.PHONY: demo test lint bench
+
+demo: $(LIGHT)/.demo
+	$(LIGHT)/bin/transom demo $(if $(PHOTO),"$(PHOTO)")
+
+test: $(FULL)/.test
+	$(FULL)/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(FULL)/.lint
+	$(FULL)/bin/ruff check .
+	$(FULL)/bin/ruff format --check .
+	$(FULL)/bin/mypy src
+	$(FULL)/bin/lint-imports
+
+# These two variables would hold NumPy's BLAS to an older CPU's code.
+bench: $(FULL)/.bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(FULL)/bin/python -m benchmarks $(ARGS)
+
+$(LIGHT)/.demo: pyproject.toml
+	$(PYTHON) -m venv $(LIGHT)
+	$(LIGHT)/bin/python $(INSTALL) --editable ".[images]"
+	touch $@
+
+# Dependency groups need pip 25.1.
+$(FULL)/.package: pyproject.toml
+	$(PYTHON) -m venv $(FULL)
+	$(FULL)/bin/python $(INSTALL) "pip>=25.1"
+	$(FULL)/bin/python $(INSTALL) --editable ".[examples]"
+	touch $@
+
+# PyTorch goes in alone and first, so that no other package can choose another build of it.
+$(FULL)/.torch: $(FULL)/.package
+	$(FULL)/bin/python $(INSTALL) torch==2.13.0
+	touch $@
+
+$(FULL)/.test $(FULL)/.bench: $(FULL)/.torch
+
+$(FULL)/.lint $(FULL)/.test $(FULL)/.bench: $(FULL)/.%: $(FULL)/.package
+	$(FULL)/bin/python $(INSTALL) --group $*
+	touch $@
