@@ -10,8 +10,12 @@ PYTHON ?= python3
 LIGHT := .venv-demo
 FULL := .venv
 
-# Most of a framework's modules are never imported, so compiling them all would be wasted.
-INSTALL := -m pip install --quiet --no-compile
+INSTALL := -m pip install --quiet
+
+# Most of a framework's modules are never imported, so they get their bytecode on first use.
+# Where an image forbids writing it, every process would compile them again.
+INSTALL_LARGE := $(INSTALL) --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
@@ -39,17 +43,17 @@ $(LIGHT)/.demo: pyproject.toml
 # Dependency groups need pip 25.1.
 $(FULL)/.package: pyproject.toml
 	$(PYTHON) -m venv $(FULL)
-	$(FULL)/bin/python $(INSTALL) "pip>=25.1"
-	$(FULL)/bin/python $(INSTALL) --editable ".[examples]"
+	$(FULL)/bin/python $(INSTALL) "pip>=25.1" --editable .
+	$(FULL)/bin/python $(INSTALL_LARGE) --editable ".[examples]"
 	touch $@
 
 # PyTorch goes in alone and first, so that no other package can choose another build of it.
 $(FULL)/.torch: $(FULL)/.package
-	$(FULL)/bin/python $(INSTALL) torch==2.13.0
+	$(FULL)/bin/python $(INSTALL_LARGE) torch==2.13.0
 	touch $@
 
 $(FULL)/.test $(FULL)/.bench: $(FULL)/.torch
 
 $(FULL)/.lint $(FULL)/.test $(FULL)/.bench: $(FULL)/.%: $(FULL)/.package
-	$(FULL)/bin/python $(INSTALL) --group $*
+	$(FULL)/bin/python $(INSTALL_LARGE) --group $*
 	touch $@

@@ -34,6 +34,7 @@ def in_new_process(setup: str, statement: str, **environment: str) -> float:
     )
     root = Path(__file__).parents[2]
     command = [sys.executable, "-c", script]
+    environment["PYTHONDONTWRITEBYTECODE"] = ""  # An installed package has its bytecode.
     return float(subprocess.check_output(command, cwd=root, env=os.environ | environment))
 
 

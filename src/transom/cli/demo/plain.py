@@ -21,7 +21,7 @@ def _windows(
 ) -> np.ndarray:
     """View the windows as rows x columns x window x window x channels."""
     padded = np.pad(x, [*(_padding(n, window, stride) for n in x.shape[:2]), (0, 0)], mode)
-    view = sliding_window_view(padded, (window, window), axis=(0, 1))  # type: ignore[call-overload]
+    view = sliding_window_view(padded, (window, window), axis=(0, 1))
     return view[::stride, ::stride].transpose(0, 1, 3, 4, 2)
 
 
