@@ -1,5 +1,6 @@
 """Finds the backend of an array. A library's module is imported when its first array arrives."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,14 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
     """The backend of the argument `name`, and the argument as an array of that backend."""
     if type(x) is np.ndarray:
         return NUMPY, x
+    if "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor):
+        import transom.backends.torch as pytorch
+
+        return pytorch.TorchBackend(x), x
+    if "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array):
+        import transom.backends.jax as jax
+
+        return jax.backend_for(x), x
     if isinstance(x, np.ndarray | np.generic | list | tuple | int | float | complex):
         return NUMPY, _as_numpy(name, x)
     import array_api_compat
@@ -30,6 +39,8 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
 
 def companion(backend: Backend, name: str, value: Any) -> Array:
     """A further argument of a call, as an array of its backend. NumPy arrays go with any."""
+    if type(value) in backend.array_types:
+        return value
     own, array = backend_of(name, value)
     if own.name == backend.name:
         return array

@@ -18,6 +18,8 @@ class Backend(ABC):
     """One library on one device. Data types go by their NumPy names, such as "float32"."""
 
     name: str
+    #: Types that are surely the library's arrays, which saves looking up their backend.
+    array_types: tuple[type, ...] = ()
     #: Whether shapes are plain integers and values can be read, so plans may be cached.
     eager = True
     #: Whether the library differentiates, so that it matters which element a maximum came from.
@@ -40,6 +42,10 @@ class Backend(ABC):
     def native(self, call: Call, *arrays: Array) -> Any:
         """Run a supported call. It takes and returns what the call's lowering does."""
         raise NotImplementedError(f"{self.name} has no native {call.op}")
+
+    def autocast(self, dtype: str) -> str:
+        """The type that mixed precision gives a convolution that would otherwise be `dtype`."""
+        return dtype
 
     def working_dtype(self, call: Call, dtype: str) -> str:
         """The type in which to compute a result of `dtype`."""

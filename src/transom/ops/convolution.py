@@ -103,6 +103,7 @@ def _convolve(
     shapes = b.shape(x), b.shape(kernel)
     plan = make_plan(b, plan_convolution, op, *shapes, *settings, bias_shape, algorithm)
 
+    dtype = b.autocast(dtype)
     working = b.working_dtype(plan.call, dtype)
     x = to_canonical(b, x, plan.inputs[0], working)
     kernel = to_canonical(b, kernel, plan.inputs[1], working)
@@ -145,7 +146,7 @@ def conv_kernel_grad(
     """
     b, x = backend_of("x", x)
     grad = companion(b, "grad", grad)
-    dtype = product_dtype(b, b.dtype(x), "grad", b.dtype(grad))
+    dtype = b.autocast(product_dtype(b, b.dtype(x), "grad", b.dtype(grad)))
     settings = layout, kernel_layout, stride, dilation, padding, pad_mode, groups, per_example
     plan = make_plan(b, plan_conv_kernel_grad, b.shape(x), b.shape(grad), window, *settings)
     working = b.working_dtype(plan.call, dtype)

@@ -1,0 +1,115 @@
+"""JAX: its primitives, and the choice among its native operations."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from transom.backends import jax_native
+from transom.backends.base import Array, Backend
+from transom.geometry.arguments import Size, Symbolic
+from transom.geometry.call import Call
+from transom.geometry.padding import Pair
+
+Symbolic.register(type(jax.export.symbolic_shape("size")[0]))
+
+
+class JaxBackend(Backend):
+    name = "JAX"
+    differentiable = True
+
+    def __init__(self, cpu: bool, eager: bool, x64: bool) -> None:
+        self.cpu, self.eager = cpu, eager
+        self.widest_int, self.widest_float = ("int64", "float64") if x64 else ("int32", "float32")
+
+    def unsupported(self, call: Call, dtype: str) -> str | None:
+        return jax_native.unsupported(call, dtype)
+
+    def prefers(self, call: Call, dtype: str) -> str | None:
+        return jax_native.faster_on_cpu(call) if self.cpu else None
+
+    def native(self, call: Call, *arrays: Array) -> Any:
+        return jax_native.run(self.cpu, call, *arrays)
+
+    def dtype(self, x: Array) -> str:
+        return x.dtype.name
+
+    def from_numpy(self, x: np.ndarray) -> Array:
+        return jnp.asarray(x.astype(x.dtype.newbyteorder("="), copy=False))
+
+    def arange(self, count: Size) -> Array:
+        return lax.iota(self.widest_int, count)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x if x.dtype == dtype and not x.weak_type else x.astype(dtype)
+
+    def reshape(self, x: Array, shape: Sequence[Size]) -> Array:
+        return lax.reshape(x, tuple(shape))
+
+    def permute(self, x: Array, order: Sequence[int]) -> Array:
+        return lax.transpose(x, tuple(order))
+
+    def broadcast(self, x: Array, shape: Sequence[Size]) -> Array:
+        return jnp.broadcast_to(x, tuple(shape))
+
+    def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
+        return lax.pad(x, jnp.asarray(value, x.dtype), [(low, high, 0) for low, high in pads])
+
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        return lax.concatenate(arrays, axis) if len(arrays) > 1 else jnp.copy(arrays[0])
+
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        return jnp.take(x, indices, axis, mode="clip")
+
+    def take_along(self, x: Array, indices: Array, axis: int) -> Array:
+        return jnp.take_along_axis(x, indices, axis, mode="promise_in_bounds")
+
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        return jnp.where(condition, a, b)
+
+    def sum(self, x: Array, axis: int) -> Array:
+        return jnp.sum(x, axis, dtype=x.dtype)
+
+    def argmax(self, x: Array, axis: int) -> Array:
+        return jnp.argmax(x, axis, keepdims=True)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return jnp.matmul(a, b)
+
+    def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
+        return lax.slice_in_dim(x, start, start + (count - 1) * step + 1, step, axis)
+
+    def flip(self, x: Array, axis: int) -> Array:
+        return lax.rev(x, (axis,))
+
+    def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
+        return x.at[(slice(None),) * axis + (indices,)].add(values, mode="promise_in_bounds")
+
+    def scatter(self, x: Array, indices: Array, size: Size) -> Array:
+        # XLA lets any of equal indices win, so find the last source of each element and read it.
+        def winners(row: Array) -> Array:
+            sources = self.arange(row.shape[0]) + 1
+            zeros = jnp.zeros(size, sources.dtype)
+            return zeros.at[row].max(sources, mode="drop", wrap_negative_indices=False)
+
+        return self.take_along(self.pad(x, [(0, 0), (1, 0)]), jax.vmap(winners)(indices), 1)
+
+    def bounds(self, x: Array) -> tuple[int, int] | None:
+        if isinstance(x, jax.core.Tracer) or x.size == 0:
+            return None
+        with jax.ensure_compile_time_eval():
+            return int(x.min()), int(x.max())
+
+
+_backend = cache(JaxBackend)
+
+
+def backend_for(x: Array) -> JaxBackend:
+    """The backend of an array. A traced one has no device yet, so the default one counts."""
+    traced = isinstance(x, jax.core.Tracer)
+    platform = jax.default_backend() if traced else next(iter(x.devices())).platform
+    return _backend(platform == "cpu", not traced, jax.config.jax_enable_x64)

@@ -1,0 +1,17 @@
+import pytest
+
+from tests.frameworks import libraries
+
+pytest.register_assert_rewrite("tests.frameworks.calls")
+
+
+@pytest.fixture(params=[*libraries.DIFFERENTIABLE, *libraries.FORWARD_ONLY])
+def lib(request):
+    """Each library's adapter."""
+    return libraries.load(request.param)
+
+
+@pytest.fixture(params=libraries.DIFFERENTIABLE)
+def autodiff(request):
+    """The adapter of each library that has gradients."""
+    return libraries.load(request.param)
