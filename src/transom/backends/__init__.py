@@ -27,6 +27,14 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
         return jax.backend_for(x), x
     if isinstance(x, np.ndarray | np.generic | list | tuple | int | float | complex):
         return NUMPY, _as_numpy(name, x)
+    if (ov := sys.modules.get("openvino")) and isinstance(x, ov.Node | ov.Output):
+        import transom.backends.openvino as openvino
+
+        return openvino.adopt(name, x)
+    if "tensorflow" in sys.modules and sys.modules["tensorflow"].is_tensor(x):
+        import transom.backends.tensorflow as tensorflow
+
+        return tensorflow.adopt(name, x)
     import array_api_compat
 
     if array_api_compat.is_array_api_obj(x):

@@ -64,6 +64,10 @@ class Backend(ABC):
         """The sizes of `x`, with a `Symbolic` for each that is known only at run time."""
         return tuple(x.shape)
 
+    def read_sizes(self, value: Any) -> Any:
+        """An `output_size`, with a `Symbolic` in place of each traced integer in it."""
+        return value
+
     @abstractmethod
     def dtype(self, x: Array) -> str: ...
 

@@ -51,8 +51,8 @@ def conv(
         >>> tr.conv(np.array([1.0, 2, 4, 8]), np.array([-1.0, 1]), layout="W")
         array([1., 2., 4.])
     """
-    settings = layout, kernel_layout, stride, dilation, padding, pad_mode, None, groups
-    return _convolve("conv", x, kernel, bias, settings, algorithm)
+    settings = layout, kernel_layout, stride, dilation, padding, pad_mode
+    return _convolve("conv", x, kernel, bias, settings, None, groups, algorithm)
 
 
 @wrappable
@@ -86,12 +86,19 @@ def conv_transpose(
         >>> tr.conv_transpose(np.array([1.0, 10]), np.array([1.0, 2, 3]), layout="W", stride=2)
         array([ 1.,  2., 13., 20., 30.])
     """
-    settings = layout, kernel_layout, stride, dilation, padding, "constant", output_size, groups
-    return _convolve("conv_transpose", x, kernel, bias, settings, algorithm)
+    settings = layout, kernel_layout, stride, dilation, padding, "constant"
+    return _convolve("conv_transpose", x, kernel, bias, settings, output_size, groups, algorithm)
 
 
 def _convolve(
-    op: str, x: Any, kernel: Any, bias: Any, settings: tuple[Any, ...], algorithm: str
+    op: str,
+    x: Any,
+    kernel: Any,
+    bias: Any,
+    settings: tuple[Any, ...],
+    output_size: Ints | None,
+    groups: int,
+    algorithm: str,
 ) -> Any:
     b, x = backend_of("x", x)
     kernel = companion(b, "kernel", kernel)
@@ -101,7 +108,8 @@ def _convolve(
         bias = companion(b, "bias", bias)
         bias_shape, dtype = b.shape(bias), product_dtype(b, dtype, "bias", b.dtype(bias))
     shapes = b.shape(x), b.shape(kernel)
-    plan = make_plan(b, plan_convolution, op, *shapes, *settings, bias_shape, algorithm)
+    more = b.read_sizes(output_size), groups, bias_shape, algorithm
+    plan = make_plan(b, plan_convolution, op, *shapes, *settings, *more)
 
     dtype = b.autocast(dtype)
     working = b.working_dtype(plan.call, dtype)

@@ -39,6 +39,9 @@ def wrappable(op: OperationT) -> OperationT:
 
     # torch.compile allows each code object a few compilations, which all operations would share.
     hooked.__code__ = hooked.__code__.replace(co_name=op.__name__, co_qualname=op.__qualname__)
+    # TensorFlow's AutoGraph skips a function with this mark. Rewriting Transom's source, which
+    # never branches on a tensor, would only make tracing slow.
+    op.autograph_info__ = None  # type: ignore[attr-defined]
     OPERATIONS[op.__name__] = op
     return cast(OperationT, wraps(op)(hooked))
 

@@ -83,6 +83,7 @@ def fold(
         array([1., 1., 2., 1., 1.])
     """
     b, x = backend_of("patches", patches)
+    output_size = b.read_sizes(output_size)
     settings = window, layout, output_size, stride, dilation, padding, pad_mode, patch_layout
     plan = make_plan(b, plan_fold, b.shape(x), *settings)
     mean = option("reduce", reduce, ("sum", "mean")) == "mean"

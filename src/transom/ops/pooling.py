@@ -138,7 +138,7 @@ def avg_pool(
     sums = run(b, plan.call, to_canonical(b, x, plan.inputs[0], working))
     sums = to_canonical(b, quantize(from_canonical(b, sums, plan.result)), plan.result, working)
     means = from_canonical(b, divide_by_count(b, plan.call, sums), plan.result)
-    return b.cast(quantize(means), dtype)
+    return b.finish(b.cast(quantize(means), dtype))
 
 
 @wrappable
@@ -215,6 +215,7 @@ def max_unpool(x: ArrayT, indices: Any, *, layout: str, output_size: Ints) -> Ar
     b, x = backend_of("x", x)
     indices = companion(b, "indices", indices)
     check_numeric("x", b.dtype(x))
+    output_size = b.read_sizes(output_size)
     plan = make_plan(b, plan_max_unpool, b.shape(x), b.shape(indices), layout, output_size)
     if not is_integer(b.dtype(indices)) or b.dtype(indices) == "bool":
         raise TypeError(
@@ -249,6 +250,7 @@ def adaptive_avg_pool(x: ArrayT, output_size: Ints, *, layout: str) -> ArrayT:
         array([2., 4.])
     """
     b, x = backend_of("x", x)
+    output_size = b.read_sizes(output_size)
     plan = make_plan(b, plan_adaptive_pool, "adaptive_avg_pool", b.shape(x), output_size, layout)
     return _means(b, plan, x)
 
@@ -282,7 +284,7 @@ def adaptive_max_pool(
         (array([7, 5]), array([1, 4]))
     """
     b, x = backend_of("x", x)
-    settings = output_size, layout, return_indices
+    settings = b.read_sizes(output_size), layout, return_indices
     return _maxima(
         b, make_plan(b, plan_adaptive_pool, "adaptive_max_pool", b.shape(x), *settings), x
     )

@@ -1,0 +1,46 @@
+"""What the libraries that build graphs, with sizes left open until run time, have in common."""
+
+from abc import abstractmethod
+from typing import Any
+
+from transom.backends.base import Array, Backend
+from transom.geometry.arguments import Size, product
+
+
+class GraphBackend(Backend):
+    """Neither library's own scatter promises that the last value wins, so it is built here."""
+
+    @abstractmethod
+    def sizes_in(self, value: Any) -> Any:
+        """The size or sizes in a scalar or vector of the library; any other value as it is."""
+
+    @abstractmethod
+    def scatter_max(self, values: Array, keys: Array, size: Size) -> Array:
+        """For each key below `size` the largest of its positive `values`, or else 0."""
+
+    def read_sizes(self, value: Any) -> Any:
+        value = self.sizes_in(value)
+        if not isinstance(value, list | tuple):
+            return value
+        entries = [self.sizes_in(entry) for entry in value]
+        return tuple(entries) if isinstance(value, tuple) else entries
+
+    def take_along(self, x: Array, indices: Array, axis: int) -> Array:
+        shape, wanted = self.shape(x), self.shape(indices)
+        outer, inner = product(shape[:axis]), product(shape[axis + 1 :])
+        starts = self.reshape(self.arange(outer) * shape[axis], [outer, 1, 1])
+        keys = (self.reshape(indices, [outer, wanted[axis], inner]) + starts) * inner
+        keys = self.reshape(keys + self.arange(inner), [product(wanted)])
+        return self.reshape(self.take(self.reshape(x, [product(shape)]), keys, 0), wanted)
+
+    def scatter(self, x: Array, indices: Array, size: Size) -> Array:
+        rows, count = self.shape(x)
+        keys = indices + self.reshape(self.arange(rows) * size, [rows, 1])
+        # A graph cannot refuse an index that is out of range. It goes to a spare slot.
+        keys = self.where((indices >= 0) & (indices < size), keys + 1, 0)
+        # Each slot looks up the last value sent to it; number 0 is a zero, for those with none.
+        numbers = self.arange(rows * count) + 1
+        last = self.scatter_max(numbers, self.reshape(keys, [rows * count]), rows * size + 1)
+        values = self.pad(self.reshape(x, [rows * count]), [(1, 0)])
+        taken = self.take(values, last, 0)
+        return self.reshape(self.slice(taken, 0, 1, rows * size), [rows, size])

@@ -1,0 +1,135 @@
+"""An OpenVINO output with the operators and the shape that lowerings expect of an array."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import openvino as ov
+import openvino.opset14 as ops
+
+from transom.backends.runtime_size import RuntimeSize
+from transom.geometry.arguments import Shape, Size, known
+
+#: OpenVINO's element types by their NumPy names.
+TYPES = {
+    "bool": ov.Type.boolean,
+    "bfloat16": ov.Type.bf16,
+    **{f"float{bits}": getattr(ov.Type, f"f{bits}") for bits in (16, 32, 64)},
+    **{f"int{bits}": getattr(ov.Type, f"i{bits}") for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": getattr(ov.Type, f"u{bits}") for bits in (8, 16, 32, 64)},
+}
+_NAMES = {element.get_type_name(): name for name, element in TYPES.items()}
+
+
+def constant(value: Any, dtype: str) -> ov.Output:
+    """A number, a NumPy array or a size as an output of `dtype`."""
+    if isinstance(value, RuntimeSize):
+        return value.scalar.cast(dtype).output
+    if dtype == "bfloat16":  # Which NumPy lacks.
+        return ops.convert(constant(value, "float32"), TYPES[dtype]).output(0)
+    return ov.op.Constant(np.array(value, dtype, order="C")).output(0)
+
+
+def vector(sizes: Sequence[Size]) -> ov.Output:
+    """Sizes, known or not, as one output."""
+    if known(*sizes):
+        return constant(sizes, "int64")
+    first = constant([0], "int64")
+    parts = [vector([n]) if known(n) else ops.unsqueeze(n.scalar.output, first) for n in sizes]
+    return ops.concat(parts, 0).output(0)
+
+
+def _operator(op: Callable[..., ov.Node], reflected: bool = False) -> Callable[..., "Value"]:
+    def apply(self: "Value", other: Any) -> "Value":
+        operands = [self.output, self.operand(other)]
+        result = op(*(operands[::-1] if reflected else operands))
+        same = not isinstance(other, Value) or other.shape == self.shape
+        return Value.of(result, self.shape if same else None)
+
+    return apply
+
+
+def _floor_divide(a: ov.Output, b: ov.Output) -> ov.Node:
+    # Devices differ in how they round a quotient of integers, so they get one that is exact.
+    return ops.divide(ops.subtract(a, ops.floor_mod(a, b)), b)
+
+
+class Value:
+    """Nodes have few operators, none of which takes a size, and `!=` compares their identity."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, output: ov.Output, shape: Sequence[Size] | None = None) -> None:
+        self.output, self._sizes = output, shape
+
+    @classmethod
+    def of(cls, x: Any, shape: Sequence[Size] | None = None) -> "Value":
+        """Wrap a node or an output, whose sizes are `shape` if the caller has them at hand."""
+        if isinstance(x, Value):
+            return x if shape is None else cls(x.output, shape)
+        return cls(x.output(0) if isinstance(x, ov.Node) else x, shape)
+
+    @cached_property
+    def dtype(self) -> str:
+        name = self.output.get_element_type().get_type_name()
+        return _NAMES.get(name, name)
+
+    @cached_property
+    def shape(self) -> Shape:
+        if self._sizes is not None:
+            return tuple(self._sizes)
+        return tuple(
+            [
+                size.get_length() if size.is_static else self._runtime_size(i)
+                for i, size in enumerate(self.output.get_partial_shape())
+            ]
+        )
+
+    def _runtime_size(self, axis: int) -> RuntimeSize:
+        output = self.output
+        return NodeSize(lambda: Value.of(ops.shape_of(output)).element(axis))
+
+    def element(self, index: int) -> "Value":
+        """One element of a vector, as a scalar."""
+        return Value.of(ops.gather(self.output, constant(index, "int64"), constant(0, "int64")))
+
+    def as_size(self) -> RuntimeSize:
+        return NodeSize(lambda: self)
+
+    def numbers(self) -> np.ndarray | None:
+        """The contents, if this is a constant."""
+        node = self.output.get_node()
+        return node.get_data() if isinstance(node, ov.op.Constant) else None
+
+    def cast(self, dtype: str) -> "Value":
+        if dtype == self.dtype:
+            return self
+        return Value.of(ops.convert(self.output, TYPES[dtype]), self.shape)
+
+    def operand(self, other: Any) -> ov.Output:
+        """`other` as an output that can be combined with this one."""
+        return other.output if isinstance(other, Value) else constant(other, self.dtype)
+
+    __add__ = __radd__ = _operator(ops.add)
+    __mul__ = __rmul__ = _operator(ops.multiply)
+    __sub__, __rsub__ = _operator(ops.subtract), _operator(ops.subtract, True)
+    __truediv__, __rtruediv__ = _operator(ops.divide), _operator(ops.divide, True)
+    __floordiv__, __rfloordiv__ = _operator(_floor_divide), _operator(_floor_divide, True)
+    __mod__, __rmod__ = _operator(ops.floor_mod), _operator(ops.floor_mod, True)
+    __pow__ = _operator(ops.power)
+    __lt__, __le__ = _operator(ops.less), _operator(ops.less_equal)
+    __gt__, __ge__ = _operator(ops.greater), _operator(ops.greater_equal)
+    __eq__, __ne__ = _operator(ops.equal), _operator(ops.not_equal)  # type: ignore[assignment]
+    __and__, __or__ = _operator(ops.logical_and), _operator(ops.logical_or)
+
+    def __neg__(self) -> "Value":
+        return 0 - self
+
+    def __abs__(self) -> "Value":
+        return Value.of(ops.absolute(self.output), self.shape)
+
+
+class NodeSize(RuntimeSize):
+    def like(self, other: Value) -> Value:
+        return self.scalar.cast(other.dtype)

@@ -1,0 +1,281 @@
+"""TensorFlow, eager or traced.
+
+The primitives keep to operations that LiteRT has built in, and merge the axes that they leave
+alone, because TensorFlow's kernels and LiteRT's stop at five or six axes.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from transom.backends import tensorflow_native
+from transom.backends.base import Array
+from transom.backends.graph import GraphBackend
+from transom.backends.runtime_size import RuntimeSize, scalar
+from transom.geometry.arguments import Shape, Size, known, product, show
+from transom.geometry.call import Call
+from transom.geometry.padding import Pair
+
+#: The most axes that every kernel takes.
+_MOST_AXES = 5
+
+
+class TensorSize(RuntimeSize):
+    def scope(self) -> object:
+        return tf.compat.v1.get_default_graph()
+
+    def like(self, other: Array) -> Array:
+        return tf.cast(self.scalar, other.dtype)
+
+
+# So that a size may also stand to the right of a tensor's operators.
+tf.register_tensor_conversion_function(
+    TensorSize, lambda size, dtype=None, **_: tf.cast(size.scalar, dtype or tf.int32)
+)
+
+
+def adopt(name: str, x: Any) -> tuple["TensorFlowBackend", Array]:
+    """The backend of a tensor or variable, and its value."""
+    if not isinstance(x, tf.Tensor):
+        if isinstance(x, tf.RaggedTensor | tf.SparseTensor):
+            remedy = "tf.sparse.to_dense" if isinstance(x, tf.SparseTensor) else "its to_tensor()"
+            raise TypeError(f"{name} is a {type(x).__name__}. Make it dense first, with {remedy}.")
+        x = tf.convert_to_tensor(x)
+    if x.shape.rank is None:
+        raise ValueError(
+            f"{name}={show(x)} has an unknown number of axes. Sizes may be unknown, but not the "
+            f"rank: declare it, as in tf.ensure_shape({name}, [None, None, None, 3])."
+        )
+    on_cpu = "CPU" in x.device.upper() if x.device else not _has_accelerator()
+    return TensorFlowBackend(on_cpu), x
+
+
+@cache
+def _has_accelerator() -> bool:
+    """Whether an operation that names no device will be placed off the CPU."""
+    return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
+
+
+class TensorFlowBackend(GraphBackend):
+    """One is made for each call, as it remembers the sizes that it has read in the graph."""
+
+    name = "TensorFlow"
+    differentiable = True
+
+    def __init__(self, on_cpu: bool = True) -> None:
+        self.on_cpu, self.eager = on_cpu, tf.executing_eagerly()
+        self._shapes: dict[Any, Shape] = {}
+
+    def unsupported(self, call: Call, dtype: str) -> str | None:
+        return tensorflow_native.unsupported(call, dtype, self.on_cpu)
+
+    def prefers(self, call: Call, dtype: str) -> str | None:
+        return tensorflow_native.prefers(call, dtype, self.on_cpu)
+
+    def native(self, call: Call, *arrays: Array) -> Any:
+        return self._shaped(tensorflow_native.run(self, call, *arrays), call.result_shape)
+
+    def shape(self, x: Array) -> Shape:
+        static = tuple(x.shape)
+        if None not in static:
+            return static
+        if x.ref() not in self._shapes:
+            self._shapes[x.ref()] = tuple(
+                [_size_of(x, i) if size is None else size for i, size in enumerate(static)]
+            )
+        return self._shapes[x.ref()]
+
+    def _shaped(self, x: Array, shape: Sequence[Size]) -> Array:
+        """Record a shape that TensorFlow's own inference may have lost."""
+        if not self.eager:
+            x.set_shape([size if known(size) else None for size in shape])
+            sizes = [size if own is None else own for own, size in zip(x.shape, shape)]
+            self._shapes[x.ref()] = tuple(sizes)
+        return x
+
+    def sizes_in(self, value: Any) -> Any:
+        if isinstance(value, tf.Variable):
+            value = tf.convert_to_tensor(value)
+        if not (isinstance(value, tf.Tensor) and value.dtype.is_integer):
+            return value
+        if (constant := tf.get_static_value(value)) is not None:
+            return constant.tolist()
+        if value.shape.rank == 0:
+            return TensorSize(lambda: tf.cast(value, tf.int32))
+        if value.shape.rank == 1 and value.shape[0] is not None:
+            return [self.sizes_in(entry) for entry in tf.unstack(value)]
+        return value
+
+    def dtype(self, x: Array) -> str:
+        return x.dtype.name
+
+    def from_numpy(self, x: np.ndarray) -> Array:
+        return tf.convert_to_tensor(np.array(x, x.dtype.newbyteorder("=")))
+
+    def arange(self, count: Size) -> Array:
+        return self._shaped(tf.cast(tf.range(scalar(count)), tf.int64), [count])
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x if x.dtype.name == dtype else self._shaped(tf.cast(x, dtype), self.shape(x))
+
+    def reshape(self, x: Array, shape: Sequence[Size]) -> Array:
+        if tuple(shape) == self.shape(x):
+            return x
+        return self._shaped(tf.reshape(x, _vector(shape)), shape)
+
+    def permute(self, x: Array, order: Sequence[int]) -> Array:
+        shape = self.shape(x)
+        result = [shape[dim] for dim in order]
+        # Axes of one element need not move, and those that stay neighbours move as one.
+        moving = [dim for dim in range(len(shape)) if shape[dim] != 1]
+        runs: list[list[int]] = []
+        for place in [moving.index(dim) for dim in order if dim in moving]:
+            if runs and runs[-1][-1] == place - 1:
+                runs[-1].append(place)
+            else:
+                runs.append([place])
+        if len(runs) <= 1:
+            return self.reshape(x, result)
+        if len(shape) <= _MOST_AXES:
+            return self._shaped(tf.transpose(x, order), result)
+        given = sorted(runs)
+        x = self.reshape(x, [product([shape[moving[i]] for i in run]) for run in given])
+        return self.reshape(tf.transpose(x, [given.index(run) for run in runs]), result)
+
+    def broadcast(self, x: Array, shape: Sequence[Size]) -> Array:
+        own = (1,) * (len(shape) - x.shape.rank) + self.shape(x)
+        x = self.reshape(x, own)
+        if own == tuple(shape):
+            return x
+        if len(shape) <= _MOST_AXES:
+            return self._shaped(tf.broadcast_to(x, _vector(shape)), shape)
+        for axis, size in enumerate(shape):
+            if own[axis] != size:
+                x = self._along(x, axis, size, lambda x, _, to: tf.broadcast_to(x, _vector(to)))
+        return x
+
+    def _along(self, x: Array, axis: int, size: Size, change: Any, most: int = _MOST_AXES) -> Array:
+        """`change(x, axis, new shape)`, which gives that axis `size`, on at most `most` axes."""
+        shape = self.shape(x)
+        result = (*shape[:axis], size, *shape[axis + 1 :])
+        if len(shape) <= most:
+            return self._shaped(change(x, axis, result), result)
+        outer, inner = product(shape[:axis]), product(shape[axis + 1 :])
+        x = change(self.reshape(x, [outer, shape[axis], inner]), 1, (outer, size, inner))
+        return self.reshape(x, result)
+
+    def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
+        shape = self.shape(x)
+        sizes = [low + size + high for size, (low, high) in zip(shape, pads)]
+        if len(shape) <= _MOST_AXES:
+            return self._shaped(_pad(x, pads, value), sizes)
+        for axis, pair in enumerate(pads):
+            if tuple(pair) != (0, 0):
+                one = [(0, 0), pair, (0, 0)]
+                x = self._along(x, axis, sizes[axis], lambda x, *_, one=one: _pad(x, one, value))
+        return x
+
+    def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
+        if start == 0 and step == 1 and count == self.shape(x)[axis]:
+            return x
+        stop = start + (count - 1) * step + 1
+
+        def cut(x: Array, axis: int, _: Shape) -> Array:
+            zeros, whole = [0] * axis, 2**axis - 1
+            begin, end = _vector([*zeros, start]), _vector([*zeros, stop])
+            return tf.strided_slice(x, begin, end, [1] * axis + [step], whole, whole)
+
+        return self._along(x, axis, count, cut)
+
+    def flip(self, x: Array, axis: int) -> Array:
+        return self._along(x, axis, self.shape(x)[axis], lambda x, at, _: tf.reverse(x, [at]))
+
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        if len(arrays) == 1:
+            return arrays[0]  # Tensors never change, so there is no need of a copy.
+        shapes = [self.shape(x) for x in arrays]
+        size = sum([shape[axis] for shape in shapes])
+        result = (*shapes[0][:axis], size, *shapes[0][axis + 1 :])
+        return self._shaped(tf.concat(list(arrays), axis), result)
+
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        def gather(x: Array, axis: int, _: Shape) -> Array:
+            return tf.gather(x, indices, axis=axis)
+
+        # On the first axis the gradient would be `IndexedSlices`, so one is put before it.
+        most = _MOST_AXES if axis else 0
+        return self._along(x, axis, self.shape(indices)[0], gather, most)
+
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        b = b if tf.is_tensor(b) else tf.constant(b, a.dtype)
+        if max(condition.shape.rank, a.shape.rank, b.shape.rank) <= _MOST_AXES:
+            return tf.where(condition, a, b)
+        shape = self._common_shape(condition, a, b)
+        flat = [
+            self.reshape(self.broadcast(x, shape), [product(shape)]) if x.shape.rank else x
+            for x in (condition, a, b)
+        ]
+        return self.reshape(tf.where(*flat), shape)
+
+    def _common_shape(self, *arrays: Array) -> Shape:
+        rank = max(x.shape.rank for x in arrays)
+        shapes = [(1,) * (rank - x.shape.rank) + self.shape(x) for x in arrays]
+        return tuple([next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes)])
+
+    def maximum(self, a: Array, b: Array) -> Array:
+        return tf.maximum(a, b) if self.on_cpu else super().maximum(a, b)
+
+    def sum(self, x: Array, axis: int) -> Array:
+        shape = self.shape(x)
+        return self._shaped(tf.reduce_sum(x, axis), (*shape[:axis], *shape[axis + 1 :]))
+
+    def argmax(self, x: Array, axis: int) -> Array:
+        def first(x: Array, axis: int, _: Shape) -> Array:
+            best = tf.argmax(x, axis)
+            if x.dtype.is_floating:
+                # `argmax` passes over a NaN.
+                nan = tf.cast(tf.not_equal(x, x), tf.uint8)
+                best = tf.where(tf.reduce_max(nan, axis) > 0, tf.argmax(nan, axis), best)
+            return tf.expand_dims(best, axis)
+
+        return self._along(x, axis, 1, first)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return self._shaped(tf.matmul(a, b), (*self.shape(a)[:-1], self.shape(b)[-1]))
+
+    def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
+        def spread(values: Array, _: int, shape: Shape) -> Array:
+            keys, size = tf.cast(indices, tf.int32), scalar(shape[1])
+            sums = tf.math.unsorted_segment_sum(tf.transpose(values, [1, 0, 2]), keys, size)
+            return tf.transpose(sums, [1, 0, 2])
+
+        shape = self.shape(x)
+        return self._shaped(x + self._along(values, axis, shape[axis], spread, 0), shape)
+
+    def scatter_max(self, values: Array, keys: Array, size: Size) -> Array:
+        values, keys = tf.cast(values, tf.int32), tf.cast(keys, tf.int32)
+        largest = tf.math.unsorted_segment_max(values, keys, scalar(size))
+        return self._shaped(tf.maximum(largest, 0), [size])
+
+    def bounds(self, x: Array) -> tuple[int, int] | None:
+        value = tf.get_static_value(x)
+        return None if value is None or not value.size else (int(value.min()), int(value.max()))
+
+
+def _size_of(x: Array, axis: int) -> TensorSize:
+    return TensorSize(lambda: tf.shape(x, tf.int32)[axis])
+
+
+def _vector(sizes: Sequence[Size]) -> Any:
+    return list(sizes) if known(*sizes) else tf.stack([scalar(size) for size in sizes])
+
+
+def _pad(x: Array, pads: Sequence[Pair], value: Any) -> Array:
+    widths = [[scalar(low), scalar(high)] for low, high in pads]
+    if isinstance(value, int) and value == 0:
+        return tf.pad(x, widths, constant_values="" if x.dtype == tf.string else 0)
+    # As a tensor, or else -0.0 would be taken for 0.
+    return tf.pad(x, widths, constant_values=tf.constant(value, x.dtype))
