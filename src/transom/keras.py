@@ -14,9 +14,8 @@ import numpy as np
 from transom.backends import backend_of, companion
 from transom.backends.base import Backend
 from transom.geometry.arguments import is_sequence, option
-from transom.geometry.shapes import plan_from_shapes
-from transom.ops import dtypes
 from transom.ops.foreign import ARRAYS, OPERATIONS, Operation
+from transom.ops.inference import Spec, infer
 
 __all__: list[str] = []
 
@@ -25,16 +24,32 @@ _ON_OPENVINO = keras.backend.backend() == "openvino"
 
 def call(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run `op` on arguments among which are objects of Keras."""
+    if isinstance(kwargs.get("like"), keras.KerasTensor):  # It only names the library.
+        kwargs = {**kwargs, "like": _real_tensor()}
     if not any(isinstance(value, keras.KerasTensor) for value in (*args, *kwargs.values())):
         return _compute(op, args, kwargs)
     given = inspect.signature(op).bind(*args, **kwargs).arguments
     arrays = {
-        name: np.asarray(value) if isinstance(value, list | tuple) else value
+        name: np.array(value) if type(value) in (list, tuple, np.ndarray) else value
         for name, value in given.items()
         if name in ARRAYS and value is not None
     }
     settings = {name: value for name, value in given.items() if name not in ARRAYS}
     return WindowOperation(op.__name__, settings)(**arrays)
+
+
+def underlying(name: str, value: Any) -> Any:
+    """The real array in a variable or tensor of Keras."""
+    if isinstance(value, keras.KerasTensor):
+        raise TypeError(
+            f"{name} is a symbolic KerasTensor, which has no values. "
+            "Make this call inside a layer's call method."
+        )
+    return _unwrap(value)
+
+
+def _real_tensor() -> Any:
+    return keras.ops.convert_to_tensor(np.zeros(1, "float32"))
 
 
 def _compute(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -49,7 +64,7 @@ def _unwrap(value: Any) -> Any:
     if isinstance(value, keras.Variable):
         value = value.value  # This follows mixed precision and stateless scopes.
     if _ON_OPENVINO:
-        if isinstance(value, list | tuple):  # Sizes from `keras.ops.shape` may be tensors.
+        if isinstance(value, (list, tuple)):  # Sizes from `keras.ops.shape` may be tensors.
             return [_unwrap(item) for item in value]
         if type(value).__name__ == "OpenVINOKerasTensor":  # Keras does not export the class.
             return value.output
@@ -83,17 +98,12 @@ class WindowOperation(keras.Operation):
         return _compute(OPERATIONS[self.op], (), {**arrays, **self.settings})
 
     def compute_output_spec(self, **arrays: Any) -> Any:
-        b, _ = backend_of("x", _unwrap(keras.ops.convert_to_tensor(np.zeros(1, "float32"))))
-        shapes, types = {}, {}
-        for name, array in arrays.items():
-            shapes[name], types[name] = _describe(b, name, array)
-        shape = plan_from_shapes(self.op, **shapes, **self.settings).result.shape
-        result = keras.KerasTensor(shape, dtypes.result_dtype(b, self.op, types, self.settings))
+        b, _ = backend_of("x", _unwrap(_real_tensor()))
+        specs = {name: _describe(b, name, array) for name, array in arrays.items()}
+        results = [keras.KerasTensor(*spec) for spec in infer(b, self.op, specs, self.settings)]
         # The settings have passed their checks now. Copy them, as the caller may change a list.
         self.settings = {name: _plain(value) for name, value in self.settings.items()}
-        if self.settings.get("return_indices"):
-            return result, keras.KerasTensor(shape, b.widest_int)
-        return result
+        return results[0] if len(results) == 1 else tuple(results)
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "op": self.op, "settings": dict(self.settings)}
@@ -108,7 +118,7 @@ class WindowOperation(keras.Operation):
         return cls(config["op"], settings, config["name"])
 
 
-def _describe(b: Backend, name: str, array: Any) -> tuple[tuple[int | None, ...], str]:
+def _describe(b: Backend, name: str, array: Any) -> Spec:
     """The shape and dtype that an argument will have when the model runs."""
     if not isinstance(array, keras.KerasTensor):
         array = companion(b, name, _unwrap(array))
@@ -125,6 +135,6 @@ def _plain(value: Any) -> Any:
     """A setting made of Python's own numbers and tuples, which any Keras backend can load."""
     if is_sequence(value):
         return tuple([_plain(value[i]) for i in range(len(value))])
-    if isinstance(value, np.generic | np.ndarray):
+    if isinstance(value, (np.generic, np.ndarray)):
         return value.item()
     return operator.index(value) if hasattr(value, "dtype") and not callable(value) else value

@@ -1,12 +1,11 @@
 """Which dtype a result has."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from transom.backends.base import Backend
-from transom.geometry.arguments import option, show
+from transom.geometry.arguments import show
 
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16")
 _INTEGERS = (*_NARROW, "int32", "uint32", "int64", "uint64")
@@ -84,23 +83,3 @@ def fill_value(value: Any, dtype: str) -> Any:
             "Choose a value of that dtype, or convert x."
         )
     return value if isinstance(value, complex) else float(value)
-
-
-def result_dtype(
-    b: Backend, op: str, arrays: Mapping[str, str], settings: Mapping[str, Any]
-) -> str:
-    """The dtype that the operation `op` gives for `arrays` of these dtypes, without running it."""
-    if op == "fold":
-        mean = option("reduce", settings.get("reduce", "sum"), ("sum", "mean")) == "mean"
-        return (mean_dtype if mean else sum_dtype)(b, "patches", arrays["patches"])
-    dtype = arrays["x"]
-    if op in ("avg_pool", "lp_pool", "adaptive_avg_pool"):
-        return mean_dtype(b, "x", dtype)
-    if op in ("max_pool", "adaptive_max_pool"):
-        ordered_dtype(dtype)
-    if op == "patches":
-        fill_value(settings.get("pad_value", 0), dtype)
-    for name in ("kernel", "grad", "bias"):
-        if name in arrays:
-            dtype = product_dtype(b, dtype, name, arrays[name])
-    return dtype

@@ -1,25 +1,25 @@
 """Hands a whole call to a wrapper when it holds an array that no backend can compute with.
 
-A wrapper is a function `(op, args, kwargs) -> result`, imported when its first array arrives. It
-gets the operation without this hook, so calling `op` cannot lead back to it. To add one, list its
-classes in `_FOREIGN` and import it in `_wrapper`.
+A wrapper is a module with `call(op, args, kwargs)` and `underlying(name, value)`, imported when its
+first array arrives. It gets the operation without this hook, so calling `op` cannot lead back to
+it. To add one, list its classes in `_FOREIGN` and import it in `_wrapper`.
 """
 
 from collections.abc import Callable
 from functools import wraps
+from types import ModuleType
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 Operation: TypeAlias = Callable[..., Any]
-Wrapper: TypeAlias = Callable[[Operation, tuple[Any, ...], dict[str, Any]], Any]
 OperationT = TypeVar("OperationT", bound=Operation)
 
 #: Every wrappable operation by name, without the hook. Saved models refer to these names.
 OPERATIONS: dict[str, Operation] = {}
 
 #: The parameters, of any operation, that hold arrays.
-ARRAYS = frozenset(["x", "patches", "kernel", "bias", "grad", "indices"])
+ARRAYS = frozenset(["x", "patches", "kernel", "bias", "grad", "indices", "like"])
 
 _PLAIN = frozenset([np.ndarray, int, tuple, str])
 #: Class names, since the classes would need their libraries imported.
@@ -32,24 +32,36 @@ def wrappable(op: OperationT) -> OperationT:
     def hooked(*args: Any, **kwargs: Any) -> Any:
         for value in args if ARRAYS.isdisjoint(kwargs) else (*args, *kwargs.values()):
             if type(value) not in _PLAIN and type(value).__name__ in _FOREIGN:
-                wrapper = _wrapper(type(value).__module__.partition(".")[0])
+                wrapper = _wrapper(value)
                 if wrapper is not None:
-                    return wrapper(op, args, kwargs)
+                    return wrapper.call(op, args, kwargs)
         return op(*args, **kwargs)
 
     # torch.compile allows each code object a few compilations, which all operations would share.
     hooked.__code__ = hooked.__code__.replace(co_name=op.__name__, co_qualname=op.__qualname__)
-    # TensorFlow's AutoGraph skips a function with this mark. Rewriting Transom's source, which
-    # never branches on a tensor, would only make tracing slow.
-    op.autograph_info__ = None  # type: ignore[attr-defined]
     OPERATIONS[op.__name__] = op
-    return cast(OperationT, wraps(op)(hooked))
+    return cast(OperationT, wraps(unconverted(op))(hooked))
 
 
-def _wrapper(package: str) -> Wrapper | None:
+def unconverted(function: OperationT) -> OperationT:
+    """Mark a function so that TensorFlow's AutoGraph leaves it, and all that it calls, alone.
+
+    Rewriting Transom's source, which never branches on a tensor, would only make tracing slow.
+    """
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
+
+
+def underlying(name: str, value: Any) -> Any:
+    """The array that a foreign `value` holds, for functions that cannot be handed over whole."""
+    wrapper = _wrapper(value) if type(value).__name__ in _FOREIGN else None
+    return value if wrapper is None else wrapper.underlying(name, value)
+
+
+def _wrapper(value: Any) -> ModuleType | None:
     # Import statements, because torch.compile cannot trace importlib.
-    if package in ("keras", "keras_openvino"):
-        from transom.keras import call
+    if type(value).__module__.partition(".")[0] in ("keras", "keras_openvino"):
+        import transom.keras as keras
 
-        return call
+        return keras
     return None

@@ -131,8 +131,7 @@ def avg_pool(
     plan = make_plan(b, plan_pool, op, b.shape(x), *settings)
     if quantize is None:
         return _means(b, plan, x)
-    if not callable(quantize):
-        raise TypeError(f"quantize={show(quantize)} is not callable. Pass a function or None.")
+    check_quantize(quantize)
     dtype = mean_dtype(b, "x", b.dtype(x))
     working = b.working_dtype(plan.call, dtype)
     sums = run(b, plan.call, to_canonical(b, x, plan.inputs[0], working))
@@ -165,10 +164,7 @@ def lp_pool(
         array([ 5., 13.])
     """
     b, x = backend_of("x", x)
-    if isinstance(p, bool) or not isinstance(p, int | float | Real):
-        raise TypeError(f"p={show(p)} is not a number. Pass a positive one, such as 2.")
-    if not p > 0:
-        raise ValueError(f"p={show(p)} must be positive. Use 1, 2 or inf, for example.")
+    check_power(p)
     plan = make_plan(
         b, plan_pool, "sum_pool", b.shape(x), window, layout, stride, dilation, padding, ceil
     )
@@ -217,11 +213,7 @@ def max_unpool(x: ArrayT, indices: Any, *, layout: str, output_size: Ints) -> Ar
     check_numeric("x", b.dtype(x))
     output_size = b.read_sizes(output_size)
     plan = make_plan(b, plan_max_unpool, b.shape(x), b.shape(indices), layout, output_size)
-    if not is_integer(b.dtype(indices)) or b.dtype(indices) == "bool":
-        raise TypeError(
-            f"indices has dtype {b.dtype(indices)}, not an integer one. "
-            "Pass the indices that max_pool returns with return_indices=True."
-        )
+    check_indices(b.dtype(indices))
     size, bounds = product(plan.call.sizes), b.bounds(indices)
     if bounds is not None and known(size) and (bounds[0] < 0 or bounds[1] >= size):
         raise ValueError(
@@ -304,3 +296,23 @@ def _maxima(b: Backend, plan: Plan, x: Array) -> Any:
         return from_canonical(b, result, plan.result, dtype)
     values, indices = result
     return from_canonical(b, values, plan.result, dtype), from_canonical(b, indices, plan.result)
+
+
+def check_quantize(quantize: Any) -> None:
+    if not callable(quantize):
+        raise TypeError(f"quantize={show(quantize)} is not callable. Pass a function or None.")
+
+
+def check_power(p: Any) -> None:
+    if isinstance(p, bool) or not isinstance(p, int | float | Real):
+        raise TypeError(f"p={show(p)} is not a number. Pass a positive one, such as 2.")
+    if not float(p) > 0:
+        raise ValueError(f"p={show(p)} must be positive. Use 1, 2 or inf, for example.")
+
+
+def check_indices(dtype: str) -> None:
+    if not is_integer(dtype) or dtype == "bool":
+        raise TypeError(
+            f"indices has dtype {dtype}, not an integer one. "
+            "Pass the indices that max_pool returns with return_indices=True."
+        )
