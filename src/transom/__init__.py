@@ -1,6 +1,6 @@
 """Sliding windows at any rank: patches, convolution and pooling, with one meaning everywhere."""
 
-from transom import geometry
+from transom import geometry, random, transforms
 from transom.kernels.threads import get_num_threads, set_num_threads
 from transom.ops.convolution import conv, conv_kernel_grad, conv_transpose
 from transom.ops.patches import fold, patches
@@ -29,5 +29,7 @@ __all__ = [
     "max_pool",
     "max_unpool",
     "patches",
+    "random",
     "set_num_threads",
+    "transforms",
 ]
