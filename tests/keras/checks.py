@@ -1,0 +1,174 @@
+"""Transom in Keras models, on the backend that `KERAS_BACKEND` names."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import transom as tr
+import transom.keras
+from tests import cases, reference
+
+BACKEND = keras.backend.backend()
+TRAINS = BACKEND in ("jax", "torch", "tensorflow")
+STORED = Path(__file__).with_name("windows-0.1.keras")
+KERNEL = np.arange(36, dtype="float32").reshape(3, 3, 2, 2) % 5 - 2
+to_numpy = keras.ops.convert_to_numpy
+
+
+def images(*shape):
+    return np.random.default_rng(0).integers(-5, 6, shape).astype("float32")
+
+
+@keras.saving.register_keras_serializable(package="tests")
+def doubled(x):
+    return x + x
+
+
+def network(ops, x):
+    """What the stored model computes, with `ops` either Transom or the reference."""
+    y = ops.conv(x, KERNEL, layout="NHWC", padding=[(1, 0), 1], pad_mode="reflect", bias=[1.0, 2])
+    maxima, indices = ops.max_pool(y, [2, np.int64(2)], layout="NHWC", return_indices=True)
+    means = ops.avg_pool(maxima, 2, layout="NHWC", padding="same", quantize=doubled)
+    return [ops.adaptive_avg_pool(means, 2, layout="NHWC"), indices]
+
+
+def assert_is_the_network(model, *shapes):
+    assert [y.shape for y in model.outputs] == [(None, 2, 2, 2), (None, None, None, 2)]
+    for shape in shapes:
+        x = images(*shape)
+        for got, want in zip(model.predict_on_batch(x), network(reference, x), strict=True):
+            assert_allclose(got, want, 1e-5, 1e-5)
+
+
+def test_a_model_stored_by_an_earlier_release_loads():
+    assert_is_the_network(keras.saving.load_model(STORED), (1, 7, 6, 2))
+
+
+def test_a_model_with_unknown_sizes_saves_and_loads(tmp_path):
+    x = keras.Input((None, None, 2))
+    keras.Model(x, network(tr, x)).save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_is_the_network(loaded, (2, 9, 5, 2), (3, 6, 11, 2))
+
+
+@pytest.mark.parametrize("op", cases.OPS)
+def test_generated_calls_match_their_symbolic_results_and_the_reference(op):
+    for seed, dtype in enumerate(["float32", "uint8"]):
+        case = cases.generate(op, seed, dtype=dtype, ranks=(1, 2))
+        real = case.map(keras.ops.convert_to_tensor)
+        arrays = [keras.ops.convert_to_tensor(array) for array in case.arrays]
+        inputs = [keras.Input(batch_shape=tuple(x.shape), dtype=x.dtype) for x in arrays]
+        input_for = dict(zip(map(id, case.arrays), inputs))
+        symbolic = cases.results(case.run(tr, lambda x, table=input_for: table[id(x)]))
+        computed = tuple(keras.Function(inputs, list(symbolic))(arrays))
+        case.check(computed, lambda y: to_numpy(y).astype("float32"), dtype=False, atol=1e-5)
+        for spec, y, direct in zip(symbolic, computed, cases.results(real.run(tr)), strict=True):
+            assert keras.ops.is_tensor(direct)
+            assert spec.shape == tuple(y.shape) == tuple(direct.shape), case
+            assert spec.dtype == keras.backend.standardize_dtype(y.dtype), case
+
+
+class Upsample(keras.Layer):
+    """A user's layer: it holds variables, and leaves its output shape for Keras to work out."""
+
+    def build(self, shape):
+        start = keras.initializers.RandomNormal(seed=0)
+        self.kernel = self.add_weight((3, 3, 2, shape[-1]), start)
+        self.bias = self.add_weight((2,), start)
+
+    def call(self, x):
+        settings = {"layout": "NHWC", "stride": 2, "padding": "same"}
+        return tr.conv_transpose(x, self.kernel, bias=self.bias, **settings)
+
+
+def upsampling_model():
+    x = keras.Input((None, 4, 2))
+    return keras.Model(x, tr.avg_pool(Upsample()(x), 2, layout="NHWC"))
+
+
+def test_variables_serve_as_kernels():
+    model, x = upsampling_model(), images(2, 3, 4, 2)
+    assert model.output_shape == (None, None, 4, 2)
+    kernel, bias = model.get_weights()
+    y = reference.conv_transpose(x, kernel, layout="NHWC", stride=2, padding="same", bias=bias)
+    assert_allclose(model.predict_on_batch(x), reference.avg_pool(y, 2, layout="NHWC"), atol=1e-5)
+    largest = tr.adaptive_max_pool(model.weights[0], 1, layout="HWXY")
+    assert to_numpy(largest).item() == kernel.max()
+
+
+def test_sizes_may_come_from_a_tensors_shape():
+    def cut_and_fold(x):
+        size = keras.ops.shape(x)[1:2]
+        cut = tr.patches(x, 2, layout="NWC")
+        return tr.fold(cut, 2, layout="NWC", output_size=size, reduce="mean")
+
+    x = keras.Input((None, 2))
+    model = keras.Model(x, keras.layers.Lambda(cut_and_fold, output_shape=(None, 2))(x))
+    assert_allclose(model.predict_on_batch(images(2, 5, 2)), images(2, 5, 2))
+
+
+def test_a_constant_input_with_a_symbolic_kernel():
+    kernel, x = keras.Input(batch_shape=(2,)), images(5)
+    function = keras.Function(kernel, tr.conv(x, kernel, layout="W"))
+    y = function(keras.ops.convert_to_tensor(images(2)))
+    assert_allclose(to_numpy(y), np.correlate(x, images(2)))
+
+
+def test_settings_are_copied():
+    x, window = keras.Input((6,)), [2]
+    model = keras.Model(x, tr.max_pool(x, window, layout="NW"))
+    window[0] = 3
+    assert model(images(1, 6)).shape[1] == 3
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_uniform_gives_a_tensor_of_the_backend(symbolic):
+    like = keras.Input((2,)) if symbolic else keras.Variable(images(2))
+    values = tr.random.uniform((2, 3), seed=1, like=like)
+    assert keras.ops.is_tensor(values)
+    assert_array_equal(to_numpy(values), tr.random.uniform((2, 3), seed=1))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: tr.max_pool(x, 9, layout="NWC"), ValueError, "axis W"),
+        (lambda x: tr.conv(x, np.ones((2, 3, 1)), layout="NWC"), ValueError, "3 input channels"),
+        (lambda x: tr.patches(x, 2, layout="NWC", pad_value="a"), TypeError, "pad_value='a'"),
+        (lambda x: tr.lp_pool(x, 2, layout="NWC", p=0), ValueError, "p=0"),
+        (lambda x: tr.avg_pool(x, 2, layout="NWC", quantize=8), TypeError, "quantize=8"),
+        (lambda x: tr.max_unpool(x, x, layout="NWC", output_size=8), TypeError, "indices has"),
+        (lambda x: tr.max_pool(x, 2), TypeError, "layout"),
+        (lambda x: tr.transforms.vjp(abs, x), TypeError, "symbolic KerasTensor"),
+    ],
+)
+def test_bad_calls_are_refused_while_the_model_is_built(call, error, message):
+    with pytest.raises(error, match=message):
+        call(keras.Input((4, 2)))
+
+
+def test_sparse_tensors_are_refused():
+    with pytest.raises(TypeError, match="x is a sparse tensor"):
+        tr.max_pool(keras.KerasTensor((2, 4), sparse=True), 2, layout="NW")
+
+
+if TRAINS:
+
+    def test_fit_learns_through_a_layer_and_a_symbolic_operation():
+        model, x = upsampling_model(), images(14, 3, 4, 2)
+        model.compile(keras.optimizers.SGD(0.2), "mse")
+        losses = model.fit(x, 2 * x + 1, 8, epochs=25, verbose=0, shuffle=False).history["loss"]
+        assert losses[-1] < losses[0] / 100
+
+    def test_mixed_precision_reaches_the_variables():
+        layer, x = Upsample(dtype="mixed_float16"), images(1, 2, 2, 2)
+        y = layer(x)
+        assert keras.backend.standardize_dtype(y.dtype) == "float16"
+        assert layer.kernel.dtype == "float32"
+
+    def test_transforms_take_variables():
+        _, pullback = tr.transforms.vjp(lambda w: w["a"] * w["a"], {"a": keras.Variable(images(3))})
+        assert_allclose(to_numpy(pullback(np.ones(3))[0]["a"]), 2 * images(3))
