@@ -1,6 +1,7 @@
 """`jvp` and `vjp`, against derivatives by hand and each library's own."""
 
 from collections import OrderedDict, namedtuple
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -218,3 +219,12 @@ def test_refusals(framework, call, error, message):
 def test_two_frameworks_are_refused():
     with pytest.raises(TypeError, match=r"primals\[1\] belongs to JAX, but primals\[0\] .*PyTorch"):
         vjp(max, load("torch").array(B), load("jax").array(B))
+
+
+def test_jax_carries_registered_classes_in_aux():
+    import jax
+
+    lib = load("jax")
+    state = jax.tree_util.register_dataclass(make_dataclass("State", ["mean"]))
+    *_, aux = vjp(lambda x: (x, state(2 * x)), lib.array(B), has_aux=True)
+    close(lib, aux.mean, 2 * B)

@@ -49,7 +49,7 @@ class Common:
         return array if dtype is None else b.cast(array, dtype)
 
     def transforms(self) -> Any:
-        """The library's module of `jvp`, `vjp`, `vmap`, `is_array` and `zeros_like`, or `None`.
+        """The library's module of `jvp`, `vjp`, `vmap`, `holds_arrays` and `zeros_like`, or `None`.
 
         The first three take a function of arrays. For `vmap` it returns a tuple of arrays; for the
         others a pair of tuples, of the arrays to differentiate and of those to pass through.

@@ -132,7 +132,7 @@ class _FlatFunction:
         self.floating = [is_floating(self.common.backend.dtype(y)) for y in outputs]
         floating = [y for y, wanted in zip(outputs, self.floating) if wanted]
         passed = [y for y, wanted in zip(outputs, self.floating) if not wanted]
-        passed += [value for _, value in leaves("aux", aux) if self.library.is_array(value)]
+        passed += [value for _, value in leaves("aux", aux) if self.library.holds_arrays(value)]
         # PyTorch and TensorFlow refuse to differentiate nothing, so an argument stands in.
         return tuple(floating) or arrays[:1], tuple(passed)
 
@@ -145,7 +145,7 @@ class _FlatFunction:
         """`(aux,)`, or `()` without `has_aux`."""
         arrays = iter(passed[self.floating.count(False) :])
         values = [value for _, value in leaves("aux", self._aux)]
-        values = [next(arrays) if self.library.is_array(value) else value for value in values]
+        values = [next(arrays) if self.library.holds_arrays(value) else value for value in values]
         return (rebuild(self._aux, values),) if self.has_aux else ()
 
     def seed(self, name: str, value: Any, x: Array) -> Array:

@@ -10,8 +10,9 @@ Arrays = tuple[jax.Array, ...]
 zeros_like = jax.numpy.zeros_like
 
 
-def is_array(value: Any) -> bool:
-    return isinstance(value, jax.Array)
+def holds_arrays(value: Any) -> bool:
+    # A registered class, such as a dataclass of statistics, must not carry tracers out unseen.
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
 
 
 def jvp(fun: Callable[..., Any], primals: Arrays, tangents: Arrays) -> Any:

@@ -14,7 +14,7 @@ _ZERO = tf.UnconnectedGradients.ZERO
 zeros_like = tf.zeros_like
 
 
-def is_array(value: Any) -> bool:
+def holds_arrays(value: Any) -> bool:
     return isinstance(value, tf.Tensor)
 
 

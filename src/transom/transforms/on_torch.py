@@ -10,7 +10,7 @@ Tensors = tuple[torch.Tensor, ...]
 zeros_like = torch.zeros_like
 
 
-def is_array(value: Any) -> bool:
+def holds_arrays(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
