@@ -1,6 +1,9 @@
 """Sliding windows at any rank: patches, convolution and pooling, with one meaning everywhere."""
 
-from transom import geometry, random, transforms
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from transom import geometry
 from transom.kernels.threads import get_num_threads, set_num_threads
 from transom.ops.convolution import conv, conv_kernel_grad, conv_transpose
 from transom.ops.patches import fold, patches
@@ -12,6 +15,20 @@ from transom.ops.pooling import (
     max_pool,
     max_unpool,
 )
+
+if TYPE_CHECKING:
+    from transom import random, transforms
+else:
+
+    def __getattr__(name):
+        """Import a submodule on its first use."""
+        if name in __all__:
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]
+
 
 __version__ = "0.1.0"
 

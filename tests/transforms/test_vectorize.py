@@ -90,6 +90,10 @@ def test_numpy_may_branch_and_keeps_every_results_precision():
     assert vectorize(lambda x: x if x > 0 else 0)([-1, 0.5]).tolist() == [0, 0.5]
 
 
+def test_numpy_may_return_strings():
+    assert vectorize(str.upper)(["a", "bc"]).tolist() == ["A", "BC"]
+
+
 def test_under_tracing_and_differentiation(framework):
     a, x = normal(4, 2, 3), normal(3)
     mapped = vectorize(matvec, signature="(m,n),(n)->(m)")

@@ -227,7 +227,8 @@ class _Call:
         outputs = []
         for i, (result, core) in enumerate(zip(results, cores)):
             name = f"output {i}"
-            outputs.append(self.common.convert(name, result))
+            on_numpy = self.common.backend is NUMPY  # Its arrays hold any object.
+            outputs.append(np.asarray(result) if on_numpy else self.common.convert(name, result))
             shape = self.common.backend.shape(outputs[-1])
             if len(shape) != len(core):
                 raise ValueError(
