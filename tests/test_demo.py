@@ -21,6 +21,7 @@ GREY = RGB[..., 0]
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("transom.cli.demo.frameworks.installed", list)  # They have their own tests.
 
 
 def saved(image, name="photo.png", **options):
@@ -56,7 +57,9 @@ def test_demo_checks_every_stage_at_any_size(pixels, size, capsys):
 
 
 def test_demo_needs_no_extra():
-    done = run_without(["PIL", "torch", "jax", "tensorflow", "keras", "skimage"], "demo")
+    done = run_without(
+        ["PIL", "torch", "jax", "tensorflow", "keras", "openvino", "skimage"], "demo"
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("  ok\n") == 7
     with Image.open("transom-demo.png") as sheet:

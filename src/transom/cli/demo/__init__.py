@@ -1,6 +1,7 @@
 """Cut, fold, filter, pool and upsample a picture, checked and timed beside plain NumPy.
 
-Needs no network and no framework. Writes one picture of the stages, and overwrites nothing.
+Needs no network and no framework, but adds a column for each one that is installed. Writes one
+picture of the stages, and overwrites nothing.
 """
 
 import argparse
@@ -10,17 +11,19 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
-from transom.cli.demo import photo, picture
+from transom.cli.demo import frameworks, photo, picture
 from transom.cli.demo.stages import Stage, stages
 from transom.cli.errors import CommandError
 
-ROW = "{:<15} {:<30} {:>10} {:>10} {:>8}  {}"
+ROW = "{:<15} {:<30} {:>10} {:>10} {:>8}{}  {}"
+COLUMN = " {:>10}"
 #: Values lie near [0, 1], and float32 sums of a few dozen of them differ by far less.
 TOLERANCE = 1e-4
 
@@ -40,6 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PNG",
         help="a new file for the picture (default: transom-demo.png, numbered if that exists)",
     )
+    parser.add_argument(
+        "--framework",
+        action="append",
+        choices=[*frameworks.KNOWN, "none"],
+        help="add only this framework's column; may be repeated (default: all that are installed)",
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -51,29 +60,69 @@ def run(options: argparse.Namespace) -> None:
     height, width, channels = image.shape
     print(f"{source}: {width} x {height}, {'grey' if channels == 1 else 'RGB'}, as float32.\n")
 
-    print(ROW.format("operation", "work", "Transom", "NumPy", "speed-up", "check"), flush=True)
+    columns = _load_frameworks(options.framework)
+    titles = "".join(COLUMN.format(column.title) for column in columns)
+    print(ROW.format("operation", "work", "Transom", "NumPy", "speed-up", titles, "check"))
+    sys.stdout.flush()
     panels = {"input": image}
     with _announcing_compilation():
         for stage in stages(image):
-            panels[stage.caption] = stage.show(_check_and_time(stage))
+            panels[stage.caption] = stage.show(_check_and_time(stage, columns))
 
     _write_new(output, picture.encode_png(picture.contact_sheet(panels)))
     print(f"\nWrote {str(output)!r}: {', '.join(panels)}.")
 
 
-def _check_and_time(stage: Stage) -> np.ndarray:
+def _load_frameworks(requested: list[str] | None) -> list[frameworks.Framework]:
+    """Import the frameworks. One that fails stops the demo only if it was asked for by name."""
+    names = [name for name in dict.fromkeys(requested or frameworks.installed()) if name != "none"]
+    if names:
+        print(f"Importing {', '.join(names)}; skip them with --framework none.", flush=True)
+    loaded = []
+    for name in names:
+        try:
+            loaded.append(frameworks.load(name))
+        except Exception as error:  # A broken installation raises all sorts.
+            reason = str(error).partition("\n")[0].rstrip(".")
+            cause = f"cannot import {name}: {reason}."
+            if requested is not None:
+                raise CommandError(
+                    f'{cause} In Transom\'s folder, run: pip install ".[{name}]"'
+                ) from error
+            print(f"  (No column, as Python {cause})", file=sys.stderr)
+    if loaded:
+        print("Each framework's column is Transom's time on that framework's own tensors.\n")
+    return loaded
+
+
+def _check_and_time(stage: Stage, columns: list[frameworks.Framework]) -> np.ndarray:
     """Print the stage's row and return Transom's result."""
-    result, expected = stage.transom(), stage.numpy()
+    on_numpy = partial(stage.transom, stage.input)
+    result, expected = on_numpy(), stage.numpy()
+    _check(stage, result, expected, "")
+    time.sleep(0.1)  # BLAS's threads spin for a while after NumPy's product, on Transom's cores.
+    ours, theirs = _median_seconds(on_numpy), _median_seconds(stage.numpy)
+    cells = ""
+    for column in columns:
+        runner = column.prepare(stage.transom, stage.input)
+        _check(stage, np.asarray(runner()), expected, f" on {column.title}")
+        time.sleep(0.05)
+        cells += COLUMN.format(_milliseconds(_median_seconds(runner)))
+    times = _milliseconds(ours), _milliseconds(theirs), f"{theirs / ours:.1f}x"
+    print(ROW.format(stage.operation, stage.work, *times, cells, "ok"), flush=True)
+    return result
+
+
+def _check(stage: Stage, result: np.ndarray, expected: np.ndarray, where: str) -> None:
     if result.shape != expected.shape or not np.allclose(result, expected, 0, TOLERANCE):
         raise CommandError(
-            f"{stage.operation} ({stage.work}) differs from plain NumPy. "
+            f"{stage.operation} ({stage.work}){where} differs from plain NumPy. "
             "That is a fault in Transom: please report it, with your CPU's name."
         )
-    time.sleep(0.1)  # BLAS's threads spin for a while after NumPy's product, on Transom's cores.
-    ours, theirs = _median_seconds(stage.transom), _median_seconds(stage.numpy)
-    times = f"{1e3 * ours:.2f} ms", f"{1e3 * theirs:.2f} ms", f"{theirs / ours:.1f}x"
-    print(ROW.format(stage.operation, stage.work, *times, "ok"), flush=True)
-    return result
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:.2f} ms"
 
 
 def _median_seconds(call: Callable[[], object]) -> float:

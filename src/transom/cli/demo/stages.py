@@ -17,7 +17,9 @@ class Stage:
     operation: str
     work: str
     caption: str
-    transom: Callable[[], np.ndarray]
+    input: np.ndarray
+    #: Takes `input` as an array of any library.
+    transom: Callable[[Any], Any]
     numpy: Callable[[], np.ndarray]
     show: Callable[[np.ndarray], np.ndarray] = np.asarray
 
@@ -42,7 +44,8 @@ def stages(x: np.ndarray) -> list[Stage]:
             "patches",
             "16x16, stride 8",
             "central patches",
-            lambda: tr.patches(x, 16, stride=8, **same),
+            x,
+            lambda x: tr.patches(x, 16, stride=8, **same),
             lambda: plain.patches(x, 16, 8),
             picture.mosaic,
         ),
@@ -50,21 +53,24 @@ def stages(x: np.ndarray) -> list[Stage]:
             "fold",
             "the patches, back to the image",
             "folded back",
-            lambda: tr.fold(cut, 16, stride=8, output_size=size, reduce="mean", **same),
+            cut,
+            lambda cut: tr.fold(cut, 16, stride=8, output_size=size, reduce="mean", **same),
             lambda: plain.fold_mean(cut, 8, size),
         ),
         Stage(
             "conv",
             "9x9 blur of each channel",
             "blurred",
-            lambda: tr.conv(x, blurs, groups=channels, pad_mode="edge", **same),
+            x,
+            lambda x: tr.conv(x, blurs, groups=channels, pad_mode="edge", **same),
             lambda: plain.filter_each_channel(x, blur),
         ),
         Stage(
             "conv",
             "3x3 slopes in x and y",
             "edges",
-            lambda: tr.conv(x, slopes, pad_mode="edge", **same),
+            x,
+            lambda x: tr.conv(x, slopes, pad_mode="edge", **same),
             lambda: plain.conv(x, slopes),
             picture.strength,
         ),
@@ -72,21 +78,24 @@ def stages(x: np.ndarray) -> list[Stage]:
             "max_pool",
             "7x7, stride 2",
             "maxima",
-            lambda: tr.max_pool(x, 7, stride=2, **same),
+            x,
+            lambda x: tr.max_pool(x, 7, stride=2, **same),
             lambda: plain.max_pool(x, 7, 2),
         ),
         Stage(
             "avg_pool",
             "4x4, stride 4",
             "means",
-            lambda: tr.avg_pool(x, 4, **same),
+            x,
+            lambda x: tr.avg_pool(x, 4, **same),
             lambda: plain.avg_pool(x, 4),
         ),
         Stage(
             "conv_transpose",
             "the means, upsampled 4 times",
             "means upsampled",
-            lambda: tr.conv_transpose(
+            small,
+            lambda small: tr.conv_transpose(
                 small, tents, stride=4, groups=channels, output_size=size, **same
             ),
             lambda: plain.upsample(small, tent, 4, size),
