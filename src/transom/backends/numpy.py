@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from transom.geometry.padding import Pair
 from transom.kernels.memory import check_fits
 
 # `dtype.name` runs Python code on every access.
-_dtype_name = lru_cache(maxsize=256)(lambda dtype: dtype.name)
+_dtype_name = lru_cache(maxsize=256)(lambda dtype: "object" if dtype.hasobject else dtype.name)
 
 
 class NumpyBackend(ArrayApiBackend):
@@ -25,6 +26,14 @@ class NumpyBackend(ArrayApiBackend):
 
     def unsupported(self, call: Call, dtype: str) -> str | None:
         return kernels.unsupported(call, dtype)
+
+    def prefers(self, call: Call, dtype: str) -> str | None:
+        # Each phase is scheduled apart. Where there are many, one product takes them all, as long
+        # as that needs no zero taps, which would spread a NaN.
+        if call.op == "conv_transpose" and prod([axis.stride for axis in call.axes]) > 64:
+            even = all(axis.dilation == 1 and axis.window % axis.stride == 0 for axis in call.axes)
+            return "subkernel_matrix" if even else None
+        return None
 
     def native(self, call: Call, *arrays: Array) -> Any:
         return kernels.run(call, *arrays)

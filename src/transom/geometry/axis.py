@@ -86,6 +86,10 @@ class Axis:
         stop = None if self.size is None else self.size + (min(high, 0) if known(high) else 0)
         return (max(-low, 0) if known(low) else 0), stop
 
+    def counted(self, count_padding: bool) -> Pair:
+        """The start and stop, relative to the input, of the elements that a mean divides by."""
+        return (-self.pad[0], self.size + self.pad[1]) if count_padding else self.kept
+
     def needs(self, first: int, last: int) -> tuple[int, int, Pair]:
         """The input start, stop and padding that give just the windows `first` to `last - 1`."""
         begin = first * self.stride - self.pad[0]
@@ -101,7 +105,7 @@ class Axis:
         With `count_padding` those in the padding count too, but never those in the overhang.
         """
         begin = windows * self.stride - self.pad[0]
-        start, stop = (-self.pad[0], self.size + self.pad[1]) if count_padding else self.kept
+        start, stop = self.counted(count_padding)
         before = clip(-((begin - start) // self.dilation), 0, self.window)
         return clip(-((begin - stop) // self.dilation), before, self.window) - before
 
@@ -118,6 +122,18 @@ class Axis:
             )
             for tap in range(min(step, self.window))
         ]
+
+    def phase_axis(self, phase: Phase) -> tuple[int, "Axis"]:
+        """A phase's first input element, and the axis that takes the windows to all of them.
+
+        A transposed convolution is a convolution along that axis with the phase's taps reversed.
+        """
+        first = (phase.residue - self.pad[0]) % self.stride
+        count = (self.size - first + self.stride - 1) // self.stride
+        low = phase.last_shift - (first + self.pad[0]) // self.stride
+        high = count + phase.last_shift - phase.shift - self.output_size - low
+        size, taps = self.output_size, len(phase.taps)
+        return first, Axis(self.name, size, taps, 1, phase.dilation, (low, high))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,79 @@
-"""Compiled kernels for NumPy arrays."""
+"""Compiled kernels for NumPy arrays.
 
-from typing import Any
+`schedule/` turns a call into the tables of `tables.py`, `code/` holds the Numba functions that follow
+them, `compiler.py` builds and loads those, and `launch.py` runs them on the pool of `threads.py`.
+Nothing but `threads.py` and `memory.py` is imported before the first call.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from transom.geometry.call import Call
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
+_FLOATS = ("float32", "float64")
+#: The names of dtypes whose elements are references, or have no bytes.
+_NOT_BYTES = ("object", "void", "str", "bytes")
+
+
+@lru_cache
+def _launch() -> ModuleType:
+    from transom.kernels import launch
+
+    return launch
+
 
 def unsupported(call: Call, dtype: str) -> str | None:
-    return "no kernel serves it"
+    """Why no kernel serves the call, or `None` if one does."""
+    if dtype in _NOT_BYTES if call.op == "patches" else dtype not in _FLOATS:
+        return f"the kernels compute in float32 and float64, not in {dtype}"
+    if call.op == "max_unpool":
+        return "it has no kernel"
+    if call.op == "fold" and call.pad_mode != "constant":
+        return "its kernel knows constant padding only"
+    if not (call.channels and call.filters and all(call.sizes)):
+        return "the input has no elements"
+    if call.algorithm == "winograd":
+        from transom.kernels.schedule.winograd import refusal
+
+        return refusal(call.axes)
+    return None
 
 
 def run(call: Call, *arrays: Any) -> Any:
-    raise NotImplementedError(call.op)
+    """Compute a supported call on canonical arrays."""
+    return _launch().run(call, *arrays)
+
+
+def describe(call: Call, dtype: str) -> str:
+    """Name the kernel that runs a supported call."""
+    if call.op not in ("conv", "conv_transpose"):
+        return {"conv_kernel_grad": "direct"}.get(call.op, "pool" if "pool" in call.op else call.op)
+    from transom.kernels.schedule.choice import choose
+
+    image, kernel = [0] * (call.rank + 2), [0] * len(call.kernel_shape)
+    problems = _launch().convolutions(call, 4 if dtype == "float32" else 8, image, kernel, image, 0)
+    names = " and ".join(sorted({choose(p, call.algorithm) for p in problems})) or "direct"
+    return names if call.op == "conv" else f"{names}, by output phase"
+
+
+def warmup_steps() -> list[tuple[str, Callable[[], object]]]:
+    """A name and a function for each kernel; the function compiles it unless it is on the disk."""
+    from transom.kernels.compiler import UNITS, UNTYPED, load
+
+    return [
+        (f"{name} {dtype}".strip(), partial(load, name, dtype))
+        for name in UNITS
+        for dtype in (("",) if name in UNTYPED else _FLOATS)
+    ]
+
+
+def cache_folder() -> "Path | None":
+    """The folder that compiled kernels are written to, or `None` if none is writable."""
+    from transom.kernels import cache as disk
+
+    return disk.cache_folder()

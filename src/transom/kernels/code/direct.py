@@ -1,0 +1,28 @@
+"""Direct convolution: a matrix product that reads its patches from the input where they lie."""
+
+from typing import Any
+
+from transom.kernels.code.boxes import walk
+from transom.kernels.code.convolution import convolution_kernel
+from transom.kernels.code.machine import inlined, length, linked, reader, word
+from transom.kernels.tables import Direct, Product
+
+_multiply = linked("product")
+_direct, _product = reader(Direct), reader(Product)
+
+
+@inlined
+def _compute(
+    zero: Any, table: int, box: int, x: int, weights: int, bias: int, out: int, scratch: int,
+    _new_slab: bool,
+) -> bool:  # fmt: skip
+    plan = _direct(table, 0)
+    offsets, width, panel_pitch = _product(plan.product, 0)
+    starts, rows = walk(plan.starts, box, scratch)
+    targets, _ = walk(plan.targets, box, scratch)
+    left, right = (x, starts, rows, offsets, length(offsets)), (weights, width, panel_pitch)
+    _multiply((zero,) + left + right + (word(box, 2 * plan.filter_axis + 1), bias, out, targets))
+    return True
+
+
+direct = convolution_kernel(_compute)

@@ -1,0 +1,33 @@
+"""The kernel gradient: the direct kernel's product, with taps for rows and a sum over positions."""
+
+from typing import Any
+
+from transom.kernels.code.boxes import find_box, place_of, stage, unstage, walk
+from transom.kernels.code.machine import clear, compiled, data, length, linked, reader, stack, word
+from transom.kernels.code.product import ACCUMULATE
+from transom.kernels.tables import KernelGrad
+
+_multiply = linked("product")
+_kernel_grad = reader(KernelGrad)
+
+
+@compiled
+def kernel_grad(
+    zero: Any, table: int, x: int, grad: int, _bias: int, out: int, _extra: int, scratch: int,
+    first: int, last: int, _resumed: int,
+) -> None:  # fmt: skip
+    """Each task writes one part's sum for a block of the kernel; the caller adds the parts."""
+    plan, box, scratch = _kernel_grad(table, 0), stack(), data(scratch)
+    for task in range(first, last):
+        block, part = divmod(task, plan.parts)
+        sums = place_of(plan.out, box, 0, scratch)
+        clear(sums, plan.out_bytes)
+        for i in range(part * plan.boxes // plan.parts, (part + 1) * plan.boxes // plan.parts):
+            find_box(plan.grid, block * plan.boxes + i, box)
+            positions, count = walk(plan.positions, box, scratch)
+            image = stage(plan.x, box, data(x), scratch, 0)
+            left = (image, plan.starts, length(plan.starts), positions, count)
+            right = (stage(plan.grad, box, data(grad), scratch, 0), plan.width, plan.panel_pitch)
+            filters = word(box, 2 * plan.filter_axis + 1)
+            _multiply((zero,) + left + right + (filters, ACCUMULATE, sums, plan.targets))
+        unstage(plan.out, box, data(out) + part * plan.part_bytes, scratch)

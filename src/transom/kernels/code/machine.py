@@ -1,0 +1,130 @@
+"""Addresses, tables and calls: what the kernels use in place of Numba's arrays and runtime."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from transom.kernels import tables
+from transom.kernels.compiler import UNTYPED, symbol
+
+WORD = ir.IntType(64)
+_OPTIONS = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "boundscheck": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+
+
+def compiled(function: Callable[..., Any], inline: bool = False) -> Any:
+    """`njit` for the kernels. No fast-math flags: they would let LLVM drop the tests for NaN."""
+    dispatcher = njit(forceinline=inline, **_OPTIONS)(function)
+    # Numba would compile the function again for each constant that it is called with.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(types.unliteral, args)), kws)
+    return dispatcher
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    return compiled(function, inline=True)
+
+
+def pointer(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
+    return builder.inttoptr(builder.add(address, WORD(offset)), kind.as_pointer())
+
+
+def _word_pointer(builder: Any, address: Any, index: Any) -> Any:
+    return builder.gep(pointer(builder, address, WORD), [index])
+
+
+@intrinsic
+def word(_: Any, address: Any, index: Any) -> Any:
+    """Integer `index` of the list at `address`."""
+    return types.int64(types.int64, types.int64), lambda c, b, s, a: b.load(_word_pointer(b, *a))
+
+
+@intrinsic
+def set_word(_: Any, address: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _word_pointer(builder, *args[:2]))
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def length(_: Any, address: Any) -> Any:
+    """The number of entries of a table's list."""
+    return types.int64(types.int64), lambda c, b, s, a: b.load(pointer(b, a[0], WORD, -8))
+
+
+@intrinsic
+def data(_: Any, array: Any) -> Any:
+    """The address of a NumPy array's first element. It follows the object header, by NumPy's ABI."""
+    header = object.__basicsize__
+    return types.int64(types.int64), lambda c, b, s, a: b.load(pointer(b, a[0], WORD, header))
+
+
+@intrinsic
+def stack(_: Any) -> Any:
+    """The address of room on the stack: enough for a few words an axis, or for 36 vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        room = cgutils.alloca_once(builder, WORD, size=6 * tables.MOST_AXES)
+        room.align = 64
+        return builder.ptrtoint(room, WORD)
+
+    return types.int64(), emit
+
+
+@intrinsic
+def clear(_: Any, address: Any, size: Any) -> Any:
+    """Write `size` zero bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.memset(builder, pointer(builder, args[0], ir.IntType(8)), args[1], 0)
+
+    return types.void(types.int64, types.int64), emit
+
+
+def reader(row: Any) -> Any:
+    """Make `read(address, index)`, which loads a named tuple of `tables` from a list of them."""
+    count = len(row._fields)
+    kind = types.NamedUniTuple(types.int64, count, row)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = _word_pointer(builder, args[0], builder.mul(args[1], WORD(count)))
+        fields = [builder.load(builder.gep(start, [WORD(i)])) for i in range(count)]
+        return context.make_tuple(builder, kind, fields)
+
+    @intrinsic
+    def read(_: Any, address: Any, index: Any) -> Any:
+        return kind(types.int64, types.int64), emit
+
+    return read
+
+
+def linked(name: str) -> Any:
+    """Make `call(arguments)`, which runs a separately compiled unit on a tuple of arguments."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kinds = list(signature.args[0])
+        wanted = [kind if isinstance(kind, types.Float) else types.int64 for kind in kinds]
+        values = cgutils.unpack_tuple(builder, args[0])
+        values = [context.cast(builder, *each) for each in zip(values, kinds, wanted)]
+        function = cgutils.get_or_insert_function(
+            builder.module,
+            context.call_conv.get_function_type(types.none, wanted),
+            symbol(name, "" if name in UNTYPED else str(kinds[0])),
+        )
+        context.call_conv.call_function(builder, function, types.none, wanted, values)
+
+    @intrinsic
+    def call(_: Any, arguments: Any) -> Any:
+        return types.void(arguments), emit
+
+    return call

@@ -1,0 +1,19 @@
+"""Patches: pad a box of the input in cache, then copy its overlapping windows out in order."""
+
+from transom.kernels.code.boxes import exchange, find_box, stage
+from transom.kernels.code.machine import compiled, data, reader, stack
+from transom.kernels.tables import Patches
+
+_patches = reader(Patches)
+
+
+@compiled
+def patches(
+    table: int, x: int, fill: int, _bias: int, out: int, _extra: int, scratch: int,
+    first: int, last: int, _resumed: int,
+) -> None:  # fmt: skip
+    plan, box = _patches(table, 0), stack()
+    for task in range(first, last):
+        find_box(plan.grid, task, box)
+        source = stage(plan.x, box, data(x), data(scratch), data(fill) if plan.filled else 0)
+        exchange((plan.out, box, data(out), source, 0, 0))

@@ -1,0 +1,128 @@
+"""Turns the Numba functions in `code/` into machine code, and loads it.
+
+Numba's own cache would import and initialise Numba in every process, which takes over a second, and
+it notices changes in one file only. So the object code is kept by `cache.py` and loaded with
+llvmlite alone. It can be, because the kernels use nothing of Numba's runtime.
+
+A unit is the function `code.<name>.<name>`. Its arguments are 64-bit integers, after a first one
+of the element type if it has a version for each.
+"""
+
+import ctypes
+import importlib
+import logging
+import os
+import threading
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from transom.kernels import cache as disk
+from transom.kernels.target import target
+
+#: The units that each unit calls. They are compiled once and linked, not compiled into each caller.
+UNITS: dict[str, tuple[str, ...]] = {
+    "transfer": (),
+    "exchange": ("transfer",),
+    "product": (),
+    "patches": ("exchange",),
+    "fold": ("exchange",),
+    "direct": ("exchange", "product"),
+    "depthwise": ("exchange",),
+    "winograd": ("exchange", "product"),
+    "kernel_grad": ("exchange", "product"),
+    "pool": ("transfer",),
+    "locate": (),
+}
+#: These move bytes, whatever they mean.
+UNTYPED = ("transfer", "exchange", "patches")
+#: A kernel's arrays: two inputs, a bias, the result, a second result, and scratch space.
+_ARRAYS = 6
+
+_log = logging.getLogger("transom.kernels")
+_lock = threading.RLock()
+_addresses: dict[str, int] = {}
+if hasattr(os, "register_at_fork"):
+    # A fork in the middle of another thread's compilation would leave the compiler's locks held.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def symbol(name: str, dtype: str) -> str:
+    return f"transom_{name}" if name in UNTYPED else f"transom_{name}_{dtype}"
+
+
+@cache
+def kernel(name: str, dtype: str) -> Callable[..., int]:
+    """The kernel as `f(table, *arrays, first, last, resumed)`. It releases the interpreter lock."""
+    scalar = [] if name in UNTYPED else [ctypes.c_float if dtype == "float32" else ctypes.c_double]
+    word, pointer = ctypes.c_int64, ctypes.c_void_p
+    kinds = [pointer, pointer, *scalar, word, *[ctypes.py_object] * _ARRAYS, word, word, word]
+    function = ctypes.CFUNCTYPE(ctypes.c_int32, *kinds)(load(name, dtype))
+    # Numba's functions first take a place for their result and one for an exception.
+    unused = (word * 2)()
+    return partial(function, unused, unused, *[kind(0) for kind in scalar])
+
+
+def load(name: str, dtype: str) -> int:
+    """The address of a unit, which is read from the disk or compiled if need be."""
+    from llvmlite import binding
+
+    key = symbol(name, dtype)
+    with _lock:
+        if key not in _addresses:
+            for needed in UNITS[name]:
+                load(needed, dtype)
+            code = disk.read(key)
+            if code is None:
+                _log.info("Compiling the kernel %s", key.removeprefix("transom_"))
+                code = _compile(name, dtype)
+                disk.write(key, code)
+            engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+            engine.add_object_file(binding.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            address = engine.get_function_address(key)
+            engine.detach()  # Never freed: a daemon thread may run the code as the process ends.
+            binding.add_symbol(key, address)
+            _addresses[key] = address
+        return _addresses[key]
+
+
+def _machine() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        cpu=target().cpu, features=target().features, opt=3, codemodel="jitdefault", jit=True
+    )
+
+
+def optimised_module(name: str, dtype: str) -> Any:
+    """A unit's LLVM module, in which only the unit itself is visible."""
+    import numba
+    from llvmlite import binding
+
+    function = getattr(importlib.import_module(f"transom.kernels.code.{name}"), name)
+    scalar = () if name in UNTYPED else (getattr(numba, dtype),)
+    signature = (*scalar, *[numba.int64] * (function.py_func.__code__.co_argcount - len(scalar)))
+    function.compile(signature)
+    module = binding.parse_assembly(function.inspect_llvm(signature), binding.create_context())
+    entry = function.overloads[signature].fndesc.llvm_func_name
+    for value in [*module.functions, *module.global_variables]:
+        if value.name == entry:
+            value.name, value.linkage = symbol(name, dtype), "external"
+        elif not value.is_declaration:
+            value.linkage = "internal"
+    return module
+
+
+def _compile(name: str, dtype: str) -> bytes:
+    from llvmlite import binding
+
+    module, machine = optimised_module(name, dtype), _machine()
+    passes = binding.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
+    return machine.emit_object(module)

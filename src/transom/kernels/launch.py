@@ -1,0 +1,156 @@
+"""Runs a call on the kernels: recall or make its schedule, allocate its result, share out its tasks."""
+
+import bisect
+import itertools
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from transom.geometry.call import Call
+from transom.kernels import compiler, memory, threads
+from transom.kernels.schedule import choice, direct, patches, pooling
+from transom.kernels.schedule.grid import Job
+from transom.kernels.schedule.problem import Problem
+from transom.kernels.schedule.regions import packed_strides
+
+#: All threads together take no more scratch than this plus the size of the input.
+_SCRATCH_BYTES = 24 << 20
+_ZERO = np.zeros(1)
+_local = threading.local()
+
+Strides = tuple[int, ...]
+
+
+class _Launch:
+    """Jobs that run as one list of tasks."""
+
+    def __init__(self, jobs: Sequence[Job], dtype: str) -> None:
+        self.scratch = max([job.scratch for job in jobs], default=0)
+        memory.check_fits((self.scratch,), 1, "The scratch space")
+        self.jobs = jobs
+        self.kernels = [compiler.kernel(job.kernel, dtype) for job in jobs]
+        self.starts = [0, *itertools.accumulate([job.tasks for job in jobs])]
+        self.cycles = sum([job.cycles for job in jobs])
+
+    def __call__(self, x: np.ndarray, other: Any, bias: Any, out: np.ndarray, extra: Any) -> None:
+        if self.cycles < 2 * threads.CYCLES_PER_THREAD:
+            scratch, _local.last = memory.scratch(self.scratch), None
+            for kernel, job in zip(self.kernels, self.jobs):
+                kernel(job.table.address, x, other, bias, out, extra, scratch, 0, job.tasks, 0)
+            return
+        # Only the call that packed some weights may use them again: the array can change.
+        call, spaces = object(), threading.local()
+
+        def work(first: int, last: int) -> None:
+            if not hasattr(spaces, "scratch"):
+                spaces.scratch = memory.scratch(self.scratch)
+            while first < last:
+                i = bisect.bisect_right(self.starts, first) - 1
+                start, stop = self.starts[i], min(last, self.starts[i + 1])
+                resumed, _local.last = getattr(_local, "last", None) == (call, i), (call, i)
+                arrays = x, other, bias, out, extra, spaces.scratch
+                self.kernels[i](self.jobs[i].table.address, *arrays, first - start, stop - start, resumed)
+                first = stop
+
+        most_threads = (_SCRATCH_BYTES + x.nbytes) // self.scratch
+        threads.share_out(work, self.starts[-1], self.cycles, most_threads)
+
+
+class _Schedule:
+    """All that a call on arrays of given strides needs, but the arrays."""
+
+    def __init__(
+        self, call: Call, dtype: np.dtype, x: Strides, other: Strides | bool, bias: int
+    ) -> None:
+        shape, size = call.result_shape, dtype.itemsize
+        memory.check_fits(shape, size + 8 * call.return_indices, "The result")
+        order = call.memory_order or tuple(range(len(shape)))
+        self.shape = tuple([shape[i] for i in order])
+        self.inverse = tuple([order.index(i) for i in range(len(shape))])
+        self.parts, self.has_gaps, self.locate = 1, False, None
+        out = packed_strides(shape, order, size)
+        if call.batch == 0:
+            jobs: list[Job] = []
+            self.parts = 0
+        elif isinstance(other, bool):
+            jobs = [self._window_job(call, dtype, x, out, other)]
+        elif call.op == "conv_kernel_grad":
+            problem = Problem.of(call, size, x, out, other)
+            job, self.parts = direct.kernel_grad(problem, prod(shape) * size)
+            jobs = [job]
+        else:
+            problems = convolutions(call, size, x, other, out, bias)
+            jobs = [choice.SCHEDULES[choice.choose(p, call.algorithm)](p) for p in problems]
+            self.has_gaps = sum([prod(p.positions) for p in problems]) < prod(shape[1:-1])
+        self.launch = _Launch(jobs, "" if call.op == "patches" else dtype.name)
+        self.may_fail = any(job.kernel == "winograd" for job in jobs)
+
+    def _window_job(self, call: Call, dtype: np.dtype, x: Strides, out: list[int], filled: bool) -> Job:
+        if call.op == "patches":
+            return patches.patches(call, dtype.itemsize, x, out, filled)
+        if call.op == "fold":
+            return patches.fold(call, dtype.itemsize, x, out)
+        if call.return_indices:
+            self.locate = _Launch([pooling.locate(call, dtype.itemsize, x, out)], dtype.name)
+        return pooling.pool(call, dtype.itemsize, x, out)
+
+
+_schedule = lru_cache(maxsize=512)(_Schedule)
+
+
+def convolutions(
+    call: Call, itemsize: int, x: Sequence[int], kernel: Sequence[int], out: Sequence[int], bias: int
+) -> list[Problem]:
+    """The forward convolutions that make up a `conv` or `conv_transpose`."""
+    if call.op == "conv":
+        return [Problem.of(call, itemsize, x, kernel, out, bias)]
+    return list(Problem.of(call, itemsize, out, kernel, x, bias).adjoint_phases())
+
+
+def run(call: Call, x: np.ndarray, other: Any = None, bias: np.ndarray | None = None) -> Any:
+    """Compute a supported call, taking and returning what its lowering does."""
+    if call.op in ("conv", "conv_transpose"):
+        return _convolve(call, x, other, bias)
+    if call.op == "conv_kernel_grad":
+        schedule = _schedule(call, x.dtype, x.strides, other.strides, 0)
+        parts = np.empty((schedule.parts, *schedule.shape), x.dtype)
+        schedule.launch(x, other, _ZERO, parts, _ZERO)
+        return (parts[0] if schedule.parts == 1 else parts.sum(0)).transpose(schedule.inverse)
+    fill = _fill(other, x.dtype) if call.op == "patches" else None
+    schedule = _schedule(call, x.dtype, x.strides, fill is not None, 0)
+    out = np.empty(schedule.shape, x.dtype)
+    schedule.launch(x, _ZERO if fill is None else fill, _ZERO, out, _ZERO)
+    if not call.return_indices:
+        return out.transpose(schedule.inverse)
+    indices = np.empty(schedule.shape, np.int64)
+    if schedule.locate is not None:
+        schedule.locate(x, out, _ZERO, indices, _ZERO)
+    return out.transpose(schedule.inverse), indices.transpose(schedule.inverse)
+
+
+def _fill(value: Any, dtype: np.dtype) -> np.ndarray | None:
+    """The padding's element, or `None` if that is all zero bits."""
+    if value is None or (type(value) is int and value == 0 and dtype.kind in "biufc"):
+        return None
+    fill = np.zeros((), dtype)
+    fill[()] = value
+    return fill
+
+
+def _convolve(call: Call, x: np.ndarray, kernel: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+    bias, bias_stride = (_ZERO, 0) if bias is None else (bias, bias.strides[0])
+    schedule = _schedule(call, x.dtype, x.strides, kernel.strides, bias_stride)
+    out = np.empty(schedule.shape, x.dtype).transpose(schedule.inverse)
+    if schedule.has_gaps:
+        out[...] = bias
+    failed = np.zeros(1, np.int64) if schedule.may_fail else _ZERO
+    schedule.launch(x, kernel, bias, out, failed)
+    if schedule.may_fail and failed[0]:
+        exact = replace(call, algorithm="direct")
+        _schedule(exact, x.dtype, x.strides, kernel.strides, bias_stride).launch(x, kernel, bias, out, _ZERO)
+    return out

@@ -1,0 +1,96 @@
+"""The cost model that picks a convolution kernel.
+
+Each estimate is the kernel's vector multiply-adds, counting the lanes and tile rows that it would
+waste, plus the cost of copying its input and output into the order that it wants. It depends on
+shapes, layout and the CPU's vector width alone, so a call gets the same kernel on every run.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+
+from transom.kernels.schedule import winograd
+from transom.kernels.schedule.depthwise import depthwise, tiling
+from transom.kernels.schedule.direct import direct
+from transom.kernels.schedule.grid import Job, pieces, round_up
+from transom.kernels.schedule.problem import Problem
+from transom.kernels.tables import PRODUCT_ROWS
+
+SCHEDULES: dict[str, Callable[[Problem], Job]] = {
+    "direct": direct,
+    "depthwise": partial(depthwise, across_groups=True),
+    "few channels": partial(depthwise, across_groups=False),
+    "winograd": winograd.winograd,
+}
+#: Cycles to copy an element in a long run, in a transposed block, and by itself.
+_RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
+#: Winograd rounds differently, so small calls, which it could not speed up much, stay exact.
+_WINOGRAD_FROM = 1_000_000
+
+
+def choose(p: Problem, algorithm: str) -> str:
+    """The key in `SCHEDULES` for a value of `algorithm`. "direct" is any kernel but Winograd's."""
+    if algorithm == "winograd":
+        return algorithm
+    costs = {"direct": _direct(p), "depthwise": _across_groups(p), "few channels": _along_rows(p)}
+    if algorithm != "direct" and not winograd.refusal(p.axes) and costs["direct"] > _WINOGRAD_FROM:
+        costs["winograd"] = 1.15 * _winograd(p)
+    return min(costs, key=costs.__getitem__)
+
+
+def _copies(p: Problem, reading: float, writing: float) -> float:
+    inputs = prod([min(axis.reach, axis.output_size * axis.window) for axis in p.axes]) * p.depth
+    return p.batch * p.groups * (inputs * reading + prod(p.positions) * p.filters * writing)
+
+
+def _dense_copies(p: Problem) -> float:
+    def copy(count: int) -> float:
+        if p.planar and count > 1:
+            return _BLOCK if count >= 8 else _ALONE
+        return _RUN if p.planar or p.groups == 1 else max(_RUN, 4 / count)
+
+    return _copies(p, copy(p.depth), copy(p.filters))
+
+
+def _product(p: Problem, rows: int, terms: int) -> float:
+    """One group's matrix product. A tile that is one vector wide waits for its own results."""
+    vectors = pieces(p.filters, p.lanes)
+    kernels, rows = (p.batch, rows) if p.per_example else (1, p.batch * rows)
+    return kernels * round_up(rows, PRODUCT_ROWS) * (terms + 4) * max(vectors, 1.3)
+
+
+def _direct(p: Problem) -> float:
+    return p.groups * _product(p, prod(p.positions), p.taps * p.depth) + _dense_copies(p)
+
+
+def _winograd(p: Problem) -> float:
+    tiles = prod(p.positions[:-2]) * prod([pieces(count, 4) for count in p.positions[-2:]])
+    terms, vectors = p.taps // 9 * p.depth, pieces(p.filters, p.lanes)
+    inputs = pieces(p.depth, p.lanes) * pieces(p.filters, winograd.slab(p))
+    cycles = p.batch * tiles * (inputs * winograd.INPUT_CYCLES + vectors * winograd.OUTPUT_CYCLES)
+    cycles += (p.batch if p.per_example else 1) * terms * vectors * winograd.WEIGHT_CYCLES
+    return p.groups * (36 * _product(p, tiles, terms) + cycles) + _dense_copies(p)
+
+
+def _slides(p: Problem, across_groups: bool) -> float:
+    products = prod(map(round_up, p.totals(), tiling(p, across_groups)[2]))
+    return products / p.lanes * (p.taps + 3 / p.depth)
+
+
+def _across_groups(p: Problem) -> float:
+    def copy(count: int) -> float:
+        if not p.planar and count == 1:
+            return _RUN
+        return _BLOCK if p.groups >= 8 and (p.planar or count >= 8) else _ALONE
+
+    return 1.2 * _slides(p, True) + _copies(p, copy(p.depth), copy(p.filters))
+
+
+def _along_rows(p: Problem) -> float:
+    def copy(count: int) -> float:
+        if p.planar or count * p.groups == 1:
+            return _RUN + 8 / p.positions[-1]
+        return _BLOCK if count * p.groups >= 8 else _ALONE
+
+    reading = copy(p.depth) if p.axes[-1].stride == 1 else _ALONE
+    return 1.4 * _slides(p, False) + _copies(p, reading, copy(p.filters))
