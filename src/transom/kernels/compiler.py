@@ -77,7 +77,7 @@ def load(name: str, dtype: str) -> int:
             code = disk.read(key)
             if code is None:
                 _log.info("Compiling the kernel %s", key.removeprefix("transom_"))
-                code = _compile(name, dtype)
+                code = _machine().emit_object(optimised_module(name, dtype))
                 disk.write(key, code)
             engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
             engine.add_object_file(binding.ObjectFileRef.from_data(code))
@@ -101,28 +101,22 @@ def _machine() -> Any:
 
 def optimised_module(name: str, dtype: str) -> Any:
     """A unit's LLVM module, in which only the unit itself is visible."""
-    import numba
     from llvmlite import binding
 
+    from transom.kernels.code.jit import lower
+
     function = getattr(importlib.import_module(f"transom.kernels.code.{name}"), name)
-    scalar = () if name in UNTYPED else (getattr(numba, dtype),)
-    signature = (*scalar, *[numba.int64] * (function.py_func.__code__.co_argcount - len(scalar)))
-    function.compile(signature)
-    module = binding.parse_assembly(function.inspect_llvm(signature), binding.create_context())
-    entry = function.overloads[signature].fndesc.llvm_func_name
+    text, entry = lower(function, None if name in UNTYPED else dtype)
+    module = binding.parse_assembly(text, binding.create_context())
     for value in [*module.functions, *module.global_variables]:
         if value.name == entry:
             value.name, value.linkage = symbol(name, dtype), "external"
         elif not value.is_declaration:
             value.linkage = "internal"
+    # The loops that matter are vectorised and unrolled by hand; the others had best stay small.
+    tuning = binding.PipelineTuningOptions(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    tuning.loop_interleaving = tuning.loop_unrolling = False
+    builder = binding.create_pass_builder(_machine(), tuning)
+    builder.getModulePassManager().run(module, builder)
     return module
-
-
-def _compile(name: str, dtype: str) -> bytes:
-    from llvmlite import binding
-
-    module, machine = optimised_module(name, dtype), _machine()
-    passes = binding.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
-    return machine.emit_object(module)

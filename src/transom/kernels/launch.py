@@ -54,7 +54,9 @@ class _Launch:
                 start, stop = self.starts[i], min(last, self.starts[i + 1])
                 resumed, _local.last = getattr(_local, "last", None) == (call, i), (call, i)
                 arrays = x, other, bias, out, extra, spaces.scratch
-                self.kernels[i](self.jobs[i].table.address, *arrays, first - start, stop - start, resumed)
+                self.kernels[i](
+                    self.jobs[i].table.address, *arrays, first - start, stop - start, resumed
+                )
                 first = stop
 
         most_threads = (_SCRATCH_BYTES + x.nbytes) // self.scratch
@@ -90,7 +92,9 @@ class _Schedule:
         self.launch = _Launch(jobs, "" if call.op == "patches" else dtype.name)
         self.may_fail = any(job.kernel == "winograd" for job in jobs)
 
-    def _window_job(self, call: Call, dtype: np.dtype, x: Strides, out: list[int], filled: bool) -> Job:
+    def _window_job(
+        self, call: Call, dtype: np.dtype, x: Strides, out: list[int], filled: bool
+    ) -> Job:
         if call.op == "patches":
             return patches.patches(call, dtype.itemsize, x, out, filled)
         if call.op == "fold":
@@ -104,7 +108,12 @@ _schedule = lru_cache(maxsize=512)(_Schedule)
 
 
 def convolutions(
-    call: Call, itemsize: int, x: Sequence[int], kernel: Sequence[int], out: Sequence[int], bias: int
+    call: Call,
+    itemsize: int,
+    x: Sequence[int],
+    kernel: Sequence[int],
+    out: Sequence[int],
+    bias: int,
 ) -> list[Problem]:
     """The forward convolutions that make up a `conv` or `conv_transpose`."""
     if call.op == "conv":
@@ -135,7 +144,7 @@ def run(call: Call, x: np.ndarray, other: Any = None, bias: np.ndarray | None = 
 
 def _fill(value: Any, dtype: np.dtype) -> np.ndarray | None:
     """The padding's element, or `None` if that is all zero bits."""
-    if value is None or (type(value) is int and value == 0 and dtype.kind in "biufc"):
+    if value is None or (type(value) is int and value == 0 and dtype.kind in "biufcV"):
         return None
     fill = np.zeros((), dtype)
     fill[()] = value
@@ -152,5 +161,7 @@ def _convolve(call: Call, x: np.ndarray, kernel: np.ndarray, bias: np.ndarray | 
     schedule.launch(x, kernel, bias, out, failed)
     if schedule.may_fail and failed[0]:
         exact = replace(call, algorithm="direct")
-        _schedule(exact, x.dtype, x.strides, kernel.strides, bias_stride).launch(x, kernel, bias, out, _ZERO)
+        _schedule(exact, x.dtype, x.strides, kernel.strides, bias_stride).launch(
+            x, kernel, bias, out, _ZERO
+        )
     return out

@@ -1,6 +1,7 @@
 """A task's box, its regions in scratch, and the offsets that a walk over it visits."""
 
-from transom.kernels.code.machine import compiled, inlined, length, linked, reader, set_word, word
+from transom.kernels.code.jit import compiled, inlined
+from transom.kernels.code.machine import length, linked, reader, set_word, word
 from transom.kernels.tables import Cut, Loop, Region, Span, Walk
 
 exchange = linked("exchange")

@@ -8,7 +8,8 @@ nothing more than its packing.
 from typing import Any
 
 from transom.kernels.code.boxes import find_box, place_of, stage, unstage
-from transom.kernels.code.machine import compiled, data, reader, set_word, stack, word
+from transom.kernels.code.jit import compiled
+from transom.kernels.code.machine import data, reader, set_word, stack, word
 from transom.kernels.tables import Convolution
 
 _convolution = reader(Convolution)

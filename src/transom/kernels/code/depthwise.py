@@ -9,7 +9,8 @@ from typing import Any
 
 from transom.kernels.code.boxes import walk
 from transom.kernels.code.convolution import convolution_kernel
-from transom.kernels.code.machine import compiled, inlined, length, reader, word
+from transom.kernels.code.jit import compiled, inlined
+from transom.kernels.code.machine import length, reader, word
 from transom.kernels.code.vectors import (
     VECTOR,
     broadcast,
@@ -49,7 +50,12 @@ def _line(lane_weights: bool) -> Any:
                 else:
                     tile = one(tile, x + offset, pitch, weights + weight, tap_pitch)
             store_tile(out, plan.out_pitch, tile, rows)
-            x, out, weights, bias = x + VECTOR, out + VECTOR, weights + weight_step, bias + weight_step
+            x, out, weights, bias = (
+                x + VECTOR,
+                out + VECTOR,
+                weights + weight_step,
+                bias + weight_step,
+            )
 
     return line
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from transom.kernels.code.boxes import walk
 from transom.kernels.code.convolution import convolution_kernel
-from transom.kernels.code.machine import inlined, length, linked, reader, word
+from transom.kernels.code.jit import inlined
+from transom.kernels.code.machine import length, linked, reader, word
 from transom.kernels.tables import Direct, Product
 
 _multiply = linked("product")

@@ -5,16 +5,8 @@ reflection, a constant border. Every combination of pieces is one strided transf
 """
 
 from transom.geometry.padding import CONSTANT, source_index
-from transom.kernels.code.machine import (
-    clear,
-    compiled,
-    length,
-    linked,
-    reader,
-    set_word,
-    stack,
-    word,
-)
+from transom.kernels.code.jit import compiled
+from transom.kernels.code.machine import clear, length, linked, reader, set_word, stack, word
 from transom.kernels.code.nests import advance, get_loop, set_loop
 from transom.kernels.tables import Region, Span
 

@@ -8,17 +8,8 @@ read in the order in which they lie in memory.
 from typing import Any
 
 from transom.kernels.code.boxes import find_box, place_of, unstage
-from transom.kernels.code.machine import (
-    clear,
-    compiled,
-    data,
-    inlined,
-    length,
-    reader,
-    set_word,
-    stack,
-    word,
-)
+from transom.kernels.code.jit import compiled, inlined
+from transom.kernels.code.machine import clear, data, length, reader, set_word, stack, word
 from transom.kernels.code.nests import advance, get_loop, offsets_of, set_loop, simplify
 from transom.kernels.code.vectors import VECTOR, load, size_of, splat, store
 from transom.kernels.tables import Fold, FoldAxis
@@ -97,14 +88,20 @@ def fold(
                 stop, cursor = start + word(box, 2 * i + 3), word(cursors, i)
                 by_position, by_tap = (axis.positions, axis.stride), (axis.window, axis.dilation)
                 if axis.tap_slot < axis.position_slot:
-                    tap, taps, at, count, after = _rectangle(cursor, start, stop, by_tap, by_position)
+                    tap, taps, at, count, after = _rectangle(
+                        cursor, start, stop, by_tap, by_position
+                    )
                 else:
-                    at, count, tap, taps, after = _rectangle(cursor, start, stop, by_position, by_tap)
+                    at, count, tap, taps, after = _rectangle(
+                        cursor, start, stop, by_position, by_tap
+                    )
                 set_word(following, i, after)
                 empty = empty or count <= 0 or taps <= 0
                 to += (at * axis.stride + tap * axis.dilation - start) * axis.pitch
                 source += at * axis.position_stride + tap * axis.tap_stride
-                set_loop(nest, axis.position_slot, count, axis.stride * axis.pitch, axis.position_stride)
+                set_loop(
+                    nest, axis.position_slot, count, axis.stride * axis.pitch, axis.position_stride
+                )
                 set_loop(nest, axis.tap_slot, taps, axis.dilation * axis.pitch, axis.tap_stride)
             if not empty:
                 _add(zero, nest, 2 * axes, to, source)

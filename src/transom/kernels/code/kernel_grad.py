@@ -3,7 +3,8 @@
 from typing import Any
 
 from transom.kernels.code.boxes import find_box, place_of, stage, unstage, walk
-from transom.kernels.code.machine import clear, compiled, data, length, linked, reader, stack, word
+from transom.kernels.code.jit import compiled
+from transom.kernels.code.machine import clear, data, length, linked, reader, stack, word
 from transom.kernels.code.product import ACCUMULATE
 from transom.kernels.tables import KernelGrad
 

@@ -8,16 +8,8 @@ on the data.
 from typing import Any
 
 from transom.kernels.code.boxes import find_box
-from transom.kernels.code.machine import (
-    clear,
-    compiled,
-    data,
-    length,
-    reader,
-    set_word,
-    stack,
-    word,
-)
+from transom.kernels.code.jit import compiled
+from transom.kernels.code.machine import clear, data, length, reader, set_word, stack, word
 from transom.kernels.code.nests import advance, get_loop, set_loop
 from transom.kernels.code.vectors import VECTOR, load, mark_maxima, size_of, splat
 from transom.kernels.code.windows import list_windows, read_axis
@@ -27,7 +19,9 @@ _pool = reader(Pool)
 
 
 @compiled
-def _mark_row(zero: Any, across: Any, x: int, best: int, indices: int, index: int, taps: Any) -> None:
+def _mark_row(
+    zero: Any, across: Any, x: int, best: int, indices: int, index: int, taps: Any
+) -> None:
     """Try one row of `taps` (count, index step, stride) for the windows `across` (a loop)."""
     (count, to_stride, stride), size = across, size_of(zero)
     wide, widen = splat(zero), 8 // size
@@ -64,10 +58,15 @@ def locate(
             corner, at, index, empty = data(x) + origin * across[2], origin * across[1], 0, False
             for i in range(axes):
                 axis, j = read_axis(plan.axes, i), word(cursors, i)
-                start, count = word(scratch + axis.windows, 2 * j), word(scratch + axis.windows, 2 * j + 1)
+                start, count = (
+                    word(scratch + axis.windows, 2 * j),
+                    word(scratch + axis.windows, 2 * j + 1),
+                )
                 corner, index = corner + start * axis.x_stride, index + start * axis.index_step
                 at, empty = at + (word(box, 2 * i + 2) + j) * axis.out_stride, empty or count == 0
-                set_loop(taps, i, count, axis.dilation * axis.index_step, axis.dilation * axis.x_stride)
+                set_loop(
+                    taps, i, count, axis.dilation * axis.index_step, axis.dilation * axis.x_stride
+                )
                 set_word(following, i, j + 1 if j + 1 < word(box, 2 * i + 3) else 0)
                 set_word(rows, i, 0)
             found = data(indices) + at * widen
@@ -77,9 +76,14 @@ def locate(
                 here, mark = corner, index
                 for i in range(axes - 1):
                     (count, index_step, stride), j = get_loop(taps, i), word(rows, i)
-                    here, mark = here + (count - 1 - j) * stride, mark + (count - 1 - j) * index_step
+                    here, mark = (
+                        here + (count - 1 - j) * stride,
+                        mark + (count - 1 - j) * index_step,
+                    )
                     set_word(next_rows, i, j + 1 if j + 1 < count else 0)
-                _mark_row(zero, across, here, data(maxima) + at, found, mark, get_loop(taps, axes - 1))
+                _mark_row(
+                    zero, across, here, data(maxima) + at, found, mark, get_loop(taps, axes - 1)
+                )
                 empty = not advance(rows, next_rows, axes - 1)
             if not advance(cursors, following, axes):
                 break

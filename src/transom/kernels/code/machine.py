@@ -1,10 +1,9 @@
 """Addresses, tables and calls: what the kernels use in place of Numba's arrays and runtime."""
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -12,26 +11,6 @@ from transom.kernels import tables
 from transom.kernels.compiler import UNTYPED, symbol
 
 WORD = ir.IntType(64)
-_OPTIONS = {
-    "_nrt": False,
-    "error_model": "numpy",
-    "boundscheck": False,
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-}
-
-
-def compiled(function: Callable[..., Any], inline: bool = False) -> Any:
-    """`njit` for the kernels. No fast-math flags: they would let LLVM drop the tests for NaN."""
-    dispatcher = njit(forceinline=inline, **_OPTIONS)(function)
-    # Numba would compile the function again for each constant that it is called with.
-    resolve = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(types.unliteral, args)), kws)
-    return dispatcher
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    return compiled(function, inline=True)
 
 
 def pointer(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:

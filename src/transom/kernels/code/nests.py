@@ -1,6 +1,7 @@
 """Loop nests of any depth as lists of (count, target stride, source stride), the outermost first."""
 
-from transom.kernels.code.machine import compiled, inlined, set_word, word
+from transom.kernels.code.jit import compiled, inlined
+from transom.kernels.code.machine import set_word, word
 
 
 @inlined

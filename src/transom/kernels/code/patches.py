@@ -1,7 +1,8 @@
 """Patches: pad a box of the input in cache, then copy its overlapping windows out in order."""
 
 from transom.kernels.code.boxes import exchange, find_box, stage
-from transom.kernels.code.machine import compiled, data, reader, stack
+from transom.kernels.code.jit import compiled
+from transom.kernels.code.machine import data, reader, stack
 from transom.kernels.tables import Patches
 
 _patches = reader(Patches)

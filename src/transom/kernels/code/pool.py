@@ -12,17 +12,8 @@ import math
 from typing import Any
 
 from transom.kernels.code.boxes import find_box, walk
-from transom.kernels.code.machine import (
-    compiled,
-    data,
-    inlined,
-    length,
-    linked,
-    reader,
-    set_word,
-    stack,
-    word,
-)
+from transom.kernels.code.jit import compiled, inlined
+from transom.kernels.code.machine import data, length, linked, reader, set_word, stack, word
 from transom.kernels.code.nests import get_loop, offsets_of, set_loop, simplify
 from transom.kernels.code.vectors import (
     VECTOR,
@@ -58,7 +49,9 @@ def _combine(neutral: Any, is_max: bool, seed: int, source: int, step: int, taps
 
 
 @compiled
-def _reduce_run(neutral: Any, to: int, seed: int, source: int, step: int, taps: int, run: int) -> None:
+def _reduce_run(
+    neutral: Any, to: int, seed: int, source: int, step: int, taps: int, run: int
+) -> None:
     """`_combine` for each element of runs of `run` bytes. `seed` may be `to`."""
     is_max, at = neutral < 0, 0
     if run < VECTOR:
@@ -170,7 +163,9 @@ def _list_counts(zero: Any, axes: int, box: int, first: int, last: int, counts: 
             taps = taps_between(axis, index, axis.counted_start, axis.counted_stop)[1]
             at = 0
             while at < total:
-                store(counts + j * total + at, load(zero, counts + at) * convert(zero, max(taps, 1)))
+                store(
+                    counts + j * total + at, load(zero, counts + at) * convert(zero, max(taps, 1))
+                )
                 at += size
         total *= extent
     return total
@@ -215,7 +210,9 @@ def pool(
             for slot in range(axes):
                 i = word(step.order, slot)
                 count = 1 if i == step.axis else word(ranges, 2 * i + 1)
-                set_loop(nest, slot, count, word(step.target_strides, i), word(step.source_strides, i))
+                set_loop(
+                    nest, slot, count, word(step.target_strides, i), word(step.source_strides, i)
+                )
             if step.axis < 0:
                 _transfer((nest, axes, to, source, size))
                 continue
@@ -224,7 +221,10 @@ def pool(
             if to_pitch == size and pitch == size:
                 depth, run = depth - 1, count * size
             axis, count = read_axis(plan.axes, step.axis), word(box, 2 * step.axis + 3)
-            to_pitch, pitch = word(step.target_strides, step.axis), word(step.source_strides, step.axis)
+            to_pitch, pitch = (
+                word(step.target_strides, step.axis),
+                word(step.source_strides, step.axis),
+            )
             source -= word(ranges, 2 * step.axis) * pitch
             windows, line = scratch + axis.windows, 0
             while True:

@@ -8,7 +8,8 @@ that it streams through. Long sums go in blocks, for the cache and for accuracy.
 
 from typing import Any
 
-from transom.kernels.code.machine import compiled, word
+from transom.kernels.code.jit import compiled
+from transom.kernels.code.machine import word
 from transom.kernels.code.vectors import VECTOR, broadcast, load, size_of, splatter, store
 from transom.kernels.tables import PRODUCT_ROWS
 from transom.kernels.target import target
@@ -29,7 +30,9 @@ def _panel(vectors: int, narrower: Any) -> Any:
         weights: int, pitch: int, initial: int, out: int, targets: int,
     ) -> None:  # fmt: skip
         if narrower is not None and size <= (vectors - 1) * VECTOR:
-            narrower(zero, size, x, starts, rows, offsets, depth, weights, pitch, initial, out, targets)
+            narrower(
+                zero, size, x, starts, rows, offsets, depth, weights, pitch, initial, out, targets
+            )
             return
         wide, r0 = splat(zero), 0
         while r0 < rows:

@@ -7,7 +7,8 @@ contiguous along different loops, square blocks are transposed in registers.
 
 from typing import Any
 
-from transom.kernels.code.machine import clear, compiled, inlined
+from transom.kernels.code.jit import compiled, inlined
+from transom.kernels.code.machine import clear
 from transom.kernels.code.nests import get_loop, offsets_of, set_loop, simplify
 from transom.kernels.code.vectors import BLOCK, mover, transposer
 
@@ -55,7 +56,9 @@ def _copy_runs(to: int, source: int, loop: _Loop, run: int) -> None:
 
 
 @inlined
-def _transpose(to: int, source: int, middle: _Loop, strip: _Loop, line: _Loop, itemsize: int) -> None:
+def _transpose(
+    to: int, source: int, middle: _Loop, strip: _Loop, line: _Loop, itemsize: int
+) -> None:
     """Follow one strip of rows to its end before the next, so that few streams are open at once."""
     side = BLOCK // 4 if itemsize == 4 else BLOCK // 8
     to_pitch, pitch = (line[1], strip[2]) if strip[1] == itemsize else (strip[1], line[2])

@@ -138,7 +138,10 @@ def mark_maxima(_: Any, indices: Any, values: Any, maxima: Any, index: Any) -> A
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address, found, best, mark = args
         mark = _splat(builder, mark, values.lanes) if isinstance(values, Vector) else mark
-        equal, nan = builder.fcmp_ordered("==", found, best), builder.fcmp_unordered("uno", found, found)
+        equal, nan = (
+            builder.fcmp_ordered("==", found, best),
+            builder.fcmp_unordered("uno", found, found),
+        )
         old = _load(builder, address, mark.type)
         _store(builder, address, builder.select(builder.or_(equal, nan), mark, old))
 
@@ -184,7 +187,12 @@ def transposer(itemsize: int) -> Any:
     half_row = ir.VectorType(ir.FloatType() if itemsize == 4 else ir.DoubleType(), half)
     # Interleaving within each half of a register is cheap; the loads do what crosses the middle.
     interleave = [
-        [lane + start + i + other for lane in (0, half) for i in range(half // 2) for other in (0, side)]
+        [
+            lane + start + i + other
+            for lane in (0, half)
+            for i in range(half // 2)
+            for other in (0, side)
+        ]
         for start in (0, half // 2)
     ]
 
@@ -195,7 +203,9 @@ def transposer(itemsize: int) -> Any:
                 _load(builder, _row(builder, source, pitch, i), half_row, column * itemsize)
                 for i in range(side)
             ]
-            rows = [_shuffle(builder, a, b, list(range(side))) for a, b in zip(halves, halves[half:])]
+            rows = [
+                _shuffle(builder, a, b, list(range(side))) for a, b in zip(halves, halves[half:])
+            ]
             for _ in range(half.bit_length() - 1):
                 pairs = zip(rows, rows[half // 2 :])
                 rows = [_shuffle(builder, a, b, picks) for a, b in pairs for picks in interleave]
@@ -238,7 +248,9 @@ def slider(taps: int, lane_weights: bool) -> Any:
         tile, x, pitch, weights, weight_pitch = args
         rows = cgutils.unpack_tuple(builder, tile)
         kind, fetch = rows[0].type, _load if lane_weights else _broadcast
-        weights = [fetch(builder, _row(builder, weights, weight_pitch, j), kind) for j in range(taps)]
+        weights = [
+            fetch(builder, _row(builder, weights, weight_pitch, j), kind) for j in range(taps)
+        ]
         for at in range(len(rows) + taps - 1):
             value = _load(builder, _row(builder, x, pitch, at), kind)
             for j, weight in enumerate(weights):

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from transom.kernels.code.machine import compiled, inlined, length, reader, set_word, word
+from transom.kernels.code.jit import compiled, inlined
+from transom.kernels.code.machine import length, reader, set_word, word
 from transom.kernels.tables import PoolAxis
 
 read_axis = reader(PoolAxis)

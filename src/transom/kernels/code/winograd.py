@@ -11,7 +11,8 @@ from typing import Any
 
 from transom.kernels.code.boxes import walk
 from transom.kernels.code.convolution import convolution_kernel
-from transom.kernels.code.machine import compiled, inlined, length, linked, reader, stack, word
+from transom.kernels.code.jit import compiled, inlined
+from transom.kernels.code.machine import length, linked, reader, stack, word
 from transom.kernels.code.vectors import VECTOR, any_nan, load, size_of, splat, store
 from transom.kernels.tables import Product, Winograd
 
@@ -88,9 +89,13 @@ def _compute(
         for at in range(0, plan.channel_bytes, VECTOR):
             source, to = x + word(sources, tile) + at, v + word(targets, tile) + at
             for j in range(6):
-                _expand_input(wide, half + j * VECTOR, 6 * VECTOR, source + j * plan.x_column, plan.x_row)
+                _expand_input(
+                    wide, half + j * VECTOR, 6 * VECTOR, source + j * plan.x_column, plan.x_row
+                )
             for i in range(6):
-                _expand_input(wide, to + 6 * i * plan.v_plane, plan.v_plane, half + 6 * i * VECTOR, VECTOR)
+                _expand_input(
+                    wide, to + 6 * i * plan.v_plane, plan.v_plane, half + 6 * i * VECTOR, VECTOR
+                )
 
     offsets, width, panel_pitch = _product(plan.product, 0)
     starts, tiles = walk(plan.starts, box, scratch)
@@ -106,10 +111,14 @@ def _compute(
         for at in range(0, filters * size_of(zero), VECTOR):
             source, to = m + word(sources, tile) + at, out + word(targets, tile) + at
             for j in range(6):
-                _contract(wide, half + j * VECTOR, 6 * VECTOR, source + j * plan.m_plane, 6 * plan.m_plane)
+                _contract(
+                    wide, half + j * VECTOR, 6 * VECTOR, source + j * plan.m_plane, 6 * plan.m_plane
+                )
             for i in range(4):
                 row = half + 6 * i * VECTOR
-                total = _contract(load(wide, bias + at), to + i * plan.out_row, plan.out_column, row, VECTOR)
+                total = _contract(
+                    load(wide, bias + at), to + i * plan.out_row, plan.out_column, row, VECTOR
+                )
                 suspect = suspect + total * 0.0
     return not any_nan(suspect)
 

@@ -6,7 +6,16 @@ from math import prod
 import numpy as np
 
 from transom.kernels.schedule.grid import TASK_CYCLES, Job, Scratch, cut, round_up
-from transom.kernels.schedule.problem import CHANNEL, EXAMPLE, FILTER, GROUP, SPACE, Problem, convolution_job, total_cycles
+from transom.kernels.schedule.problem import (
+    CHANNEL,
+    EXAMPLE,
+    FILTER,
+    GROUP,
+    SPACE,
+    Problem,
+    convolution_job,
+    total_cycles,
+)
 from transom.kernels.schedule.regions import Staging, as_is, lay_out, outer_sum, region, staging
 from transom.kernels.tables import SLIDE_ROWS, SLIDE_TAPS, Depthwise, Loop, Span, TapRun
 from transom.kernels.target import target
@@ -88,7 +97,10 @@ def depthwise(p: Problem, across_groups: bool) -> Job:
     runs, tap_pitch = _runs(offsets, pitches, max(tile_axis - SPACE, 0), x_pitch)
 
     outer = [axis for axis in out_pitches if axis != lane_axis or axis == tile_axis]
-    walks = [[Loop(a, by.get(a, 0) * units[a], units[a]) for a in outer] for by in (x_pitches, weight_pitches, out_pitches)]
+    walks = [
+        [Loop(a, by.get(a, 0) * units[a], units[a]) for a in outer]
+        for by in (x_pitches, weight_pitches, out_pitches)
+    ]
     walks.append([Loop(a, SLIDE_ROWS * (a == tile_axis), units[a]) for a in outer])
     own = Depthwise(
         runs, tap_pitch, *[scratch.walk(loops, blocks) for loops in walks], tile_axis, tile_unit,

@@ -5,9 +5,37 @@ from math import prod
 
 import numpy as np
 
-from transom.kernels.schedule.grid import LONG, TASK_CYCLES, Job, Scratch, as_grid, count_tasks, cut, pieces, round_up
-from transom.kernels.schedule.problem import CHANNEL, EXAMPLE, FILTER, GROUP, KERNEL, SPACE, Problem, convolution_job, total_cycles
-from transom.kernels.schedule.regions import as_is, is_inside, lay_out, outer_sum, plain, region, staging
+from transom.kernels.schedule.grid import (
+    LONG,
+    TASK_CYCLES,
+    Job,
+    Scratch,
+    as_grid,
+    count_tasks,
+    cut,
+    pieces,
+    round_up,
+)
+from transom.kernels.schedule.problem import (
+    CHANNEL,
+    EXAMPLE,
+    FILTER,
+    GROUP,
+    KERNEL,
+    SPACE,
+    Problem,
+    convolution_job,
+    total_cycles,
+)
+from transom.kernels.schedule.regions import (
+    as_is,
+    is_inside,
+    lay_out,
+    outer_sum,
+    plain,
+    region,
+    staging,
+)
 from transom.kernels.tables import PRODUCT_ROWS, Direct, KernelGrad, Loop, Product, Region, Span
 from transom.kernels.target import target
 
@@ -55,7 +83,9 @@ def _panels(
     return region([*rows, filters], base, scratch.take(filters.runs * pitch), p.itemsize), pitch
 
 
-def _input(p: Problem, blocks: Sequence[int], scratch: Scratch) -> tuple[Region, np.ndarray, list[Loop]]:
+def _input(
+    p: Problem, blocks: Sequence[int], scratch: Scratch
+) -> tuple[Region, np.ndarray, list[Loop]]:
     """The input's region, the offsets of a window's elements, and the loops over its windows."""
     size, channels = p.itemsize, blocks[CHANNEL]
     in_place = (p.x.channel == size or p.depth == 1) and all(map(is_inside, p.axes))

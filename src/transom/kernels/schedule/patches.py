@@ -5,8 +5,26 @@ from math import prod
 
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call
-from transom.kernels.schedule.grid import TASK_CYCLES, Job, Scratch, as_grid, count_tasks, cut, pieces, traffic
-from transom.kernels.schedule.regions import as_is, is_inside, lay_out, memory_order, plain, region, staging, whole
+from transom.kernels.schedule.grid import (
+    TASK_CYCLES,
+    Job,
+    Scratch,
+    as_grid,
+    count_tasks,
+    cut,
+    pieces,
+    traffic,
+)
+from transom.kernels.schedule.regions import (
+    as_is,
+    is_inside,
+    lay_out,
+    memory_order,
+    plain,
+    region,
+    staging,
+    whole,
+)
 from transom.kernels.tables import Fold, FoldAxis, Patches, Span
 from transom.kernels.target import target
 
@@ -21,7 +39,9 @@ def _by_axis(call: Call, strides: Sequence[int]) -> tuple[list[int], list[int]]:
     return [*strides[:cut_at], strides[-1]], [0, *strides[cut_at:-1], 0]
 
 
-def _traffic(box: Sequence[int], shape: Sequence[int], order: Sequence[int], itemsize: int) -> float:
+def _traffic(
+    box: Sequence[int], shape: Sequence[int], order: Sequence[int], itemsize: int
+) -> float:
     return traffic([box[i] for i in order], [shape[i] for i in order], itemsize)
 
 
@@ -38,7 +58,9 @@ def patches(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int], fil
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         lengths = [staging(axis, n, even_taps=True).length(n) for axis, n in zip(axes, blocks[1:])]
         cycles = _traffic(lengths, sizes, x_order, itemsize) + TASK_CYCLES
-        cycles += 2 * _traffic([*blocks[1:-1], *call.window, blocks[-1]], shape, out_order, itemsize)
+        cycles += 2 * _traffic(
+            [*blocks[1:-1], *call.window, blocks[-1]], shape, out_order, itemsize
+        )
         return prod(lengths) * itemsize, count_tasks(totals, blocks) * cycles
 
     blocks, cycles = cut(totals, totals, {i + 1: 1 for i in order}, measure, target().cache / 4)

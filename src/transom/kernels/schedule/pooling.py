@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 from transom.geometry.axis import Axis, Bins
 from transom.geometry.call import Call
-from transom.kernels.schedule.grid import TASK_CYCLES, Job, Scratch, as_grid, count_tasks, cut, pieces, traffic
+from transom.kernels.schedule.grid import (
+    TASK_CYCLES,
+    Job,
+    Scratch,
+    as_grid,
+    count_tasks,
+    cut,
+    pieces,
+    traffic,
+)
 from transom.kernels.schedule.regions import packed_strides
 from transom.kernels.tables import INPUT, MAXIMUM, MEAN, OUTPUT, SUM, Loop, Pool, PoolAxis, PoolStep
 from transom.kernels.target import target
@@ -79,7 +88,9 @@ def _cut(dimensions: Sequence[_Dimension], itemsize: int) -> tuple[list[int], li
     return totals, *cut(totals, totals, units, measure, target().cache / 2)
 
 
-def _axes(dimensions: Sequence[_Dimension], blocks: Sequence[int], scratch: Scratch) -> list[PoolAxis]:
+def _axes(
+    dimensions: Sequence[_Dimension], blocks: Sequence[int], scratch: Scratch
+) -> list[PoolAxis]:
     return [d.row._replace(windows=scratch.take(16 * n)) for d, n in zip(dimensions, blocks[1:])]
 
 
@@ -95,7 +106,9 @@ def pool(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job
     while inner > 0 and blocks[inner + 1] == totals[inner + 1] and prod(blocks[inner + 1 :]) < 64:
         inner -= 1
     rows = [Loop(i + 1, d.row.out_stride) for i, d in enumerate(dimensions[:inner])]
-    counts = [scratch.take(prod(part) * itemsize) for part in (blocks[inner + 1 :], blocks[: inner + 1])]
+    counts = [
+        scratch.take(prod(part) * itemsize) for part in (blocks[inner + 1 :], blocks[: inner + 1])
+    ]
     grid, axes = as_grid(totals, blocks), _axes(dimensions, blocks, scratch)
     row = Pool(grid, axes, steps, _REDUCTIONS[call.op], inner, scratch.walk(rows, blocks), *counts)
     return scratch.job("pool", row, count_tasks(totals, blocks), cycles)

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call
-from transom.kernels.schedule.grid import Job, Scratch, as_grid, count_tasks, pieces, round_up, traffic
+from transom.kernels.schedule.grid import (
+    Job,
+    Scratch,
+    as_grid,
+    count_tasks,
+    pieces,
+    round_up,
+    traffic,
+)
 from transom.kernels.schedule.regions import Staging, region, whole
 from transom.kernels.tables import Convolution, Region, Span
 from transom.kernels.target import target
@@ -181,7 +189,9 @@ def convolution_job(
     return scratch.job(kernel, row, count_tasks(totals, blocks), cycles)
 
 
-def total_cycles(totals: Sequence[int], blocks: Sequence[int], task: float, packing: float) -> float:
+def total_cycles(
+    totals: Sequence[int], blocks: Sequence[int], task: float, packing: float
+) -> float:
     """The cost of all tasks. Where threads meet in a slab, each of them packs it."""
     slabs = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
     tasks = count_tasks(totals, blocks)

@@ -7,7 +7,15 @@ import numpy as np
 
 from transom.geometry.axis import Axis
 from transom.kernels.schedule.grid import TASK_CYCLES, Job, Scratch, cut, pieces, round_up
-from transom.kernels.schedule.problem import CHANNEL, EXAMPLE, FILTER, SPACE, Problem, convolution_job, total_cycles
+from transom.kernels.schedule.problem import (
+    CHANNEL,
+    EXAMPLE,
+    FILTER,
+    SPACE,
+    Problem,
+    convolution_job,
+    total_cycles,
+)
 from transom.kernels.schedule.regions import lay_out, outer_sum, plain, region
 from transom.kernels.tables import PRODUCT_ROWS, Loop, Product, Span, Winograd
 from transom.kernels.target import target
