@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import transom as tr
 from tests import cases
-from tests.cases import OPS
+from tests.cases import OPS, Case
 from tests.libraries import NUMPY, STRICT, each_library
 
 each_op = pytest.mark.parametrize("op", OPS)
@@ -52,6 +52,24 @@ def test_an_empty_batch_is_fine(op, lib):
 def test_general_algorithms_serve_every_call(op, algorithm, lib):
     for case in cases.sample(op, 80 if lib is NUMPY else 20) + cases.sample(op, 4, empty=True):
         lib.check(case.using(algorithm=algorithm))
+
+
+@pytest.mark.parametrize("op", ["conv", "conv_transpose"])
+def test_native_serves_every_floating_numpy_call(op):
+    for case in cases.sample(op, 40):
+        NUMPY.check(case.using(algorithm="native"))
+
+
+@pytest.mark.parametrize("pad_mode", cases.PAD_MODES)
+@pytest.mark.parametrize("padding", ["valid", "same", "full", [(3, -1), (-2, 5)]], ids=str)
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_winograd_serves_3x3_windows(layout, padding, pad_mode):
+    rng = np.random.default_rng(0)
+    x, kernel, bias = (rng.standard_normal(s, "float32") for s in [(2, 6, 7, 5), (3, 3, 5, 4), 4])
+    x = x if layout == "NHWC" else np.moveaxis(x, -1, 1)
+    kwargs = {"layout": layout, "kernel_layout": "HWIO", "bias": bias, "algorithm": "winograd"}
+    case = Case("conv", (x, kernel), kwargs).using(padding=padding, pad_mode=pad_mode)
+    NUMPY.check(case, atol=1e-5 * np.abs(case.expected[0]).max())
 
 
 @each_library

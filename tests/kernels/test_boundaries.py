@@ -210,6 +210,19 @@ def test_a_kernel_for_each_example(inputs, outputs):
     check(expected, tr.conv, [x], kernels, kernel_layout="NOI*", padding=1)
 
 
+def test_winograd_across_tile_counts():
+    for height, width in itertools.product([1, 3, 4, 5, 9], [1, 2, 4, 7, 8, 13, 25]):
+        check_conv((2, 5, height, width), 6, (3, 3), "winograd", padding=1)
+    for padding in (0, 2, (5, 0)):
+        check_conv((1, 8, 10, 11), 8, (3, 3), "winograd", padding=padding)
+    check_conv((2, 6, 4, 7, 9), 18, (3, 3, 3), "winograd", padding=1)
+
+
+def test_winograd_across_channel_counts():
+    for inputs, outputs in zip(CHANNELS, CHANNELS[7:] + CHANNELS[:7]):
+        check_conv((1, inputs, 6, 13), outputs, (3, 3), "winograd", padding=1)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("place", [(0, 0, 0, 0), (1, 30, 9, 14), (1, 63, 23, 23)], ids=str)
 def test_winograd_gives_way_on_non_finite_data(value, place):
@@ -305,6 +318,13 @@ def test_large_convolutions(shape, outputs, window, settings):
 
 
 @pytest.mark.parametrize(
+    ("shape", "outputs"), [((2, 35, 61, 67), 37), ((1, 300, 9, 10), 270), ((1, 16, 5, 1500), 8)]
+)
+def test_large_winograd(shape, outputs):
+    check_conv(shape, outputs, (3, 3), "winograd", padding=1)
+
+
+@pytest.mark.parametrize(
     ("shape", "outputs", "window", "settings"),
     [
         ((2, 33, 37, 41), 19, (4, 4), {"stride": 2, "padding": 1}),
@@ -375,6 +395,7 @@ THREADED = {
     ),
     "direct": lambda x, k, **kw: tr.conv(x, k, kernel_layout="HWIO", algorithm="direct", **kw),
     "auto": lambda x, k, **kw: tr.conv(x, k, kernel_layout="HWIO", **kw),
+    "winograd": lambda x, k, **kw: tr.conv(x, k, kernel_layout="HWIO", algorithm="winograd", **kw),
     "depthwise": lambda x, k, **kw: tr.conv(x, k[:, :, :1], kernel_layout="HWIO", groups=40, **kw),
     "one output": lambda x, k, **kw: tr.conv(x, k[..., :1], kernel_layout="HWIO", **kw),
     "transpose": lambda x, k, **kw: tr.conv_transpose(x, k, kernel_layout="HWIO", stride=2, **kw),
