@@ -1,6 +1,7 @@
-"""The command line: `transom demo` and its files."""
+"""The command line: `transom demo` with its files, and `transom warmup`."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import transom as tr
+from transom import kernels
 from transom.cli import main
 from transom.cli.demo import photo, picture
 
@@ -36,14 +38,14 @@ def refusal(capsys, *arguments):
     return line
 
 
-def run_without(modules, *arguments, **environment):
+def run_without(modules, *arguments):
     """Run `python -m transom` in a new process that cannot import these modules."""
     script = (
         f"import runpy, sys; sys.modules.update(dict.fromkeys({modules!r})); "
         "runpy.run_module('transom', run_name='__main__')"
     )
     command = [sys.executable, "-c", script, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("size", [(23, 37), (1, 1), (1, 30), (17, 2)])
@@ -163,3 +165,40 @@ def test_png_is_read_back_exactly():
     Path("a.png").write_bytes(picture.encode_png(RGB))
     with Image.open("a.png") as image:
         assert_array_equal(image, RGB)
+
+
+def test_demo_says_when_it_compiles_and_stops_on_ctrl_c(tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-m", "transom", "demo"],
+        env=os.environ | {"TRANSOM_CACHE_DIR": str(tmp_path / "empty")},
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background job ignores SIGINT, and would pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as demo:
+        first = demo.stderr.readline()
+        demo.send_signal(signal.SIGINT)
+        rest = demo.stderr.read()
+    assert "compiling" in first.lower()
+    assert (demo.returncode, rest.split()[-1]) == (130, "interrupted.")
+
+
+def test_warmup_fills_the_cache_and_shows_progress(tmp_path):
+    # One real step stands for all, which would take too long to compile.
+    script = (
+        "from transom import cli, kernels; steps = kernels.warmup_steps()[:1]; "
+        "kernels.warmup_steps = lambda: steps; raise SystemExit(cli.main(['warmup']))"
+    )
+    environment = os.environ | {"TRANSOM_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stderr
+    assert "] 0/1 " in done.stderr
+    assert "#] 1/1 done" in done.stderr
+    assert str(tmp_path) in done.stdout
+    assert any(path.is_file() for path in tmp_path.rglob("*"))
+
+
+def test_warmup_refuses_to_compile_for_nothing(monkeypatch, capsys):
+    monkeypatch.setattr(kernels, "cache_folder", lambda: None)
+    assert "TRANSOM_CACHE_DIR" in refusal(capsys, "warmup")

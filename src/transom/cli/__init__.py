@@ -15,7 +15,7 @@ from transom.cli.errors import CommandError
 
 __all__ = ["main"]
 
-COMMANDS = ("demo",)
+COMMANDS = ("demo", "warmup")
 
 
 class _Parser(argparse.ArgumentParser):
