@@ -1,7 +1,7 @@
 """What an array library contributes: a few primitives, and any native operations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -136,6 +136,20 @@ class Backend(ABC):
     def flip(self, x: Array, axis: int) -> Array:
         size = self.shape(x)[axis]
         return self.take(x, (size - 1) - self.arange(size), axis)
+
+    def split(self, x: Array, count: int) -> Sequence[Array]:
+        """Cut the last axis into `count` equal parts."""
+        *leading, size = self.shape(x)
+        return [self.slice(x, len(leading), i * size // count, size // count) for i in range(count)]
+
+    def segment_sum(self, rows: Array, indices: Array, count: Size) -> Array:
+        """`count` rows, each the sum of those of the matrix `rows` that have its index."""
+        zeros = self.cast(self.arange(1), self.dtype(rows))
+        return self.index_add(self.broadcast(zeros, [count, self.shape(rows)[1]]), indices, rows, 0)
+
+    def if_ordinary(self, x: Array, fast: Callable[[], Array], exact: Callable[[], Array]) -> Array:
+        """`exact()`, or `fast()` where it is certain that `x` has no NaN and no lowest value."""
+        return exact()
 
     def maximum(self, a: Array, b: Array) -> Array:
         """The larger of each pair. A NaN wins, and a tie gives its whole gradient to `a`."""

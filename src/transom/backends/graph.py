@@ -6,6 +6,9 @@ from typing import Any
 from transom.backends.base import Array, Backend
 from transom.geometry.arguments import Size, product
 
+#: A window of up to this many taps may have nodes for each in a graph.
+MOST_TRACED_TAPS = 100
+
 
 class GraphBackend(Backend):
     """Neither library's own scatter promises that the last value wins, so it is built here."""

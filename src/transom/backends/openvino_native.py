@@ -1,10 +1,13 @@
 """OpenVINO's own convolutions and pools: when they are right, and how they are spelled."""
 
+from math import prod
+
 import numpy as np
 import openvino.opset1 as opset1
 import openvino.opset14 as ops
 
 from transom.backends.base import Backend
+from transom.backends.graph import MOST_TRACED_TAPS
 from transom.backends.openvino_value import Value
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
@@ -43,7 +46,13 @@ def _takes_padding(call: Call, axis: Axis) -> bool:
 
 def prefers(call: Call, dtype: str) -> str | None:
     """The lowering to use where the default one would make a large graph."""
-    return None
+    if not call.op.startswith("conv"):
+        return None
+    if None in [unsupported(form, dtype) for form in (call, call.prepadded())]:
+        return None
+    if call.op == "conv_transpose":
+        return "subkernel_matrix" if prod([len(a.phases()) for a in call.axes]) > 4 else None
+    return "rows" if prod(call.window) > MOST_TRACED_TAPS else None
 
 
 def run(

@@ -4,17 +4,17 @@ The primitives keep to operations that LiteRT has built in, and merge the axes t
 alone, because TensorFlow's kernels and LiteRT's stop at five or six axes.
 """
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from transom.backends import tensorflow_native
+from transom.backends import tensorflow_choice, tensorflow_native
 from transom.backends.base import Array
 from transom.backends.graph import GraphBackend
 from transom.backends.runtime_size import RuntimeSize, scalar
+from transom.backends.tensorflow_choice import Place
 from transom.geometry.arguments import Shape, Size, known, product, show
 from transom.geometry.call import Call
 from transom.geometry.padding import Pair
@@ -49,14 +49,7 @@ def adopt(name: str, x: Any) -> tuple["TensorFlowBackend", Array]:
             f"{name}={show(x)} has an unknown number of axes. Sizes may be unknown, but not the "
             f"rank: declare it, as in tf.ensure_shape({name}, [None, None, None, 3])."
         )
-    on_cpu = "CPU" in x.device.upper() if x.device else not _has_accelerator()
-    return TensorFlowBackend(on_cpu), x
-
-
-@cache
-def _has_accelerator() -> bool:
-    """Whether an operation that names no device will be placed off the CPU."""
-    return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
+    return TensorFlowBackend(Place.of(x)), x
 
 
 class TensorFlowBackend(GraphBackend):
@@ -65,18 +58,18 @@ class TensorFlowBackend(GraphBackend):
     name = "TensorFlow"
     differentiable = True
 
-    def __init__(self, on_cpu: bool = True) -> None:
-        self.on_cpu, self.eager = on_cpu, tf.executing_eagerly()
+    def __init__(self, place: Place) -> None:
+        self.place, self.eager = place, place.eager
         self._shapes: dict[Any, Shape] = {}
 
     def unsupported(self, call: Call, dtype: str) -> str | None:
-        return tensorflow_native.unsupported(call, dtype, self.on_cpu)
+        return tensorflow_choice.unsupported(call, dtype, self.place)
 
     def prefers(self, call: Call, dtype: str) -> str | None:
-        return tensorflow_native.prefers(call, dtype, self.on_cpu)
+        return tensorflow_choice.prefers(call, dtype, self.place)
 
     def native(self, call: Call, *arrays: Array) -> Any:
-        return self._shaped(tensorflow_native.run(self, call, *arrays), call.result_shape)
+        return self._shaped(tensorflow_native.run(call, *arrays), call.result_shape)
 
     def shape(self, x: Array) -> Shape:
         static = tuple(x.shape)
@@ -226,7 +219,7 @@ class TensorFlowBackend(GraphBackend):
         return tuple([next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes)])
 
     def maximum(self, a: Array, b: Array) -> Array:
-        return tf.maximum(a, b) if self.on_cpu else super().maximum(a, b)
+        return tf.maximum(a, b)
 
     def sum(self, x: Array, axis: int) -> Array:
         shape = self.shape(x)
@@ -254,6 +247,17 @@ class TensorFlowBackend(GraphBackend):
 
         shape = self.shape(x)
         return self._shaped(x + self._along(values, axis, shape[axis], spread, 0), shape)
+
+    def segment_sum(self, rows: Array, indices: Array, count: Size) -> Array:
+        sums = tf.math.unsorted_segment_sum(rows, tf.cast(indices, tf.int32), scalar(count))
+        return self._shaped(sums, [count, self.shape(rows)[1]])
+
+    def split(self, x: Array, count: int) -> Sequence[Array]:
+        return tf.split(x, count, -1)  # Its gradient is one operation, unlike that of slices.
+
+    def if_ordinary(self, x: Array, fast: Callable[[], Array], exact: Callable[[], Array]) -> Array:
+        ordinary = tf.reduce_min(x) > x.dtype.min  # The minimum of anything and NaN is NaN.
+        return tf.cond(ordinary, fast, exact)
 
     def scatter_max(self, values: Array, keys: Array, size: Size) -> Array:
         values, keys = tf.cast(values, tf.int32), tf.cast(keys, tf.int32)

@@ -6,11 +6,11 @@ from typing import Any
 
 from transom.backends.base import Array, Backend
 from transom.geometry.call import Call
-from transom.lowering import adaptive, convolution, patches, pooling, transposed
+from transom.lowering import adaptive, convolution, flat, patches, pooling, splitting, transposed
 from transom.lowering.padding import pad_image, unpad
 
 #: The operations that can have their padding done for them.
-_PREPADDED = ("patches", "fold", "conv", "conv_kernel_grad")
+_PREPADDED = ("patches", "fold", "conv", "conv_transpose", "conv_kernel_grad")
 
 
 def choose(b: Backend, call: Call, dtype: str) -> str:
@@ -44,22 +44,39 @@ def run(b: Backend, call: Call, x: Array, *others: Any) -> Any:
         return LOWERINGS[call.op][choice](b, call, x, *others)
     if call.op == "fold":
         return unpad(b, b.native(call.prepadded(), x), call.axes, call.pad_mode)
+    if call.op == "conv_transpose":
+        image = unpad(b, b.native(call.prepadded(), x, others[0], None), call.axes)
+        return convolution.add_bias(image, others[1] if len(others) > 1 else None)
     padded = pad_image(b, call, x, *(others if call.op == "patches" else ()))
     return b.native(call.prepadded(), padded, *others)
 
 
 #: Each operation's lowerings by name, the default first.
 LOWERINGS: dict[str, dict[str, Callable[..., Any]]] = {
-    "patches": {"slices": patches.patches},
-    "fold": {"overlap-add": patches.fold},
-    "conv": {"direct": convolution.direct, "im2row": convolution.im2row},
+    "patches": {"slices": patches.patches, "flat": flat.patches},
+    "fold": {"overlap-add": patches.fold, "flat": flat.fold},
+    "conv": {
+        "direct": convolution.direct,
+        "im2row": convolution.im2row,
+        "rows": splitting.by_rows,
+        "groups": partial(splitting.by_groups, run),
+        "space to batch": partial(splitting.space_to_batch, run),
+    },
     "conv_transpose": {
         "subkernels": partial(transposed.subkernels, run),
         "dilation": partial(transposed.dilation, run),
         "subkernel_matrix": partial(transposed.subkernel_matrix, run),
     },
-    "conv_kernel_grad": {"direct": convolution.kernel_grad},
-    "max_pool": {"separable": pooling.max_pool},
+    "conv_kernel_grad": {
+        "direct": convolution.kernel_grad,
+        "rows": splitting.by_rows,
+        "groups": partial(splitting.by_groups, run),
+    },
+    "max_pool": {
+        "separable": pooling.max_pool,
+        "checked native": pooling.checked_max_pool,
+        "checked native by axes": partial(pooling.checked_max_pool, by_axes=True),
+    },
     "avg_pool": {"separable": pooling.avg_pool},
     "sum_pool": {"separable": pooling.sum_pool},
     "max_unpool": {"scatter": pooling.max_unpool},

@@ -13,12 +13,12 @@ _MOST_SLICES = 16
 def patches(b: Backend, call: Call, x: Array, pad_value: object = 0) -> Array:
     x = pad_image(b, call, x, pad_value)
     for dim, axis in reversed(list(enumerate(call.axes, 1))):
-        x = _windows(b, x, dim, axis)
+        x = windows(b, x, dim, axis)
     pairs = range(1, 2 * call.rank, 2)
     return b.permute(x, [0, *pairs, *[dim + 1 for dim in pairs], 2 * call.rank + 1])
 
 
-def _windows(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
+def windows(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
     """Replace the padded axis `dim` by (positions, window)."""
     if axis.window <= _MOST_SLICES:
         return stack(b, [tap(b, x, dim, axis, i) for i in range(axis.window)], dim + 1)

@@ -1,6 +1,7 @@
 """Pooling, one axis at a time; maxima from the last, so that ties go in row-major order."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,26 @@ def max_pool(b: Backend, call: Call, x: Array) -> Array | tuple[Array, Array]:
     if not call.return_indices:
         return x
     return x, b.concat([b.broadcast(index, call.result_shape)], 0)
+
+
+def checked_max_pool(b: Backend, call: Call, x: Array, by_axes: bool = False) -> Array:
+    """The native operation, unless `x` holds one of the values that it gets wrong."""
+
+    def native() -> Array:
+        return _native_by_axes(b, call, x) if by_axes else b.native(call, x)
+
+    return b.if_ordinary(x, native, lambda: max_pool(b, call, x))
+
+
+def _native_by_axes(b: Backend, call: Call, x: Array) -> Array:
+    """Pool each axis on its own, with those before it as batch and those after it as channels."""
+    inner = call.channels
+    for i, axis in reversed(list(enumerate(call.axes))):
+        outer = call.batch * product(call.sizes[:i])
+        one = replace(call, batch=outer, channels=inner, filters=inner, axes=(axis,))
+        x = b.native(one, b.reshape(x, [outer, axis.size, inner]))
+        inner = inner * axis.output_size
+    return b.reshape(x, call.result_shape)
 
 
 def max_unpool(b: Backend, call: Call, x: Array, indices: Array) -> Array:

@@ -1,0 +1,175 @@
+"""When TensorFlow's own operations are right, and which lowering runs where they are not."""
+
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+
+import tensorflow as tf
+
+from transom.backends.base import Array
+from transom.backends.graph import MOST_TRACED_TAPS
+from transom.geometry.arguments import known, product
+from transom.geometry.axis import Axis
+from transom.geometry.call import Call
+from transom.geometry.padding import named_padding
+
+_CONVOLUTIONS = ("conv", "conv_transpose", "conv_kernel_grad")
+#: Up to this many groups are convolved one by one.
+_MOST_GROUPS = 64
+#: The multiply-adds of one example that outweigh a turn of a loop.
+_LEAST_LOOPED_WORK = 200_000
+#: From this many windows over each element on, pooling one axis at a time is faster on a CPU.
+_WIDE = {"avg_pool": 25, "max_pool": 16}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a call will run."""
+
+    cpu: bool = True
+    eager: bool = True
+    xla: bool = False
+    onednn: bool = False
+
+    @classmethod
+    def of(cls, x: Array) -> "Place":
+        cpu = "CPU" in x.device.upper() if x.device else not _has_accelerator()
+        eager = tf.executing_eagerly()
+        xla = not eager and tf.__internal__.get_enclosing_xla_context() is not None
+        return cls(cpu, eager, xla, _has_onednn())
+
+
+@cache
+def _has_accelerator() -> bool:
+    """Whether an operation that names no device will be placed off the CPU."""
+    return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
+
+
+@cache
+def _has_onednn() -> bool:
+    try:
+        # No public function tells. Should this one go, the lowerings serve instead.
+        from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+    except ImportError:
+        return False
+    return IsMklEnabled()
+
+
+def padding_name(call: Call) -> str | None:
+    """TensorFlow's name for the call's padding."""
+    if call.pad_mode != "constant" or any(axis.overhang for axis in call.axes):
+        return None
+    if all(axis.pad == (0, 0) for axis in call.axes):
+        return "VALID"
+    if all(_is_same(axis) for axis in call.axes):
+        return "SAME"
+    added = all(known(*axis.pad) and min(axis.pad) >= 0 for axis in call.axes)
+    return "EXPLICIT" if added else None
+
+
+def _is_same(axis: Axis) -> bool:
+    size = axis.size if known(axis.size) else None
+    # With gaps between the windows, some of TensorFlow's kernels crop.
+    fits = axis.stride <= axis.extent or axis.size == 1
+    return fits and axis.pad == named_padding("same", size, axis.extent, axis.stride)
+
+
+def is_depthwise(call: Call) -> bool:
+    """Whether TensorFlow's depthwise operations fit the call."""
+    first = call.axes[0].stride
+    plain = all(axis.stride == first and axis.dilation == 1 for axis in call.axes)
+    fits = plain and call.rank < 3 and call.op != "conv_transpose"
+    return fits and 1 < call.groups == call.channels
+
+
+def unsupported(call: Call, dtype: str, place: Place) -> str | None:
+    """Why the native operation, or its gradient, would refuse the call or get it wrong."""
+    if call.op not in (*_CONVOLUTIONS, "avg_pool"):
+        return "TensorFlow has no operation of its own that always gets it right"
+    if reason := _unfit_arrays(call, dtype):
+        return reason
+    padding = padding_name(call)
+    if padding is None or (padding == "EXPLICIT" and (call.op != "conv" or call.rank == 3)):
+        return "TensorFlow's own does not take this padding"
+    dilated = any(axis.dilation > 1 for axis in call.axes)
+    if call.op == "avg_pool":
+        if dilated or (call.count_padding and padding != "VALID"):
+            return "TensorFlow's own neither dilates nor counts padding"
+        return "TensorFlow's own lacks float64" if call.rank == 3 and dtype == "float64" else None
+    if is_depthwise(call):
+        return None
+    if dilated or call.groups > 1:
+        onednn = place.onednn and dtype == "float32" and padding != "EXPLICIT"
+        if call.op != "conv" or call.rank == 3 or not (onednn or place.xla or not place.cpu):
+            return "TensorFlow's own, or its gradient, lacks this dilation or these groups here"
+    return None
+
+
+def _unfit_arrays(call: Call, dtype: str) -> str | None:
+    if dtype not in ("float32", "float64"):
+        return f"TensorFlow's own does not take {dtype}"
+    if not 1 <= call.rank <= 3:
+        return "TensorFlow's own takes one to three spatial axes"
+    if 0 in (call.batch, call.channels, call.filters, *call.sizes):
+        return "TensorFlow's own gives an empty array the wrong shape"
+    return None
+
+
+def prefers(call: Call, dtype: str, place: Place) -> str | None:
+    """The lowering to run, if not the native operation or else the default one."""
+    if call.op in ("patches", "fold"):
+        # XLA fuses slices, and its scatter is slow.
+        return None if place.xla or not call.rank else "flat"
+    if call.op == "max_pool":
+        if place.xla or not _suits_max_pool(call, dtype):
+            return None
+        # On three axes at once, TensorFlow gives every element of a tie the whole gradient.
+        apart = call.rank == 3 or (place.cpu and _is_wide(call))
+        return "checked native by axes" if apart else "checked native"
+    if call.op == "avg_pool":
+        # LiteRT has no pooling of three axes.
+        return "separable" if place.cpu and (call.rank == 3 or _is_wide(call)) else None
+    return _prefers_convolution(call, dtype, place) if call.op in _CONVOLUTIONS else None
+
+
+def _is_wide(call: Call) -> bool:
+    return prod([axis.window / axis.stride for axis in call.axes]) >= _WIDE[call.op]
+
+
+def _suits_max_pool(call: Call, dtype: str) -> bool:
+    if call.return_indices or _unfit_arrays(call, dtype):
+        return False
+    return prod(call.window) > 1 and all(_suits_max_pool_axis(axis) for axis in call.axes)
+
+
+def _suits_max_pool_axis(axis: Axis) -> bool:
+    """Whether there is just padding to add, and every window holds some of the input."""
+    if axis.dilation > 1 or (axis.ceil and not known(axis.size)):
+        return False
+    return not known(*axis.pad) or 0 <= min(axis.pad) <= max(axis.pad) < axis.window
+
+
+def _is_too_small_to_loop(call: Call, place: Place) -> bool:
+    """The native operation takes one kernel, so a batch of them needs a loop over the examples."""
+    if not place.cpu:
+        return True  # An accelerator wants the whole batch at once.
+    work = product([*call.positions, *call.kernel_shape[1:]])
+    return known(work) and work < _LEAST_LOOPED_WORK
+
+
+def _prefers_convolution(call: Call, dtype: str, place: Place) -> str | None:
+    taps = prod(call.window)
+    if None in [unsupported(form, dtype, place) for form in (call, call.prepadded())]:
+        looped = call.per_example and call.op != "conv_transpose" and taps <= MOST_TRACED_TAPS
+        return "direct" if looped and _is_too_small_to_loop(call, place) else None
+    dilated = any(axis.dilation > 1 for axis in call.axes)
+    if call.op == "conv_transpose":
+        phases = prod([len(axis.phases()) for axis in call.axes])
+        return "subkernel_matrix" if phases > 4 and (not dilated or phases > 64) else None
+    if not _unfit_arrays(call, dtype):
+        if call.op == "conv" and dilated and not call.per_example:
+            return "space to batch"
+        narrow = call.groups == call.channels and taps <= MOST_TRACED_TAPS
+        if not dilated and 1 < call.groups <= _MOST_GROUPS and not narrow:
+            return "groups"
+    return "rows" if taps > MOST_TRACED_TAPS and not place.eager else None

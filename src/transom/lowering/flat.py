@@ -1,0 +1,79 @@
+"""Patches as one gather from the flattened image, and their adjoint as one scatter.
+
+Where a library runs its operations one at a time, this touches the large array only once, in the
+gradient too. It moves a position's channels as one piece. If those are few, the windows of the
+last axis are cut by slices and become part of the piece.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+from transom.backends.base import Array, Backend
+from transom.geometry.arguments import Size, known, product
+from transom.geometry.axis import Axis
+from transom.geometry.call import Call
+from transom.lowering.axes import resplit
+from transom.lowering.padding import pad_image, unpad
+from transom.lowering.patches import overlap_add, windows
+
+#: With fewer channels than this, an index costs more than the piece that it moves.
+_LEAST_PIECE = 8
+
+
+def patches(b: Backend, call: Call, x: Array, pad_value: object = 0) -> Array:
+    x = pad_image(b, call, x, pad_value)
+    axes, piece = list(call.prepadded().axes), call.channels
+    if _slices_last_axis(call):
+        last = axes[-1]
+        x = b.slice(x, call.rank, 0, last.reach) if _tiles(last) else windows(b, x, call.rank, last)
+        axes[-1], piece = Axis(last.name, last.output_size, 1), last.window * piece
+    if not all(axis.window == axis.stride == 1 for axis in axes):
+        pieces = b.reshape(x, [call.batch * product([axis.size for axis in axes]), piece])
+        x = b.take(pieces, _sources(b, call.batch, axes), 0)
+    return b.reshape(x, call.result_shape)
+
+
+def fold(b: Backend, call: Call, x: Array) -> Array:
+    axes, piece = [replace(axis, size=axis.reach) for axis in call.prepadded().axes], call.channels
+    last, sliced = axes[-1], _slices_last_axis(call)
+    if sliced:
+        axes[-1], piece = Axis(last.name, last.output_size, 1), last.window * piece
+    sizes = [axis.size for axis in axes]
+    if not all(axis.window == axis.stride == 1 for axis in axes):
+        count = call.batch * product(call.positions) * prod([axis.window for axis in axes])
+        targets = _sources(b, call.batch, axes)
+        x = b.segment_sum(b.reshape(x, [count, piece]), targets, call.batch * product(sizes))
+    x = b.reshape(x, [call.batch, *sizes, piece])
+    if sliced and _tiles(last):
+        x = resplit(b, x, call.rank, 2, [last.reach, call.channels])
+    elif sliced:
+        x = resplit(b, x, call.rank + 1, 1, [last.window, call.channels])
+        x = overlap_add(b, x, call.rank, last)
+    return unpad(b, x, call.axes, call.pad_mode)
+
+
+def _tiles(axis: Axis) -> bool:
+    """Whether the windows lie end to end, so that cutting them is a reshape."""
+    return axis.window == axis.extent == axis.stride
+
+
+def _slices_last_axis(call: Call) -> bool:
+    return _tiles(call.axes[-1]) or (known(call.channels) and call.channels < _LEAST_PIECE)
+
+
+def _sources(b: Backend, batch: Size, axes: Sequence[Axis]) -> Array:
+    """For each of (batch, *positions, *window), its index in the flattened (batch, *sizes)."""
+    steps = [product([axis.size for axis in axes[i + 1 :]]) for i in range(len(axes))]
+    terms = [
+        (batch, steps[0] * axes[0].size),
+        *[(axis.output_size, axis.stride * step) for axis, step in zip(axes, steps)],
+        *[(axis.window, axis.dilation * step) for axis, step in zip(axes, steps)],
+    ]
+    # From the inside out, so that the last and largest sum runs along long rows.
+    total, length = b.arange(1), 1
+    for count, step in reversed(terms):
+        if not (known(count) and count == 1):
+            length = count * length
+            total = b.reshape(b.reshape(b.arange(count) * step, [count, 1]) + total, [length])
+    return total
