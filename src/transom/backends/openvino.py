@@ -12,7 +12,7 @@ from transom.backends.base import Array
 from transom.backends.graph import GraphBackend
 from transom.backends.openvino_value import TYPES, Value, constant, vector
 from transom.backends.runtime_size import RuntimeSize
-from transom.geometry.arguments import Shape, Size, show
+from transom.geometry.arguments import Shape, Size, product, show
 from transom.geometry.call import Call
 from transom.geometry.padding import Pair
 
@@ -47,11 +47,16 @@ class OpenVinoBackend(GraphBackend):
         return openvino_native.run(self, call, *arrays)
 
     def finish(self, x: Array) -> Array:
-        output = Value.of(x).output
+        x = Value.of(x)
+        # The compiler crashes on some operations with empty arrays, so none is left in the graph.
+        output = (self._zeros(x.shape, x.dtype) if 0 in x.shape else x).output
         node = output.get_node()
         if node.get_output_size() == 1 and node.get_type_name() != "Parameter":
             return node
         return ops.convert(output, output.get_element_type())
+
+    def _zeros(self, shape: Shape, dtype: str) -> Value:
+        return self.broadcast(Value.of(constant(0, dtype)), shape)
 
     def shape(self, x: Array) -> Shape:
         return Value.of(x).shape
@@ -134,24 +139,30 @@ class OpenVinoBackend(GraphBackend):
             return super().maximum(a, b)  # OpenVINO's own passes over a NaN.
         return Value.of(ops.maximum(a.output, b.output), a.shape)
 
+    def _three_axes(self, x: Value, axis: int) -> Value:
+        """Merge the axes on either side of one. Reductions go wrong on more than five."""
+        shape = x.shape
+        return self.reshape(x, [product(shape[:axis]), shape[axis], product(shape[axis + 1 :])])
+
     def sum(self, x: Array, axis: int) -> Array:
-        total = ops.reduce_sum(x.output, vector([axis]))
-        return Value.of(total, (*x.shape[:axis], *x.shape[axis + 1 :]))
+        total = ops.reduce_sum(self._three_axes(x, axis).output, vector([1]))
+        return self.reshape(Value.of(total), (*x.shape[:axis], *x.shape[axis + 1 :]))
 
     def argmax(self, x: Array, axis: int) -> Array:
         def largest(x: Value) -> Value:
-            return Value.of(ops.reduce_max(x.output, vector([axis]), True), _resized(x, axis, 1))
+            return Value.of(ops.reduce_max(x.output, vector([1]), True))
 
         # Maxima score higher the earlier they are, and a NaN higher than any.
-        size = x.shape[axis]
-        column = [size if dim == axis else 1 for dim in range(len(x.shape))]
-        early = self.reshape(size - self.arange(size), column)
-        scores = self.where(x != x, early + size, self.where(x >= largest(x), early, 0))
-        return Value.of((2 * size - largest(scores)) % size, _resized(x, axis, 1))
+        size, rows = x.shape[axis], self._three_axes(x, axis)
+        early = self.reshape(size - self.arange(size), [size, 1])
+        scores = self.where(rows != rows, early + size, self.where(rows >= largest(rows), early, 0))
+        return self.reshape((2 * size - largest(scores)) % size, _resized(x, axis, 1))
 
     def matmul(self, a: Array, b: Array) -> Array:
-        result = ops.matmul(a.output, b.output, False, False)
-        return Value.of(result, (*a.shape[:-1], b.shape[-1]))
+        shape = (*a.shape[:-1], b.shape[-1])
+        if 0 in a.shape:
+            return self._zeros(shape, a.dtype)
+        return Value.of(ops.matmul(a.output, b.output, False, False), shape)
 
     def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
         column = [size if dim == axis else 1 for dim, size in enumerate(values.shape)]
@@ -159,8 +170,7 @@ class OpenVinoBackend(GraphBackend):
         return _scatter(x, keys, values, axis, "sum")
 
     def scatter_max(self, values: Array, keys: Array, size: Size) -> Array:
-        zeros = self.broadcast(Value.of(constant(0, values.dtype)), [size])
-        return _scatter(zeros, keys, values, 0, "max")
+        return _scatter(self._zeros((size,), values.dtype), keys, values, 0, "max")
 
     def bounds(self, x: Array) -> tuple[int, int] | None:
         value = x.numbers()

@@ -9,8 +9,10 @@ from importlib import import_module
 DIFFERENTIABLE = [
     "torch",
     "jax",
+    "tensorflow",
 ]
 FORWARD_ONLY = [
+    "openvino",
 ]  # fmt: skip
 
 
