@@ -156,7 +156,10 @@ class OpenVinoBackend(GraphBackend):
         size, rows = x.shape[axis], self._three_axes(x, axis)
         early = self.reshape(size - self.arange(size), [size, 1])
         scores = self.where(rows != rows, early + size, self.where(rows >= largest(rows), early, 0))
-        return self.reshape((2 * size - largest(scores)) % size, _resized(x, axis, 1))
+        # Looked up, because arithmetic would be fused into the reduction, which then goes wrong.
+        places = (2 * size - self.arange(2 * size + 1)) % size
+        best = ops.gather(places.output, largest(scores).output, constant(0, "int64"))
+        return self.reshape(Value.of(best), _resized(x, axis, 1))
 
     def matmul(self, a: Array, b: Array) -> Array:
         shape = (*a.shape[:-1], b.shape[-1])

@@ -50,9 +50,22 @@ def _operator(op: Callable[..., ov.Node], reflected: bool = False) -> Callable[.
     return apply
 
 
+def _remainder(a: ov.Output, b: ov.Output, quotient: ov.Node) -> ov.Node:
+    return ops.subtract(a, ops.multiply(quotient, b))
+
+
 def _floor_divide(a: ov.Output, b: ov.Output) -> ov.Node:
-    # Devices differ in how they round a quotient of integers, so they get one that is exact.
-    return ops.divide(ops.subtract(a, ops.floor_mod(a, b)), b)
+    """For a positive `b`. The CPU divides integers in float32, so its answer needs correcting."""
+    rough = ops.divide(a, b)
+    near = ops.add(rough, ops.divide(_remainder(a, b, rough), b))
+    left, dtype = _remainder(a, b, near), a.get_element_type()
+    over = ops.convert(ops.greater_equal(left, b), dtype)
+    under = ops.convert(ops.less(left, ops.constant(0, dtype)), dtype)
+    return ops.subtract(ops.add(near, over), under)
+
+
+def _modulo(a: ov.Output, b: ov.Output) -> ov.Node:
+    return _remainder(a, b, _floor_divide(a, b))
 
 
 class Value:
@@ -116,7 +129,7 @@ class Value:
     __sub__, __rsub__ = _operator(ops.subtract), _operator(ops.subtract, True)
     __truediv__, __rtruediv__ = _operator(ops.divide), _operator(ops.divide, True)
     __floordiv__, __rfloordiv__ = _operator(_floor_divide), _operator(_floor_divide, True)
-    __mod__, __rmod__ = _operator(ops.floor_mod), _operator(ops.floor_mod, True)
+    __mod__, __rmod__ = _operator(_modulo), _operator(_modulo, True)
     __pow__ = _operator(ops.power)
     __lt__, __le__ = _operator(ops.less), _operator(ops.less_equal)
     __gt__, __ge__ = _operator(ops.greater), _operator(ops.greater_equal)

@@ -13,7 +13,7 @@ SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
 def build(function, shapes, dtypes):
     """Return the model of `function` for inputs whose sizes may be `None`."""
     parameters = [
-        ops.parameter([-1 if size is None else size for size in shape], dtype)
+        ops.parameter([-1 if size is None else size for size in shape], np.dtype(dtype))
         for shape, dtype in zip(shapes, dtypes, strict=True)
     ]
     nodes = results(function(*parameters))
