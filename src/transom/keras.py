@@ -5,7 +5,6 @@ real tensors or variables goes to the library that Keras runs on.
 """
 
 import inspect
-import operator
 from typing import Any
 
 import keras
@@ -13,7 +12,7 @@ import numpy as np
 
 from transom.backends import backend_of, companion
 from transom.backends.base import Backend
-from transom.geometry.arguments import is_sequence, option
+from transom.geometry.arguments import option, plain
 from transom.ops.foreign import ARRAYS, OPERATIONS, Operation
 from transom.ops.inference import Spec, infer
 
@@ -102,7 +101,7 @@ class WindowOperation(keras.Operation):
         specs = {name: _describe(b, name, array) for name, array in arrays.items()}
         results = [keras.KerasTensor(*spec) for spec in infer(b, self.op, specs, self.settings)]
         # The settings have passed their checks now. Copy them, as the caller may change a list.
-        self.settings = {name: _plain(value) for name, value in self.settings.items()}
+        self.settings = {name: plain(value) for name, value in self.settings.items()}
         return results[0] if len(results) == 1 else tuple(results)
 
     def get_config(self) -> dict[str, Any]:
@@ -129,12 +128,3 @@ def _describe(b: Backend, name: str, array: Any) -> Spec:
             "dense ones. Make it dense first."
         )
     return tuple(array.shape), array.dtype
-
-
-def _plain(value: Any) -> Any:
-    """A setting made of Python's own numbers and tuples, which any Keras backend can load."""
-    if is_sequence(value):
-        return tuple([_plain(value[i]) for i in range(len(value))])
-    if isinstance(value, (np.generic, np.ndarray)):
-        return value.item()
-    return operator.index(value) if hasattr(value, "dtype") and not callable(value) else value

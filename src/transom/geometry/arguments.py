@@ -128,3 +128,14 @@ def option(name: str, value: Any, choices: Sequence[str]) -> str:
         return value.lower()
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{name}={show(value)} is not known. Use one of {', '.join(map(repr, choices))}.")
+
+
+def plain(value: Any) -> Any:
+    """A copy of a checked setting in Python's own numbers and tuples, fit for storing."""
+    if callable(value):
+        return value
+    if is_sequence(value):
+        return tuple([plain(value[i]) for i in range(len(value))])
+    if hasattr(value, "item"):
+        return value.item()
+    return operator.index(value) if hasattr(value, "dtype") else value

@@ -56,7 +56,7 @@ def plan_convolution(
     groups = integer("groups", groups)
     channels = group_channels * groups
     needed, produced = (filters, channels) if transposed else (channels, filters)
-    _check_groups(groups, given, "channels of x")
+    check_groups(groups, given, "channels of x")
     if given != needed:
         share = "" if transposed or groups == 1 else f" in each of groups={groups}"
         raise ValueError(
@@ -64,7 +64,7 @@ def plan_convolution(
             f"takes {filters if transposed else group_channels} input channels{share}, but x has "
             f"{given} channels in layout={show(layout)}. Check layout, kernel_layout and groups."
         )
-    _check_groups(groups, filters, "output channels of kernel")
+    check_groups(groups, filters, "output channels of kernel")
     if not form.channel and produced != 1:
         raise ValueError(
             f"kernel of shape {show(kernel)} gives {produced} output channels, but "
@@ -139,8 +139,8 @@ def plan_conv_kernel_grad(
             "channel counts. Fix those sizes."
         )
     groups = integer("groups", groups)
-    _check_groups(groups, channels, "channels of x")
-    _check_groups(groups, filters, "channels of grad")
+    check_groups(groups, channels, "channels of x")
+    check_groups(groups, filters, "channels of grad")
     separate = flag("per_example", per_example) or bool(kernel_form.batch)
     result = kernel_arrangement(
         kernel_form, batch if separate else None, slide.shape, channels // groups, filters
@@ -172,7 +172,7 @@ def kernel_arrangement(
     return form.arrangement(batch, window, source, target)
 
 
-def _check_groups(groups: int, count: int, what: str) -> None:
+def check_groups(groups: int, count: int, what: str) -> None:
     if count % groups:
         raise ValueError(
             f"groups={groups} does not divide the {count} {what}. "
