@@ -8,6 +8,7 @@ import pytest
 import transom as tr
 
 os.environ["CI"] = "true"  # Turns OpenVINO's telemetry off.
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # For the tests of sharding.
 
 
 @pytest.fixture(autouse=True, scope="session")

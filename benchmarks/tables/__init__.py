@@ -23,6 +23,8 @@ class Table:
 TABLES = {
     "numpy": Table("numpy_arrays", "NumPy arrays"),
     "shapes": Table("shapes", "Other shapes, layouts and operations"),
+    "pytorch": Table("in_pytorch", "Inside PyTorch"),
+    "jax": Table("in_jax", "Inside JAX"),
     "costs": Table("costs", "Costs"),
     "huge": Table("huge", "Arrays of more than 2**31 elements", opt_in=True),
 }

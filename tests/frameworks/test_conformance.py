@@ -3,7 +3,7 @@
 import pytest
 
 from tests import cases
-from tests.frameworks.calls import check
+from tests.frameworks.calls import TUNED, check, name_of
 
 
 @pytest.mark.parametrize("op", cases.OPS)
@@ -40,3 +40,8 @@ def test_empty_batch(lib, op):
 def test_named_algorithms(lib, op, algorithm):
     for case in cases.sample(op, max(lib.samples // 5, 1), ranks=(1, 2, 3)):
         check(lib, case.using(algorithm=algorithm))
+
+
+@pytest.mark.parametrize("case", TUNED, ids=name_of)
+def test_calls_that_are_tuned_for_speed(lib, case):
+    check(lib, case)

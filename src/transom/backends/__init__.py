@@ -20,7 +20,7 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
     if "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor):
         import transom.backends.torch as pytorch
 
-        return pytorch.TorchBackend(x), x
+        return pytorch.adopt(name, x)
     if "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array):
         import transom.backends.jax as jax
 

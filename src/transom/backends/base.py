@@ -22,7 +22,7 @@ class Backend(ABC):
     array_types: tuple[type, ...] = ()
     #: Whether shapes are plain integers and values can be read, so plans may be cached.
     eager = True
-    #: Whether the library differentiates, so that it matters which element a maximum came from.
+    #: Whether `x` may be differentiated, so that it matters which element a maximum came from.
     differentiable = False
     widest_int = "int64"
     widest_float = "float64"
@@ -42,6 +42,16 @@ class Backend(ABC):
     def native(self, call: Call, *arrays: Array) -> Any:
         """Run a supported call. It takes and returns what the call's lowering does."""
         raise NotImplementedError(f"{self.name} has no native {call.op}")
+
+    def execute(self, function: Callable[..., Any], call: Call, x: Array, others: tuple) -> Any:
+        """`function(self, call, x, others)`, compiled as a whole if the library gains by that."""
+        return function(self, call, x, others)
+
+    def differentiate_as(
+        self, function: Callable[..., Array], equals: Sequence[Callable[..., Array]], *arrays: Array
+    ) -> Array:
+        """`function(*arrays)`, whose derivative for each array may be that of one of `equals`."""
+        return function(*arrays)
 
     def autocast(self, dtype: str) -> str:
         """The type that mixed precision gives a convolution that would otherwise be `dtype`."""

@@ -1,6 +1,6 @@
 """JAX: its primitives, and the choice among its native operations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -8,14 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
-from transom.backends import jax_native
+from transom.backends import jax_convolution, jax_sharding, jax_windows
 from transom.backends.base import Array, Backend
 from transom.geometry.arguments import Size, Symbolic
 from transom.geometry.call import Call
 from transom.geometry.padding import Pair
 
 Symbolic.register(type(jax.export.symbolic_shape("size")[0]))
+
+
+def _natives(call: Call) -> Any:
+    """The module that holds the native operation of a call."""
+    return jax_convolution if call.op.startswith("conv") else jax_windows
+
+
+@cache
+def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function, static_argnums=(0, 1))
 
 
 class JaxBackend(Backend):
@@ -27,13 +38,48 @@ class JaxBackend(Backend):
         self.widest_int, self.widest_float = ("int64", "float64") if x64 else ("int32", "float32")
 
     def unsupported(self, call: Call, dtype: str) -> str | None:
-        return jax_native.unsupported(call, dtype)
+        return _natives(call).unsupported(self.cpu, call, dtype)
 
     def prefers(self, call: Call, dtype: str) -> str | None:
-        return jax_native.faster_on_cpu(call) if self.cpu else None
+        return _natives(call).prefers(self.cpu, call, dtype)
 
     def native(self, call: Call, *arrays: Array) -> Any:
-        return jax_native.run(self.cpu, call, *arrays)
+        return _natives(call).run(call, *arrays)
+
+    def working_dtype(self, call: Call, dtype: str) -> str:
+        if self.cpu or dtype not in ("float16", "bfloat16"):
+            return super().working_dtype(call, dtype)
+        # An accelerator's convolution sums in float32 by itself, and a maximum sums nothing.
+        if call.op.startswith("conv") and call.algorithm in ("auto", "native"):
+            padded = call if call.op == "conv_transpose" else call.prepadded()
+            return "float32" if self.unsupported(padded, dtype) else dtype
+        return dtype if "max" in call.op else "float32"
+
+    def execute(self, function: Callable[..., Any], call: Call, x: Array, others: tuple) -> Any:
+        # Outside `jit`, each step would be compiled and stored by itself.
+        if call.op == "patches":
+            others = tuple([np.asarray(value, x.dtype) for value in others])
+        return _jitted(function)(self, call, x, others)
+
+    def differentiate_as(
+        self, function: Callable[..., Array], equals: Sequence[Callable[..., Array]], *arrays: Array
+    ) -> Array:
+        # A rule for `jvp`, unlike one for `vjp`, leaves both modes and every order working.
+        custom = jax.custom_jvp(lambda *arrays: function(*arrays))
+
+        def rule(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+            def term(i: int) -> Array:
+                def varied(array: Array) -> Array:
+                    return equals[i](*primals[:i], array, *primals[i + 1 :])
+
+                return jax.jvp(varied, [primals[i]], [tangents[i]])[1]
+
+            y = custom(*primals)
+            terms = [term(i) for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)]
+            return y, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(y)
+
+        custom.defjvp(rule, symbolic_zeros=True)
+        return custom(*arrays)
 
     def dtype(self, x: Array) -> str:
         return x.dtype.name
@@ -48,7 +94,7 @@ class JaxBackend(Backend):
         return x if x.dtype == dtype and not x.weak_type else x.astype(dtype)
 
     def reshape(self, x: Array, shape: Sequence[Size]) -> Array:
-        return lax.reshape(x, tuple(shape))
+        return lax.reshape(x, tuple(shape), out_sharding=jax_sharding.after_reshape(x, shape))
 
     def permute(self, x: Array, order: Sequence[int]) -> Array:
         return lax.transpose(x, tuple(order))
@@ -78,7 +124,7 @@ class JaxBackend(Backend):
         return jnp.argmax(x, axis, keepdims=True)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        return jnp.matmul(a, b)
+        return jnp.matmul(a, b, out_sharding=jax_sharding.after_matmul(a, b))
 
     def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
         return lax.slice_in_dim(x, start, start + (count - 1) * step + 1, step, axis)

@@ -1,21 +1,21 @@
 """PyTorch: its primitives, and the choice among its native operations."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from transom.backends import torch_convolution, torch_patches, torch_pooling
 from transom.backends.base import Backend
-from transom.backends.torch_context import Context
-from transom.geometry.arguments import Size, Symbolic
+from transom.backends.torch_context import Context, context_of
+from transom.geometry.arguments import Fixable, Shape, Size
 from transom.geometry.call import Call
 from transom.geometry.padding import Pair
 
-Symbolic.register(torch.SymInt)
+Fixable.register(torch.SymInt)
 
 _DTYPES = {
     str(dtype).removeprefix("torch."): dtype
@@ -41,24 +41,31 @@ def _on_bits(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
     return move(x.view(_SIGNED[x.dtype])).view(x.dtype) if x.dtype in _SIGNED else move(x)
 
 
+@lru_cache(maxsize=1024)
+def _recall(decide: Callable[..., Any], context: Context, call: Call, dtype: str) -> Any:
+    return decide(context, call, dtype)
+
+
 class TorchBackend(Backend):
-    """The backend of one tensor. It is made anew for each call, which `torch.compile` can trace."""
+    """PyTorch in the circumstances of one tensor."""
 
     name = "PyTorch"
     array_types = (Tensor, torch.nn.Parameter)
 
-    def __init__(self, x: Tensor) -> None:
-        self.device = x.device
-        self.context = Context(x)
-        self.eager = not self.context.traced
-        self.differentiable = (
-            not self.context.plain
-            or (x.requires_grad and torch.is_grad_enabled())
-            or unpack_dual(x).tangent is not None
-        )
+    def __init__(self, context: Context) -> None:
+        self.context, self.device = context, context.device
+        self.eager, self.differentiable = not context.traced, context.tracked
 
     def unsupported(self, call: Call, dtype: str) -> str | None:
-        return _natives(call).unsupported(self.context, call, dtype)
+        return self._decide(_natives(call).unsupported, call, dtype)
+
+    def prefers(self, call: Call, dtype: str) -> str | None:
+        return self._decide(_natives(call).prefers, call, dtype)
+
+    def _decide(self, decide: Callable[..., Any], call: Call, dtype: str) -> Any:
+        if self.eager:
+            return _recall(decide, self.context, call, dtype)
+        return decide(self.context, call, dtype)
 
     def native(self, call: Call, *arrays: Any) -> Any:
         return self._without_autocast(_natives(call).run, self.context, call, *arrays)
@@ -89,6 +96,11 @@ class TorchBackend(Backend):
             return function(*arguments)
         with torch.autocast(self.device.type, enabled=False):
             return function(*arguments)
+
+    def shape(self, x: Tensor) -> Shape:
+        if self.context.exported and torch.jit.is_tracing():
+            return tuple([int(size) for size in x.shape])  # There they are tensors.
+        return tuple(x.shape)
 
     def dtype(self, x: Tensor) -> str:
         return _NAMES[x.dtype]
@@ -168,3 +180,19 @@ class TorchBackend(Backend):
             return None
         least, greatest = self.cast(x, "int64").aminmax()
         return int(least), int(greatest)
+
+
+_eager_backend = lru_cache(maxsize=256)(TorchBackend)
+
+
+def adopt(name: str, x: Tensor) -> tuple[TorchBackend, Tensor]:
+    """The backend of the argument `name`, and the argument."""
+    if torch.compiler.is_dynamo_compiling():
+        import transom.backends.torch_dynamo  # noqa: F401
+    if x.layout != torch.strided or x.is_nested or x.is_quantized:
+        raise TypeError(
+            f"{name} is a sparse, nested or quantized tensor, which has no windows to slide over. "
+            "Convert it first, with to_dense, to_padded_tensor or dequantize."
+        )
+    context = context_of(x)
+    return (TorchBackend(context) if context.traced else _eager_backend(context)), x

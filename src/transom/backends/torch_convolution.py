@@ -36,6 +36,10 @@ def unsupported(context: Context, call: Call, dtype: str) -> str | None:
     return None
 
 
+def prefers(context: Context, call: Call, dtype: str) -> str | None:
+    return None
+
+
 def keeps_half(context: Context, call: Call, dtype: str) -> bool:
     """Whether the call runs natively, and sums in float32 though its arrays are not."""
     if context.cpu and (call.op != "conv" or dtype != "bfloat16"):
@@ -57,6 +61,7 @@ def run(
         depth, grad = call.channels // call.groups, _enter(call, other)
         shape = (grad.shape[1], depth, *call.window)
         kernel = _KERNEL_GRAD[call.rank - 1](x, shape, grad, stride, padding, dilation, groups)
+        kernel = _plain_strides(kernel, groups)
         if not call.per_example:
             return kernel.permute(*spatial, 1, 0)
         kernel = kernel.unflatten(0, (call.batch, call.filters))
@@ -67,6 +72,7 @@ def run(
         bias = None if bias is None else bias.repeat(call.batch)
     else:
         kernel = other.permute(-1, -2, *range(call.rank))
+    kernel = _plain_strides(kernel, groups)
     if call.op == "conv":
         y = _FORWARD[call.rank - 1](x, kernel, bias, stride, padding, dilation, groups)
     else:
@@ -83,6 +89,13 @@ def _enter(call: Call, x: Tensor) -> Tensor:
     """Channels first; and with a kernel for each example, one example with a group for each."""
     x = channels_first(x)
     return x.flatten(0, 1).unsqueeze(0) if call.per_example else x
+
+
+def _plain_strides(kernel: Tensor, groups: int) -> Tensor:
+    """With an axis of size 1, PyTorch can misread a kernel's memory format in the backward pass."""
+    if kernel.shape[0] == groups or 1 in kernel.shape[1:]:
+        return kernel.flatten().view(kernel.shape)
+    return kernel
 
 
 def _is_symmetric(axis: Axis) -> bool:

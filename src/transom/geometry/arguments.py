@@ -19,9 +19,18 @@ class Symbolic(ABC):  # noqa: B024
     """A traced size. It has `+ - * // %` with integers, but nothing may compare it."""
 
 
+class Fixable(Symbolic):
+    """A traced size that `operator.index` turns into its present value, for the whole graph."""
+
+
 def known(*sizes: Size) -> bool:
     """Whether all of `sizes` are plain integers, which checks may compare."""
     return all(isinstance(size, int) for size in sizes)
+
+
+def fixed(size: Size) -> Size:
+    """A size that has to be known, as a plain integer if the framework can settle on its value."""
+    return operator.index(size) if isinstance(size, (int, Fixable)) else size
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -68,7 +77,7 @@ def is_sequence(value: object) -> TypeGuard[Sequence[Any]]:
 def integer(name: str, value: Any, least: int = 1, whole: object = None) -> int:
     """Check one integer of the argument `name`, whose full value is `whole`."""
     if type(value) is int and least <= value <= LARGEST:
-        return value
+        return operator.index(value)  # Under torch.compile even an `int` may be symbolic.
     given = f"{name}={show(value if whole is None else whole)}"
     try:
         if isinstance(value, bool) or "bool" in str(getattr(value, "dtype", "")):
@@ -107,10 +116,14 @@ def sizes(name: str, value: Any, rank: int) -> Shape:
     """Read a positive size for each spatial axis; traced ones pass unchecked."""
     return tuple(
         [
-            entry if isinstance(entry, Symbolic) else integer(name, entry, whole=value)
+            entry if _is_traced(entry) else integer(name, entry, whole=value)
             for entry in per_axis(name, value, rank)
         ]
     )
+
+
+def _is_traced(size: Size) -> bool:
+    return not known(size) if isinstance(size, int) else isinstance(size, Symbolic)
 
 
 def flag(name: str, value: Any) -> bool:

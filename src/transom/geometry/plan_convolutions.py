@@ -6,6 +6,7 @@ from transom.geometry.arguments import (
     Ints,
     Shape,
     Size,
+    fixed,
     flag,
     integer,
     known,
@@ -48,6 +49,8 @@ def plan_convolution(
     kernel_form = KernelLayout.of(kernel_layout, form, transposed)
     batch, spatial, given = form.split(x)
     kernel_batch, window, group_channels, filters = kernel_form.split(kernel)
+    window = tuple([fixed(size) for size in window])
+    group_channels, filters, given = fixed(group_channels), fixed(filters), fixed(given)
     if not known(*window, group_channels, filters, given) or 0 in window:
         raise ValueError(
             f"kernel has shape {show(kernel)} and x has {show(x)}, but a convolution needs known "
@@ -133,6 +136,7 @@ def plan_conv_kernel_grad(
             f"{show(features.shape)}. Pass the window, stride, dilation and padding of the "
             "forward call."
         )
+    channels, filters = fixed(channels), fixed(filters)
     if not known(channels, filters):
         raise ValueError(
             f"x has shape {show(x)} and grad has {show(grad)}, but a convolution needs known "

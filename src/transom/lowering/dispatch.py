@@ -1,12 +1,23 @@
 """Chooses between a backend's native operation and the lowerings, and runs the choice."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from transom.backends.base import Array, Backend
 from transom.geometry.call import Call
-from transom.lowering import adaptive, convolution, flat, patches, pooling, splitting, transposed
+from transom.lowering import (
+    adaptive,
+    convolution,
+    flat,
+    hybrid,
+    patches,
+    pooling,
+    splitting,
+    transposed,
+)
+from transom.lowering.blocks import in_blocks
 from transom.lowering.padding import pad_image, unpad
 
 #: The operations that can have their padding done for them.
@@ -35,6 +46,10 @@ def choose(b: Backend, call: Call, dtype: str) -> str:
 
 def run(b: Backend, call: Call, x: Array, *others: Any) -> Any:
     """Compute a call on canonical arrays that are all of one working dtype."""
+    return b.execute(_run, call, x, others)
+
+
+def _run(b: Backend, call: Call, x: Array, others: tuple[Any, ...]) -> Any:
     dtype = b.dtype(x)
     choice = choose(b, call, dtype)
     if choice == "native":
@@ -51,6 +66,18 @@ def run(b: Backend, call: Call, x: Array, *others: Any) -> Any:
     return b.native(call.prepadded(), padded, *others)
 
 
+def _mean_from_sums(b: Backend, call: Call, x: Array) -> Array:
+    return pooling.divide_by_count(b, call, run(b, replace(call, op="sum_pool"), x))
+
+
+def _poolings(separable: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    return {
+        "separable": separable,
+        "separable in blocks": partial(in_blocks, separable),
+        "native, separable gradient": partial(hybrid.pool, separable),
+    }
+
+
 #: Each operation's lowerings by name, the default first.
 LOWERINGS: dict[str, dict[str, Callable[..., Any]]] = {
     "patches": {"slices": patches.patches, "flat": flat.patches},
@@ -61,6 +88,7 @@ LOWERINGS: dict[str, dict[str, Callable[..., Any]]] = {
         "rows": splitting.by_rows,
         "groups": partial(splitting.by_groups, run),
         "space to batch": partial(splitting.space_to_batch, run),
+        "native, direct kernel gradient": hybrid.conv,
     },
     "conv_transpose": {
         "subkernels": partial(transposed.subkernels, run),
@@ -73,12 +101,12 @@ LOWERINGS: dict[str, dict[str, Callable[..., Any]]] = {
         "groups": partial(splitting.by_groups, run),
     },
     "max_pool": {
-        "separable": pooling.max_pool,
+        **_poolings(pooling.max_pool),
         "checked native": pooling.checked_max_pool,
         "checked native by axes": partial(pooling.checked_max_pool, by_axes=True),
     },
-    "avg_pool": {"separable": pooling.avg_pool},
-    "sum_pool": {"separable": pooling.sum_pool},
+    "avg_pool": {**_poolings(pooling.avg_pool), "from sums": _mean_from_sums},
+    "sum_pool": _poolings(pooling.sum_pool),
     "max_unpool": {"scatter": pooling.max_unpool},
     "adaptive_avg_pool": {"separable": adaptive.adaptive_avg_pool},
     "adaptive_max_pool": {"separable": adaptive.adaptive_max_pool},

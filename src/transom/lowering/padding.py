@@ -58,7 +58,13 @@ def unpad(b: Backend, x: Array, axes: Sequence[Axis], pad_mode: str = "constant"
         inner = x
         if not (is_zero(start) and is_zero(b.shape(x)[dim] - axis.size)):
             inner = b.slice(x, dim, start, axis.size)
-        if pad_mode != "constant":
+        if pad_mode != "constant" and not known(low, high):
+            # All at once, since PyTorch cannot trace a strip whose width may be 0, 1 or more.
+            sources = b.arange(axis.padded_size) - low
+            sources = source_index(sources, axis.size, PAD_MODES.index(pad_mode))
+            zeros = b.broadcast(b.cast(b.arange(1), b.dtype(x)), b.shape(inner))
+            inner = b.index_add(zeros, sources, b.slice(x, dim, 0, axis.padded_size), dim)
+        elif pad_mode != "constant":
             for first, width in ((0, start), (start + axis.size, positive_part(high))):
                 if not is_zero(width):
                     positions = b.arange(width) + (first - start)

@@ -8,7 +8,9 @@ from importlib import import_module
 #: The adapters' modules, one a line.
 DIFFERENTIABLE = [
     "torch",
+    "torch_device",
     "jax",
+    "jax_device",
     "tensorflow",
 ]
 FORWARD_ONLY = [

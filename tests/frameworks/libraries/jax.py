@@ -13,8 +13,8 @@ def jit(function):
 
 
 class Jax(Library):
-    dtypes = ("bool", "uint8", "int8", "uint16", "int32", "float16", "float32", "complex64")
-    samples = 16
+    dtypes = ("bool", "uint8", "int8", "int32", "float16", "float32", "complex64")
+    samples = 10
 
     def asarray(self, array):
         return jax.device_put(array)

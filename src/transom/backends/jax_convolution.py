@@ -1,0 +1,93 @@
+"""XLA's convolution and its adjoints, on canonical arrays."""
+
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from transom.backends.base import Array
+from transom.geometry.arguments import known
+from transom.geometry.call import Call
+from transom.geometry.padding import Pair
+
+_FLOATS = ("float32", "float64", "float16", "bfloat16")
+#: A sum of taps has steps for each; past this many, compiling them costs more than they save.
+_MOST_TAPS = 256
+#: A product for each tap beats XLA's kernel gradient only from this many channels on.
+_LEAST_DEPTH = 16
+
+
+def unsupported(cpu: bool, call: Call, dtype: str) -> str | None:
+    if not cpu and (dtype not in _FLOATS or call.rank > 3):
+        return "XLA convolves real floating types, over at most 3 spatial axes"
+    if call.op == "conv_kernel_grad" and (dtype not in _FLOATS or cpu):
+        return "XLA's kernel gradient is for real floating types, and slow on a CPU"
+    if any(known(n) and n == 0 for n in (call.batch, call.channels, call.filters, *call.sizes)):
+        return "XLA's convolution takes no empty axis"
+    pads = _spread_pads(call) if call.op == "conv_transpose" else [a.pad for a in call.axes]
+    if call.pad_mode != "constant" or not all(known(*pad) and min(pad) >= 0 for pad in pads):
+        return "XLA's convolution adds a known number of zeros"
+    return None
+
+
+def prefers(cpu: bool, call: Call, dtype: str) -> str | None:
+    if not cpu:
+        return None
+    taps, depth = prod(call.window), call.channels // call.groups
+    if call.op == "conv_transpose":
+        # One product for all phases pads the kernel with zeros, to a multiple of the stride.
+        padded = prod([-(-a.extent // a.stride) * a.stride for a in call.axes])
+        phases = prod([len(axis.phases()) for axis in call.axes])
+        return "subkernel_matrix" if 3 * padded <= 4 * taps or phases > 16 else "subkernels"
+    if call.op != "conv" or taps > _MOST_TAPS:
+        return None
+    if depth == 1 or call.per_example or dtype not in _FLOATS or call.rank > 3:
+        return "direct"
+    return "native, direct kernel gradient" if depth >= _LEAST_DEPTH and taps <= 49 else None
+
+
+def run(call: Call, x: Array, other: Array, bias: Array = None) -> Array:
+    if call.per_example:
+        one = replace(call, batch=1, per_example=False)
+        if call.op == "conv_kernel_grad":
+            return jax.vmap(partial(run, one))(x[:, None], other[:, None])
+        return jax.vmap(lambda x, kernel: run(one, x, kernel, bias))(x[:, None], other)[:, 0]
+    if call.op == "conv_kernel_grad":
+        kernel = jnp.zeros(call.kernel_shape, x.dtype)
+        return jax.vjp(partial(_convolve, call, x), kernel)[1](other)[0]
+    y = _convolve(call, x, other) if call.op == "conv" else _transpose(call, x, other)
+    return y if bias is None else y + jnp.expand_dims(bias, range(call.rank + 1))
+
+
+def _convolve(call: Call, x: Array, kernel: Array) -> Array:
+    strides, pads = [axis.stride for axis in call.axes], [axis.pad for axis in call.axes]
+    return _general(call, x, kernel, strides, pads, None)
+
+
+def _transpose(call: Call, x: Array, kernel: Array) -> Array:
+    kernel = jnp.flip(kernel, range(call.rank))
+    kernel = kernel.reshape(*kernel.shape[:-1], call.groups, call.filters // call.groups)
+    kernel = kernel.swapaxes(-1, -3).reshape(*call.window, -1, call.channels)
+    strides = [axis.stride for axis in call.axes]
+    return _general(call, x, kernel, [1] * call.rank, _spread_pads(call), strides)
+
+
+def _spread_pads(call: Call) -> list[Pair]:
+    """The padding of a transposed convolution's input, once zeros are put between its elements."""
+    return [
+        (axis.extent - 1 - axis.pad[0], axis.extent - 1 + axis.size + axis.pad[0] - axis.reach)
+        for axis in call.axes
+    ]
+
+
+def _general(
+    call: Call, x: Array, kernel: Array, strides: list[int], pads: list, spread: list[int] | None
+) -> Array:
+    rank = call.rank
+    image = (0, rank + 1, *range(1, rank + 1))
+    axes = lax.ConvDimensionNumbers(image, (rank + 1, rank, *range(rank)), image)
+    dilation = [axis.dilation for axis in call.axes]
+    return lax.conv_general_dilated(x, kernel, strides, pads, spread, dilation, axes, call.groups)
