@@ -31,12 +31,10 @@ def test_both_modes_of_autograd_to_second_order(op):
     for function, tensors in smooth_calls(op, 5):
         tensors = [tensor.requires_grad_() for tensor in tensors]
         options = {"fast_mode": True, "check_batched_grad": True}
-        assert torch.autograd.gradcheck(finite(function), tensors, check_forward_ad=True, **options)
+        bounded = finite(function)
+        assert torch.autograd.gradcheck(bounded, tensors, check_forward_ad=True, **options)
         assert torch.autograd.gradgradcheck(
-            lambda *xs, f=finite(function): f(*xs).sin(),
-            tensors,
-            check_fwd_over_rev=True,
-            **options,
+            lambda *xs, f=bounded: f(*xs).sin(), tensors, check_fwd_over_rev=True, **options
         )
 
 
