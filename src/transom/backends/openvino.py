@@ -107,6 +107,13 @@ class OpenVinoBackend(GraphBackend):
         return Value.of(ops.broadcast(x.output, vector(shape)), shape)
 
     def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
+        if "int" in x.dtype and int(np.float32(value)) != value:
+            # The runtime's own padding takes its value through float32.
+            fill = Value.of(constant(value, x.dtype), [])
+            for axis, pair in enumerate(pads):
+                ends = [self.broadcast(fill, _resized(x, axis, width)) for width in pair]
+                x = self.concat([ends[0], x, ends[1]], axis)
+            return x
         low, high = [vector(widths) for widths in zip(*pads)]
         padded = ops.pad(x.output, low, high, "constant", constant(value, x.dtype))
         return Value.of(padded, [low + n + high for n, (low, high) in zip(x.shape, pads)])
