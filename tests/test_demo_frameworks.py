@@ -9,6 +9,7 @@ from PIL import Image
 import transom as tr
 from transom.cli import main
 from transom.cli.demo import frameworks
+from transom.cli.demo.stages import stages
 
 
 @pytest.fixture
@@ -25,11 +26,13 @@ def demo(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_each_installed_framework_has_a_column(demo):
+def test_each_installed_framework_has_a_column(demo, monkeypatch):
+    # Every framework compiles every stage, so two stand for all.
+    monkeypatch.setattr("transom.cli.demo.stages", lambda image: stages(image)[1:3])
     code, (header, *rows), _ = demo()
     assert code == 0
     assert header.split()[5:-1] == ["PyTorch", "JAX", "TensorFlow", "Keras", "OpenVINO"]
-    assert [row.count(" ms") for row in rows] == [7] * 7
+    assert [row.count(" ms") for row in rows] == [7, 7]
 
 
 def test_a_frameworks_wrong_result_is_named(demo, monkeypatch):

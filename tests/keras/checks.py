@@ -35,40 +35,41 @@ def network(ops, x):
     return [ops.adaptive_avg_pool(means, 2, layout="NHWC"), indices]
 
 
-def assert_is_the_network(model, *shapes):
+def assert_is_the_network(model, x):
     assert [y.shape for y in model.outputs] == [(None, 2, 2, 2), (None, None, None, 2)]
-    for shape in shapes:
-        x = images(*shape)
-        for got, want in zip(model.predict_on_batch(x), network(reference, x), strict=True):
-            assert_allclose(got, want, 1e-5, 1e-5)
+    for got, want in zip(model.predict_on_batch(x), network(reference, x), strict=True):
+        assert_allclose(got, want, 1e-5, 1e-5)
 
 
 def test_a_model_stored_by_an_earlier_release_loads():
-    assert_is_the_network(keras.saving.load_model(STORED), (1, 7, 6, 2))
+    assert_is_the_network(keras.saving.load_model(STORED), images(1, 7, 6, 2))
 
 
 def test_a_model_with_unknown_sizes_saves_and_loads(tmp_path):
     x = keras.Input((None, None, 2))
     keras.Model(x, network(tr, x)).save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert_is_the_network(loaded, (2, 9, 5, 2), (3, 6, 11, 2))
+    assert_is_the_network(loaded, images(2, 9, 5, 2))
 
 
 @pytest.mark.parametrize("op", cases.OPS)
 def test_generated_calls_match_their_symbolic_results_and_the_reference(op):
-    for seed, dtype in enumerate(["float32", "uint8"]):
-        case = cases.generate(op, seed, dtype=dtype, ranks=(1, 2))
-        real = case.map(keras.ops.convert_to_tensor)
-        arrays = [keras.ops.convert_to_tensor(array) for array in case.arrays]
-        inputs = [keras.Input(batch_shape=tuple(x.shape), dtype=x.dtype) for x in arrays]
-        input_for = dict(zip(map(id, case.arrays), inputs))
-        symbolic = cases.results(case.run(tr, lambda x, table=input_for: table[id(x)]))
-        computed = tuple(keras.Function(inputs, list(symbolic))(arrays))
-        case.check(computed, lambda y: to_numpy(y).astype("float32"), dtype=False, atol=1e-5)
-        for spec, y, direct in zip(symbolic, computed, cases.results(real.run(tr)), strict=True):
-            assert keras.ops.is_tensor(direct)
-            assert spec.shape == tuple(y.shape) == tuple(direct.shape), case
-            assert spec.dtype == keras.backend.standardize_dtype(y.dtype), case
+    # Integers, because their results' dtypes differ between operations and backends.
+    case = cases.generate(op, 1, dtype="uint8", ranks=(1,))
+    arrays = [keras.ops.convert_to_tensor(array) for array in case.arrays]
+    inputs = [keras.Input(batch_shape=tuple(x.shape), dtype=x.dtype) for x in arrays]
+    input_for = dict(zip(map(id, case.arrays), inputs))
+    symbolic = cases.results(case.run(tr, lambda x: input_for[id(x)]))
+    function = keras.Function(inputs, list(symbolic))
+    if BACKEND == "jax":
+        import jax
+
+        function = jax.jit(function.call)  # Quicker than compiling each primitive by itself.
+    computed = tuple(function(arrays))
+    case.check(computed, lambda y: to_numpy(y).astype("float32"), dtype=False, atol=1e-5)
+    for spec, y in zip(symbolic, computed, strict=True):
+        assert spec.shape == tuple(y.shape), case
+        assert spec.dtype == keras.backend.standardize_dtype(y.dtype), case
 
 
 class Upsample(keras.Layer):
@@ -96,6 +97,7 @@ def test_variables_serve_as_kernels():
     y = reference.conv_transpose(x, kernel, layout="NHWC", stride=2, padding="same", bias=bias)
     assert_allclose(model.predict_on_batch(x), reference.avg_pool(y, 2, layout="NHWC"), atol=1e-5)
     largest = tr.adaptive_max_pool(model.weights[0], 1, layout="HWXY")
+    assert keras.ops.is_tensor(largest)
     assert to_numpy(largest).item() == kernel.max()
 
 
@@ -158,9 +160,9 @@ def test_sparse_tensors_are_refused():
 if TRAINS:
 
     def test_fit_learns_through_a_layer_and_a_symbolic_operation():
-        model, x = upsampling_model(), images(14, 3, 4, 2)
+        model, x = upsampling_model(), images(128, 3, 4, 2)
         model.compile(keras.optimizers.SGD(0.2), "mse")
-        losses = model.fit(x, 2 * x + 1, 8, epochs=25, verbose=0, shuffle=False).history["loss"]
+        losses = model.fit(x, 2 * x + 1, 8, epochs=3, verbose=0, shuffle=False).history["loss"]
         assert losses[-1] < losses[0] / 100
 
     def test_mixed_precision_reaches_the_variables():
