@@ -169,7 +169,7 @@ def test_png_is_read_back_exactly():
 
 def test_demo_says_when_it_compiles_and_stops_on_ctrl_c(tmp_path):
     with subprocess.Popen(
-        [sys.executable, "-m", "transom", "demo"],
+        [sys.executable, "-m", "transom", "demo", "--framework", "none"],
         env=os.environ | {"TRANSOM_CACHE_DIR": str(tmp_path / "empty")},
         stderr=subprocess.PIPE,
         text=True,
