@@ -98,7 +98,7 @@ ROWS = [
     ),
     *max_pool(2.5, LARGE_MAPS, 3, 2, "channels-first"),
     *max_pool(10, MAPS, 13, 1, "channels-first"),
-    # In channels-last memory PyTorch's own pooling is vectorised already.
-    *max_pool(None, LARGE_MAPS, 3, 2, "channels-last"),
-    *max_pool(None, MAPS, 13, 1, "channels-last"),
+    *max_pool(10, MAPS, 13, 1, "channels-last"),
+    # Here PyTorch's own pooling is the best there is, so Transom calls it.
+    *max_pool(0.9, LARGE_MAPS, 3, 2, "channels-last"),
 ]

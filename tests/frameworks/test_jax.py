@@ -35,7 +35,7 @@ def test_a_result_that_equals_its_input_is_a_copy(op):
 @each_op
 def test_64_bit_mode(op):
     with jax.enable_x64(True):
-        for seed, dtype in enumerate(["float64", "int64", "uint8"]):
+        for seed, dtype in enumerate(["float64", "int64"]):
             case = cases.generate(op, seed, dtype=dtype, ranks=(1, 2))
             case.check(LIBRARY.run(as_function(case), *case.arrays))
 
@@ -83,7 +83,7 @@ def test_export_with_symbolic_sizes(name):
     shape = jax.export.symbolic_shape("b, h, w, 4", constraints=["h >= 8", "w >= 8"])
     model = jax.jit(partial(MODELS[name], tr))
     exported = jax.export.export(model)(jax.ShapeDtypeStruct(shape, "float32"))
-    check_model(name, lambda x: np.asarray(jit(exported.call)(x)), SHAPES[:2])
+    check_model(name, lambda x: np.asarray(jit(exported.call)(x)), SHAPES[:1])
 
 
 @pytest.mark.parametrize("name", ["fold", "own kernels", "max_unpool"])

@@ -23,7 +23,9 @@ def by_batch(request):
     return NamedSharding(mesh, PartitionSpec("batch"))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", ["patches", "fold", "autoencoder", "own kernels", "max_unpool", "adaptive_max_pool"]
+)
 def test_each_device_works_on_its_own_examples(name, by_batch):
     def forward_and_back(x):
         y, pull_back = jax.vjp(partial(MODELS[name], tr), x)

@@ -30,7 +30,7 @@ _SMALL = 2**14
 #: What a further pass over an array costs, in taps.
 _PASS = 4
 #: Past this many strides in a window, doubling beats visiting each tap.
-_WIDE = 24
+_WIDE_MAXIMA, _WIDE_SUMS = 6, 24
 
 
 class _Slide(NamedTuple):
@@ -68,7 +68,8 @@ def prefers(context: Context, call: Call, dtype: str) -> str | None:
     native = unsupported(context, call, dtype) is None
     # With no gradient to record, elementwise steps beat a pooling that is not vectorised, and
     # doubling beats any that visits each tap of a wide window.
-    wide = any(axis.window > _WIDE * axis.stride for axis in call.axes)
+    limit = _WIDE_MAXIMA if call.op == "max_pool" else _WIDE_SUMS
+    wide = any(axis.window > limit * axis.stride for axis in call.axes)
     if not context.tracked and (wide or call.channels < _VECTOR or not native):
         return "separable in blocks"
     # A mean of means would round once for each axis.

@@ -59,12 +59,28 @@ def max_pool(b: Backend, call: Call, x: Array) -> Array | tuple[Array, Array]:
             index = along(b, b.arange(axis.size), dim, call.rank + 2) if marked else None
         if index is not None:
             items.append(pad_constant(b, index, {dim: axis}, -1))
+        if index is None and not b.differentiable:
+            x = _overlapping_maxima(b, items[0], dim, axis)
+            continue
         x, *rest = _reduce_windows(b, tuple(items), dim, axis, larger)
         index = rest[0] if rest else None
     x = _own(b, call, x)
     if not call.return_indices:
         return x
     return x, b.concat([b.broadcast(index, call.result_shape)], 0)
+
+
+def _overlapping_maxima(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
+    """Maxima along a padded axis by doubling. Unlike those of a sum, the runs may overlap."""
+    run, length = 1, axis.reach
+    while axis.window > run * min(max(axis.stride, 2), _MOST_TAPS):
+        shift = run * axis.dilation
+        length, run = length - shift, run * 2
+        x = b.maximum(b.slice(x, dim, 0, length), b.slice(x, dim, shift, length))
+    largest = tap(b, x, dim, axis, axis.window - run)
+    for first in range(0, axis.window - run, run):
+        largest = b.maximum(tap(b, x, dim, axis, first), largest)
+    return largest
 
 
 def checked_max_pool(b: Backend, call: Call, x: Array, by_axes: bool = False) -> Array:
