@@ -1,0 +1,13 @@
+"""Other libraries' functions, with their names, defaults and results, on any supported array.
+
+None of them imports the library that it follows.
+
+Example:
+    >>> from transom.compat import torch as F
+    >>> F.max_pool1d(np.array([[1.0, 5, 2, 4, 9]]), 2, ceil_mode=True)
+    array([[5., 4., 9.]])
+"""
+
+from transom.compat import jax, keras, onnx, tensorflow, tfp, torch
+
+__all__ = ["jax", "keras", "onnx", "tensorflow", "tfp", "torch"]

@@ -1,0 +1,120 @@
+"""What the namespaces share: reading arrays' shapes, and running an `Operation`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from transom.backends import backend_of
+from transom.conventions.operation import Operation, Shapes, image_layout
+from transom.geometry.arguments import Shape, Size, known, show
+from transom.ops.convolution import conv, conv_transpose
+from transom.ops.patches import fold, patches
+from transom.ops.pooling import avg_pool, max_pool
+
+_CONVOLUTIONS: dict[str, Any] = {"conv": conv, "conv_transpose": conv_transpose}
+_WINDOWS: dict[str, Any] = {"max_pool": max_pool, "avg_pool": avg_pool, "patches": patches}
+
+
+def shape_of(name: str, x: Any) -> Shape:
+    b, x = backend_of(name, x)
+    return b.shape(x)
+
+
+def dtype_of(name: str, x: Any) -> str:
+    b, x = backend_of(name, x)
+    return b.dtype(x)
+
+
+def reshape(x: Any, shape: Sequence[Size]) -> Any:
+    b, x = backend_of("x", x)
+    return b.reshape(x, shape)
+
+
+def cast(x: Any, dtype: str) -> Any:
+    b, x = backend_of("x", x)
+    return b.cast(x, dtype)
+
+
+def dtype_name(name: str, dtype: Any) -> str:
+    """The name of any library's data type."""
+    text = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
+    text = text.rpartition(".")[2]
+    if text == "bfloat16":
+        return text
+    if text not in np.sctypeDict:
+        raise TypeError(f"{name}={show(dtype)} is not a data type. Pass one such as 'int32'.")
+    return np.dtype(text).name
+
+
+def describe(
+    name: str,
+    x: Any,
+    rank: int | None,
+    channels_first: bool,
+    kernel: Any = None,
+    batch_axes: Sequence[int] | None = (1,),
+) -> tuple[Shapes, str]:
+    """The shapes of a call, and the layout of its input, the argument `name`.
+
+    Args:
+        rank: The number of spatial axes; `None` for all but a batch and a channel axis.
+        batch_axes: The numbers of batch axes that the function takes; `None` for any.
+    """
+    shape = shape_of(name, x)
+    rank = max(len(shape) - 2, 1) if rank is None else rank
+    leading = len(shape) - rank - 1
+    if leading < 0 or (batch_axes is not None and leading not in batch_axes):
+        forms = ["N" * count for count in batch_axes] if batch_axes else ["..."]
+        wanted = " or ".join([image_layout(rank, channels_first, form) for form in forms])
+        raise ValueError(
+            f"{name} has shape {show(shape)}, which is not of the form {wanted}. Reshape it, or "
+            "use the function for its number of spatial axes."
+        )
+    sizes = shape[leading + 1 :] if channels_first else shape[leading:-1]
+    channels = shape[leading if channels_first else -1]
+    weights = () if kernel is None else shape_of("kernel", kernel)
+    layout = image_layout(rank, channels_first, "N" * leading if leading < 2 else "...")
+    return Shapes(sizes, channels, shape[0] if leading == 1 else None, weights), layout
+
+
+def run(operation: Operation, x: Any, layout: str, kernel: Any = None, **more: Any) -> Any:
+    """Compute an operation on `x`, which has `layout`."""
+    keywords = {**operation.keywords(), **more}
+    if operation.op in _WINDOWS:
+        if operation.patch_layout:
+            keywords["patch_layout"] = _with_batch(operation.patch_layout, layout)
+        return _WINDOWS[operation.op](x, operation.window.shape, layout=layout, **keywords)
+    if operation.flipped:
+        b, kernel = backend_of("kernel", kernel)
+        for axis, letter in enumerate(operation.kernel_layout):
+            kernel = kernel if letter in "IO" else b.flip(kernel, axis)
+    y = _CONVOLUTIONS[operation.op](x, kernel, layout=layout, **keywords)
+    # Transom widens sums of integers; the other libraries keep the operands' type.
+    dtype = dtype_of("x", x)
+    return cast(y, dtype) if "int" in dtype and dtype == dtype_of("kernel", kernel) else y
+
+
+def run_fold(operation: Operation, x: Any, layout: str, output_size: Any) -> Any:
+    """Sum patches back: the adjoint of the operation that cuts them."""
+    keywords = {**operation.keywords(), "patch_layout": _with_batch(operation.patch_layout, layout)}
+    y = fold(x, operation.window.shape, layout=layout, output_size=output_size, **keywords)
+    return cast(y, dtype_of("x", x))
+
+
+def run_depthwise(operation: Operation, x: Any, layout: str, kernel: Any, shapes: Shapes) -> Any:
+    """Convolve each channel by itself, with a kernel of (*window, channels, multiplier)."""
+    *window, channels, multiplier = shapes.kernel
+    if known(shapes.channels) and channels != shapes.channels:
+        raise ValueError(
+            f"The depthwise kernel of shape {show(shapes.kernel)} is for {channels} channels, but "
+            f"the input has {shapes.channels}. Pass one of (*window, channels, multiplier)."
+        )
+    kernel = reshape(kernel, (*window, 1, channels * multiplier))
+    return run(replace(operation, groups=channels), x, layout, kernel)
+
+
+def _with_batch(patch_layout: str, layout: str) -> str:
+    """Give a patch layout the batch axes of `layout`, which may be none or several."""
+    return patch_layout.replace("N", "..." if "..." in layout else "N" * ("N" in layout))
