@@ -1,40 +1,68 @@
 """What the namespaces share: reading arrays' shapes, and running an `Operation`."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from transom.backends import backend_of
+from transom import backends
+from transom.backends.base import Backend
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.geometry.arguments import Shape, Size, known, show
 from transom.ops.convolution import conv, conv_transpose
 from transom.ops.patches import fold, patches
 from transom.ops.pooling import avg_pool, max_pool
 
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
 _CONVOLUTIONS: dict[str, Any] = {"conv": conv, "conv_transpose": conv_transpose}
 _WINDOWS: dict[str, Any] = {"max_pool": max_pool, "avg_pool": avg_pool, "patches": patches}
 
 
+def _of_keras(x: Any) -> bool:
+    """Whether `x` is a symbolic tensor or a variable, which only Keras itself can work on."""
+    return type(x).__module__.partition(".")[0] in ("keras", "keras_openvino")
+
+
+def backend_of(name: str, x: Any) -> tuple[Backend, Any]:
+    """The backend of an array, or of a Keras variable's value."""
+    return backends.backend_of(name, x.value if _of_keras(x) and hasattr(x, "assign") else x)
+
+
 def shape_of(name: str, x: Any) -> Shape:
+    if _of_keras(x):
+        return tuple(x.shape)
     b, x = backend_of(name, x)
     return b.shape(x)
 
 
 def dtype_of(name: str, x: Any) -> str:
+    if _of_keras(x):
+        return str(x.dtype)
     b, x = backend_of(name, x)
     return b.dtype(x)
 
 
 def reshape(x: Any, shape: Sequence[Size]) -> Any:
+    if _of_keras(x):
+        return sys.modules["keras"].ops.reshape(x, [-1 if n is None else n for n in shape])
     b, x = backend_of("x", x)
     return b.reshape(x, shape)
 
 
 def cast(x: Any, dtype: str) -> Any:
+    if _of_keras(x):
+        return x if x.dtype == dtype else sys.modules["keras"].ops.cast(x, dtype)
     b, x = backend_of("x", x)
     return b.cast(x, dtype)
+
+
+def without_autograph(function: FunctionT) -> FunctionT:
+    """Keep `tf.function` from rewriting a function that never branches on a tensor: it is slow."""
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
 
 
 def dtype_name(name: str, dtype: Any) -> str:
@@ -100,7 +128,8 @@ def run_fold(operation: Operation, x: Any, layout: str, output_size: Any) -> Any
     """Sum patches back: the adjoint of the operation that cuts them."""
     keywords = {**operation.keywords(), "patch_layout": _with_batch(operation.patch_layout, layout)}
     y = fold(x, operation.window.shape, layout=layout, output_size=output_size, **keywords)
-    return cast(y, dtype_of("x", x))
+    dtype = dtype_of("x", x)
+    return cast(y, dtype) if "int" in dtype else y
 
 
 def run_depthwise(operation: Operation, x: Any, layout: str, kernel: Any, shapes: Shapes) -> Any:

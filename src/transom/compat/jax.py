@@ -7,8 +7,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from transom.backends import backend_of
-from transom.compat._shared import cast, dtype_name, dtype_of, reshape, run, shape_of
+from transom.compat._shared import backend_of, cast, dtype_name, dtype_of, reshape, run, shape_of
 from transom.conventions import jax as convention
 from transom.conventions.operation import Operation, Shapes, spatial_letters
 from transom.conventions.settings import each_axis_or, number

@@ -7,8 +7,8 @@ Inputs are positional and attributes are keywords. `OPERATORS` runs them inside 
 from functools import cache
 from typing import Any
 
-from transom.backends import backend_of, companion
-from transom.compat._shared import describe, reshape, run, run_fold, shape_of
+from transom.backends import companion
+from transom.compat._shared import backend_of, describe, reshape, run, run_fold, shape_of
 from transom.conventions import onnx as convention
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.conventions.settings import constant, each_axis, switch

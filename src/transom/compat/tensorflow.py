@@ -5,8 +5,7 @@
 
 from typing import Any, NamedTuple
 
-from transom.backends import backend_of
-from transom.compat._shared import describe, dtype_name, run, run_depthwise, shape_of
+from transom.compat._shared import backend_of, describe, dtype_name, run, run_depthwise, shape_of
 from transom.conventions import tensorflow as convention
 from transom.conventions.operation import Shapes
 from transom.conventions.settings import constant, switch

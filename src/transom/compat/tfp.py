@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.compat._shared import describe, dtype_name, reshape, run
+from transom.compat._shared import describe, dtype_name, reshape, run, without_autograph
 from transom.conventions import tensorflow as _tensorflow_convention
 from transom.conventions import tfp as convention
 from transom.conventions.operation import Operation, image_layout
@@ -179,6 +179,7 @@ def _make(
     operation = convention.convolution(op, filter_shape, rank, *settings)
     window = operation.window.shape
 
+    @without_autograph
     def convolve(x: Any, kernel: Any) -> Any:
         shapes, _ = describe("x", x, rank, False, kernel, batch_axes=None)
         matrix, rows = shapes.kernel[-2:], prod(window) * shapes.channels

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends import backend_of
-from transom.compat._shared import cast, describe, dtype_of, run, run_fold, shape_of
+from transom.compat._shared import backend_of, cast, describe, dtype_of, run, run_fold, shape_of
 from transom.conventions import torch as convention
 from transom.conventions.operation import Operation, Shapes
 from transom.conventions.settings import constant, switch

@@ -1,0 +1,276 @@
+"""`explain`: what an operation does to an input of some shape, in words and as a picture."""
+
+import inspect
+from dataclasses import asdict, dataclass, field, replace
+from math import gcd, prod
+from typing import Any
+
+import numpy as np
+
+from transom import kernels
+from transom.backends import NUMPY, backend_of
+from transom.backends.base import Backend
+from transom.conventions.settings import constant, number
+from transom.geometry.arguments import Shape, integer, integers, known, option, show
+from transom.geometry.call import Call, Plan
+from transom.geometry.kernel_layout import KernelLayout
+from transom.geometry.layout import Layout
+from transom.geometry.plan_convolutions import kernel_arrangement
+from transom.geometry.shapes import plan_from_shapes
+from transom.lowering.dispatch import choose
+from transom.ops import convolution, patches, pooling
+from transom.ops.dtypes import result_dtype
+from transom.porting import picture, wording
+from transom.porting.coverage import BinCoverage, Coverage
+
+_OPERATIONS: dict[str, Any] = {
+    "patches": patches.patches,
+    "fold": patches.fold,
+    "conv": convolution.conv,
+    "conv_transpose": convolution.conv_transpose,
+    "conv_kernel_grad": convolution.conv_kernel_grad,
+    "max_pool": pooling.max_pool,
+    "avg_pool": pooling.avg_pool,
+    "lp_pool": pooling.lp_pool,
+    "adaptive_avg_pool": pooling.adaptive_avg_pool,
+    "adaptive_max_pool": pooling.adaptive_max_pool,
+}
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128", *_INTEGERS, "bool")
+
+
+@dataclass(frozen=True)
+class AxisReport:
+    """One spatial axis. For `conv_transpose` and `fold`, the last four describe the output.
+
+    Attributes:
+        padding: The elements added before and after; for those two, the ones cropped.
+        overhang: The elements past the padding that `ceil` lets the last window cover.
+        unread: The elements that no window reaches: all of them, or the first and last 16.
+        overlap: The fewest and the most taps on one element.
+        inner_overlap: The same far from the ends. Unequal counts there make a checkerboard.
+    """
+
+    name: str
+    input_size: int
+    output_size: int
+    window: int
+    stride: int | None
+    dilation: int
+    padding: tuple[int, int]
+    overhang: int
+    unread_count: int
+    unread: tuple[int, ...]
+    overlap: tuple[int, int]
+    inner_overlap: tuple[int, int]
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What `explain` found. It prints as text, and a notebook draws it.
+
+    Attributes:
+        operations: The count of `operation_kind` that the definition takes, padding included.
+        bytes: The size of each array, and of the patch matrix that `im2row` would build.
+        algorithm: What would run, on an array of `library`.
+    """
+
+    op: str
+    layout: str
+    dtype: str
+    input_shape: tuple[int | None, ...]
+    output_shape: tuple[int | None, ...]
+    axes: tuple[AxisReport, ...]
+    operations: int
+    operation_kind: str
+    bytes: dict[str, int]
+    library: str
+    algorithm: str
+    _coverage: tuple[Coverage | BinCoverage, ...] = field(compare=False)
+
+    @property
+    def transposed(self) -> bool:
+        """Whether the windows lie on the output, and add into it."""
+        return self.op in ("conv_transpose", "fold")
+
+    @property
+    def checkerboard(self) -> bool:
+        """Whether neighbouring outputs get different numbers of terms, far from the ends."""
+        return self.transposed and any(len(set(axis.inner_overlap)) > 1 for axis in self.axes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The findings as plain values, ready for JSON."""
+        found = {name: value for name, value in vars(self).items() if name != "_coverage"}
+        axes = [asdict(axis) for axis in self.axes]
+        return {**found, "axes": axes, "bytes": dict(self.bytes), "checkerboard": self.checkerboard}
+
+    def to_svg(self) -> str:
+        """Draw the last two spatial axes, as a whole SVG document."""
+        return picture.draw(self.to_dict(), self._coverage, self.transposed)
+
+    def _repr_svg_(self) -> str:
+        return self.to_svg()
+
+    def __repr__(self) -> str:
+        return wording.describe(self.to_dict(), self.transposed)
+
+
+def explain(op: str, input_shape: Any, window: Any, *, layout: str, **settings: Any) -> Explanation:
+    """Work out an operation's sizes, padding, unread elements, overlaps and cost, without arrays.
+
+    Args:
+        op: An operation's name, such as "conv_transpose".
+        input_shape: The shape of its input. A batch size of `None` counts as 1 in the costs.
+        window: The window's size; for adaptive pooling, `output_size`.
+        layout: One letter an axis, such as "NHWC".
+        **settings: The operation's own, and these. `filters`: a convolution's output channels, as
+            many as the input's by default. `like`: an array of the library to name the algorithm
+            for, NumPy by default. `dtype`: that of `like`, or "float32" by default.
+
+    Example:
+        >>> found = tr.explain("conv", (1, 8, 3), 3, layout="NWC", stride=2, filters=16)
+        >>> found.output_shape, found.axes[0].unread, found.axes[0].overlap
+        ((1, 3, 16), (7,), (0, 2))
+    """
+    op = option("op", op, tuple(_OPERATIONS))
+    shape = _read_shape(input_shape)
+    like, dtype, filters = [settings.pop(name, None) for name in ("like", "dtype", "filters")]
+    b, like = (NUMPY, np.float32(0)) if like is None else backend_of("like", like)
+    dtype = _read_dtype(b.dtype(like) if dtype is None else dtype)
+    _check_names(op, settings, filters)
+    plan = _plan(op, shape, window, layout, filters, settings)
+    call = plan.call
+    if not known(*call.sizes, *call.positions, call.channels):
+        raise ValueError(
+            f"input_shape={show(shape)} has an unknown size that is no batch size. Give them all."
+        )
+
+    types = dict.fromkeys(["patches" if op == "fold" else "x", "kernel", "grad"], dtype)
+    result = result_dtype(b, op, types, settings)
+    if call.bins:
+        coverage: list[Any] = [BinCoverage(bins) for bins in call.bins]
+    else:
+        coverage = [Coverage(axis, call.pad_mode) for axis in call.axes]
+    return Explanation(
+        op,
+        "".join(Layout.of(layout, len(plan.result.shape if op == "fold" else shape)).tokens),
+        dtype,
+        shape,
+        plan.result.shape,
+        tuple([_report(call, i, cover) for i, cover in enumerate(coverage)]),
+        *_operations(op, call),
+        _bytes(op, plan, shape, dtype, result),
+        b.name,
+        _algorithm(b, call, result if op == "patches" else b.working_dtype(call, result)),
+        tuple(coverage),
+    )
+
+
+def _read_shape(input_shape: Any) -> Shape:
+    shape = constant("input_shape", input_shape)
+    if not isinstance(shape, tuple):
+        raise TypeError(f"input_shape={show(input_shape)} is not a shape. Pass a tuple of sizes.")
+    if len(shape) > 64:
+        raise ValueError(f"input_shape={show(shape)} has too many axes. Give at most 64.")
+    return tuple([None if n is None else integer("input_shape", n, 0, shape) for n in shape])
+
+
+def _read_dtype(dtype: Any) -> str:
+    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
+    return option("dtype", name.rpartition(".")[2], _DTYPES)
+
+
+def _check_names(op: str, settings: dict[str, Any], filters: Any) -> None:
+    parameters = inspect.signature(_OPERATIONS[op]).parameters.values()
+    names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.name != "layout"]
+    names += ["filters"] * op.startswith("conv") + ["like", "dtype"]
+    for name in [*settings, *["filters"] * (filters is not None)]:
+        if name not in names:
+            raise TypeError(f"{show(name)} is not a setting of {op}. Use {', '.join(names)}.")
+    if op == "fold" and "output_size" not in settings:
+        raise TypeError("fold has no default for output_size. Give the result's spatial sizes.")
+
+
+def _plan(
+    op: str, shape: Shape, window: Any, layout: str, filters: Any, settings: dict[str, Any]
+) -> Plan:
+    """Plan the operation, making up the shape of a convolution's second array."""
+    if not op.startswith("conv"):
+        return plan_from_shapes(op, shape, window, layout=layout, **settings)
+    form = Layout.of(layout, len(shape))
+    batch, _, channels = form.split(shape)
+    if channels is None:
+        raise ValueError(f"input_shape={show(shape)} has an unknown channel count. Give it.")
+    groups = number("groups", settings.get("groups", 1))
+    filters = channels if filters is None else number("filters", filters)
+    if channels % groups or filters % groups:
+        raise ValueError(
+            f"groups={groups} does not divide both the {channels} input channels and "
+            f"filters={filters}. Use a number of groups that does."
+        )
+    transposed = op == "conv_transpose"
+    order = KernelLayout.of(settings.get("kernel_layout"), form, transposed)
+    source, target = (filters, channels) if transposed else (channels, filters)
+    leading = (batch if order.batch == "..." else (batch or (1,))[-1:]) if order.batch else None
+    size = integers("window", window, form.rank)
+    kernel = kernel_arrangement(order, leading, size, source // groups, target).shape
+    rest = {name: value for name, value in settings.items() if name not in ("bias", "per_example")}
+    plan = plan_from_shapes(op.removesuffix("_kernel_grad"), shape, kernel, layout=layout, **rest)
+    if op == "conv_kernel_grad":
+        return plan_from_shapes(op, shape, plan.result.shape, window, layout=layout, **settings)
+    return plan
+
+
+def _report(call: Call, i: int, cover: Coverage | BinCoverage) -> AxisReport:
+    sizes = (cover.size, cover.output_size)
+    given, made = sizes[::-1] if call.op in ("conv_transpose", "fold") else sizes
+    found = cover.unread_count, tuple(cover.unread), cover.overlap, cover.inner_overlap
+    if call.bins:
+        return AxisReport(cover.name, given, made, call.bins[i].longest, None, 1, (0, 0), 0, *found)
+    axis = call.axes[i]
+    low, high = axis.pad
+    if call.op == "conv_transpose":
+        high = axis.reach - low - axis.size
+    steps = axis.window, axis.stride, axis.dilation
+    return AxisReport(axis.name, given, made, *steps, (low, high), axis.overhang, *found)
+
+
+def _count(sizes: Shape) -> int:
+    return prod([1 if size is None else size for size in sizes])
+
+
+def _operations(op: str, call: Call) -> tuple[int, str]:
+    if call.bins:
+        # The inner bounds that fall inside an element put it in two bins.
+        reads = [b.size + b.output_size - gcd(b.size, b.output_size) for b in call.bins]
+    else:
+        reads = [*call.positions, *call.window]
+    count = _count((call.batch, call.channels, *reads))
+    if op.startswith("conv"):
+        return count * call.filters // call.groups, "multiply-adds"
+    return count, "copies" if op == "patches" else "comparisons" if "max" in op else "additions"
+
+
+def _bytes(op: str, plan: Plan, shape: Shape, dtype: str, result: str) -> dict[str, int]:
+    call = plan.call
+    given, made = [2 if name == "bfloat16" else np.dtype(name).itemsize for name in (dtype, result)]
+    sizes = {"input": _count(shape) * given}
+    if op.startswith("conv"):
+        second = "grad" if op == "conv_kernel_grad" else "kernel"
+        sizes[second] = _count(plan.inputs[1].shape) * given
+    sizes["output"] = _count(plan.result.shape) * made
+    if op == "conv":
+        matrix = (call.batch, *call.positions, *call.window, call.channels)
+        sizes["patch_matrix"] = _count(matrix) * made
+    return sizes
+
+
+def _algorithm(b: Backend, call: Call, dtype: str) -> str:
+    call = call if known(call.batch) else replace(call, batch=1)
+    route = choose(b, call, dtype)
+    if route not in ("native", "padded native"):
+        reason = b.unsupported(call, dtype) if call.algorithm == "auto" else None
+        return f"the {route} lowering" + (f", because {reason}" if reason else "")
+    native = call if route == "native" else call.prepadded()
+    name = kernels.describe(native, dtype) if b is NUMPY else f"{b.name}'s own operation"
+    return name if route == "native" else f"padding, then {name}"

@@ -1,0 +1,142 @@
+"""`translate`: one library's operation as exact code for another."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from transom.backends import backend_of
+from transom.conventions.operation import Operation, Shapes, image_layout
+from transom.geometry.arguments import option, show
+from transom.ops.canonical import ArrayT
+from transom.porting import request
+from transom.porting.dialects import DIALECTS, Dialect
+from transom.porting.script import Script
+from transom.porting.spelling import indent, literal, tuple_of
+
+
+@dataclass(frozen=True)
+class Translation:
+    """An operation in the target library. Printing it shows `code`.
+
+    Attributes:
+        function: The target's function or operator that `code` calls, or `None` if it has none.
+        arguments: That call's settings.
+        direct: Whether that call is all there is to do. If not, use `code`.
+        code: A module that needs only the target, and defines `apply(x, kernel)` or `apply(x)`.
+        kernel_shape: The shape of the source's kernel.
+        kernel_axes: The permutation that makes it the target's.
+        flipped_axes: The axes of the target's kernel that are reversed as well.
+    """
+
+    op: str
+    source: str
+    target: str
+    function: str | None
+    arguments: dict[str, Any]
+    direct: bool
+    code: str = field(repr=False)
+    kernel_shape: tuple[int, ...] = ()
+    kernel_axes: tuple[int, ...] = ()
+    flipped_axes: tuple[int, ...] = ()
+
+    def convert_kernel(self, array: ArrayT) -> ArrayT:
+        """Copy a kernel of the source into the order that `apply` takes, in the same library."""
+        if not self.kernel_shape:
+            raise ValueError(f"{self.op} has no kernel to convert. Call apply(x) as it is.")
+        is_variable = type(array).__module__.startswith("keras") and hasattr(array, "assign")
+        b, kernel = backend_of("array", array.value if is_variable else array)  # type: ignore[attr-defined]
+        if b.shape(kernel) != self.kernel_shape:
+            raise ValueError(
+                f"array has shape {show(b.shape(kernel))}, but this translation is for "
+                f"kernel_shape={self.kernel_shape}. Pass the kernel as {self.source} holds it."
+            )
+        kernel = b.permute(kernel, self.kernel_axes)
+        for axis in self.flipped_axes:
+            kernel = b.flip(kernel, axis)
+        return b.finish(b.concat([kernel], 0))
+
+    def __str__(self) -> str:
+        return self.code
+
+
+def translate(
+    op: str,
+    source: str,
+    target: str,
+    *,
+    kernel_shape: Any = None,
+    input_shape: Any = None,
+    **settings: Any,
+) -> Translation:
+    """Turn one library's operation into code for another that gives the same values, or raise.
+
+    Inputs and results are channels-first in "torch", "jax" and "onnx", and channels-last in
+    "tensorflow", "keras" and "transom". Patches keep the source's shape and order.
+
+    Args:
+        op: "conv", "conv_transpose", "max_pool", "avg_pool" or "patches".
+        source: The library whose settings, shapes and defaults are given.
+        target: The library to write code for.
+        kernel_shape: The shape of a convolution's kernel array; for the others, the window.
+        input_shape: The shape of the input, with `None` for unknown sizes. It is asked for where
+            the answer depends on it, and the code then refuses sizes that it would get wrong.
+        **settings: The source's keyword arguments.
+
+    Example:
+        >>> up = tr.translate(
+        ...     "conv_transpose", "keras", "torch", kernel_shape=(3, 8, 4), strides=2, padding="same"
+        ... )
+        >>> up.arguments["padding"], up.code.splitlines()[-1]
+        ((0,), '    return x[:, :, :-1]')
+        >>> up.convert_kernel(np.ones((3, 8, 4))).shape
+        (4, 8, 3)
+    """
+    op = option("op", op, request.OPERATIONS)
+    source = option("source", source, tuple(request.CONVENTIONS))
+    target = option("target", target, tuple(DIALECTS))
+    operation, shapes = request.read(op, source, kernel_shape, input_shape, settings)
+    dialect, rank = DIALECTS[target], operation.rank
+
+    own = dialect.convention.kernel_layout(op, rank) if shapes.kernel else ""
+    axes = tuple([operation.kernel_layout.index(letter) for letter in own])
+    flips = tuple([i for i, letter in enumerate(own) if operation.flipped and letter not in "IO"])
+    converted = replace(shapes, kernel=tuple([shapes.kernel[axis] for axis in axes]))
+    script = Script(dialect, target, operation, converted)
+
+    opening = [_docstring(dialect, source, operation, axes, flips), *_guard(script, shapes)]
+    code = dialect.program(["x", "kernel"] if own else ["x"], opening, script.steps)
+    function = script.native and dialect.function(script.native)
+    direct = function is not None and len(script.steps) == 1
+    found = function, script.arguments, direct, code
+    return Translation(op, source, target, *found, shapes.kernel, axes, flips)
+
+
+def _docstring(
+    dialect: Dialect, source: str, operation: Operation, axes: tuple[int, ...], flips: Any
+) -> str:
+    layout = image_layout(operation.rank, dialect.convention.CHANNELS_FIRST)
+    text = f"The {operation.op} of {source}, for an x of {layout}"
+    if operation.op == "patches":
+        return f'"""{text}. The result is {operation.patch_layout}."""'
+    if not axes:
+        return f'"""{text}."""'
+    changes = [f"transposed by {axes}"] * (list(axes) != sorted(axes))
+    changes += [f"flipped along axes {flips}"] * bool(flips)
+    how = ", then ".join(changes) or "as it is"
+    return f'"""{text}.\n\nThe kernel is that of {source}, {how}.\n"""'
+
+
+def _guard(script: Script, shapes: Shapes) -> list[str]:
+    """Statements that refuse the input sizes for which the steps would be wrong."""
+    tests, wanted = [], []
+    for i, (size, period) in enumerate(zip(shapes.sizes, script.periods)):
+        axis = script.first + i
+        if period == 0:
+            tests.append(f"x.shape[{axis}] not in ({size}, None)")
+        elif period > 1:
+            tests.append(f"(x.shape[{axis}] or {size}) % {period} != {size % period}")
+        step = f" + {period} * i" if period > 1 else ""
+        wanted.append("any" if period == 1 else f"{literal(size)}{step}")
+    if not tests:
+        return []
+    message = f"Translated for spatial sizes {tuple_of(wanted)}, but x has shape {{x.shape}}."
+    return [f"if {' or '.join(tests)}:", *indent([f'raise ValueError(\n    f"{message}"\n)'])]
