@@ -17,11 +17,14 @@ from transom.ops.pooling import (
 )
 
 if TYPE_CHECKING:
-    from transom import random, transforms
+    from transom import compat, random, transforms
+    from transom.porting import explain, translate
 else:
 
     def __getattr__(name):
         """Import a submodule on its first use."""
+        if name in ("explain", "translate"):
+            return getattr(import_module(f"{__name__}.porting"), name)
         if name in __all__:
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -36,9 +39,11 @@ __all__ = [
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",
+    "compat",
     "conv",
     "conv_kernel_grad",
     "conv_transpose",
+    "explain",
     "fold",
     "geometry",
     "get_num_threads",
@@ -49,4 +54,5 @@ __all__ = [
     "random",
     "set_num_threads",
     "transforms",
+    "translate",
 ]

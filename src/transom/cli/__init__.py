@@ -15,7 +15,7 @@ from transom.cli.errors import CommandError
 
 __all__ = ["main"]
 
-COMMANDS = ("demo", "warmup")
+COMMANDS = ("demo", "warmup", "translate", "explain")
 
 
 class _Parser(argparse.ArgumentParser):

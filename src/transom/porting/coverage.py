@@ -1,6 +1,7 @@
 """How many taps land on each position of an axis, found without walking a long axis."""
 
 from dataclasses import replace
+from math import gcd
 
 import numpy as np
 
@@ -60,8 +61,10 @@ class Coverage:
     @property
     def inner_overlap(self) -> tuple[int, int]:
         """`overlap` far from the ends, where only a pattern with the stride's period is left."""
-        counts = [len(phase.taps) for phase in self._axis.phases()]
-        return min(counts) if len(counts) == self._axis.stride else 0, max(counts)
+        axis = self._axis
+        # The taps go round the residues of the stride that the dilation can reach.
+        residues = axis.stride // gcd(axis.stride, axis.dilation)
+        return axis.window // residues * (residues == axis.stride), -(-axis.window // residues)
 
     @property
     def unread_count(self) -> int:

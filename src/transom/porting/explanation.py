@@ -36,7 +36,16 @@ _OPERATIONS: dict[str, Any] = {
     "adaptive_max_pool": pooling.adaptive_max_pool,
 }
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128", *_INTEGERS, "bool")
+_DTYPES = (
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+    *_INTEGERS,
+    "bool",
+)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,9 @@ class Canvas:
 
     def add(self, tag: str, text: str | None = None, **attributes: Any) -> None:
         spelled = {
-            name.strip("_").replace("_", "-"): f"{value:g}" if isinstance(value, float) else str(value)
+            name.strip("_").replace("_", "-"): f"{value:g}"
+            if isinstance(value, float)
+            else str(value)
             for name, value in attributes.items()
         }
         ElementTree.SubElement(self.root, tag, spelled).text = text
@@ -175,7 +177,9 @@ def _grid(
     return max(x0 + len(columns.places) * CELL, left + 110) + 2 * CELL, kinds
 
 
-def _cells(canvas: Canvas, x0: float, y0: float, rows: Ruler, columns: Ruler, plain: bool) -> set[str]:
+def _cells(
+    canvas: Canvas, x0: float, y0: float, rows: Ruler, columns: Ruler, plain: bool
+) -> set[str]:
     most, kinds = rows.cover.overlap[1] * columns.cover.overlap[1], set()
     for y, row in rows.cells():
         for x, column in columns.cells():
@@ -203,7 +207,9 @@ def _shade(share: float) -> str:
 
 def _window(canvas: Canvas, x0: float, y0: float, rows: Ruler, columns: Ruler, first: bool) -> None:
     """Outline the first or last window, and mark its taps if it has gaps."""
-    down, across = [r.cover.window(0 if first else r.cover.output_size - 1) for r in (rows, columns)]
+    down, across = [
+        r.cover.window(0 if first else r.cover.output_size - 1) for r in (rows, columns)
+    ]
     (y, height), (x, width) = rows.extent(down), columns.extent(across)
     # The last is drawn a little smaller, so that both show where they coincide.
     colour, inset, name = (FIRST, 0, "first-window") if first else (LAST, 2, "last-window")

@@ -1,0 +1,59 @@
+"""What `translate` and `explain` share: shapes and NAME=VALUE settings from the command line."""
+
+import argparse
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from transom.cli.errors import CommandError
+from transom.geometry.arguments import show
+
+_LONGEST = 1000
+_WORDS = {"true": True, "false": False, "none": None, "inf": float("inf"), "-inf": -float("inf")}
+
+
+def add_settings(parser: argparse.ArgumentParser, help: str, examples: str) -> None:
+    """Take any number of NAME=VALUE arguments, and end the help with examples."""
+    parser.add_argument("settings", nargs="*", type=setting, metavar="NAME=VALUE", help=help)
+    parser.epilog = f"examples:\n{examples}"
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+
+
+def value(text: str) -> Any:
+    """A number, a list such as 2,2 or 3x3 or [(0,1)], True, False, None, or else a string."""
+    if len(text) > _LONGEST:
+        raise argparse.ArgumentTypeError(f"{show(text)} is longer than {_LONGEST} characters")
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    listed = re.fullmatch(r"(\d+|None)(x(\d+|None))+", text)
+    try:
+        return ast.literal_eval(text.replace("x", ",") if listed else text)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return text
+
+
+def setting(text: str) -> tuple[str, Any]:
+    name, equals, rest = text.partition("=")
+    if not (equals and name):
+        raise argparse.ArgumentTypeError(f"{show(text)} is not NAME=VALUE, as stride=2 is")
+    return name.replace("-", "_"), value(rest)
+
+
+def collect(settings: Sequence[tuple[str, Any]], **options: Any) -> dict[str, Any]:
+    """Merge the settings with those options that were given, refusing any name given twice."""
+    found = {name: given for name, given in options.items() if given is not None}
+    for name, given in settings:
+        if name in found:
+            raise CommandError(f"{show(name)} is given twice. Give it once.")
+        found[name] = given
+    return found
+
+
+@contextmanager
+def refusals_as_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise CommandError(str(error)) from error
