@@ -123,12 +123,19 @@ def conv_transpose(
         shapes.window(layout),
         each_axis_or(1, "rhs_dilation", rhs_dilation, shapes.rank),
     )
-    named = isinstance(padding, str)
+    named = isinstance(padding, str) and padding in ("SAME", "VALID")
     window = keras.transposed_window(size, strides, padding if named else "valid", None, dilation)
     if not named:
-        window = replace(window, padding=pairs("padding", padding, shapes.rank, -LARGEST))
-        if not switch("use_consistent_padding", use_consistent_padding):
-            window = replace(window, padding=tuple(transposed_padding(window)))
+        crops = switch("use_consistent_padding", use_consistent_padding)
+        if isinstance(padding, str) and (crops or max(window.stride) > 1):
+            raise ValueError(
+                f"padding={show(padding)} is not known to conv_transpose. "
+                "Use 'SAME' or 'VALID' in capitals, or (low, high) pairs."
+            )
+        # Whatever else is given goes to the convolution of the spread input.
+        given: Any = Operation("conv", replace(window, padding=_padding(padding, shapes.rank))).pads
+        window = replace(window, padding=given)
+        window = window if crops else replace(window, padding=tuple(transposed_padding(window)))
     if switch("transpose_kernel", transpose_kernel):
         return Operation("conv_transpose", window, layout.translate(str.maketrans("IO", "OI")))
     return Operation("conv_transpose", window, layout, flipped=True)

@@ -27,6 +27,8 @@ class Dialect:
     extras: tuple[str, ...] = ()
     #: The library's names for the `pad_mode`s that its padding function has.
     pad_modes: ClassVar[dict[str, str]] = {}
+    #: Whether those modes may add more elements than the axis has.
+    pads_any_width = False
 
     def function(self, operation: Operation) -> str:
         """The name of the function that takes the arguments of the convention's `write`."""
@@ -202,6 +204,7 @@ class Keras(Dialect):
 class Jax(Dialect):
     convention, module, header = jax, "jnp", "import jax.numpy as jnp\nfrom jax import lax"
     pad_modes: ClassVar = {mode: mode for mode in ("reflect", "symmetric", "edge", "wrap")}
+    pads_any_width = True
 
     def function(self, operation: Operation) -> str:
         names = {
@@ -221,9 +224,6 @@ class Jax(Dialect):
 
     def has_groups(self, operation: Operation) -> bool:
         return operation.op == "conv"
-
-    def take(self, x: str, indices: str, axis: int) -> str:
-        return super().take(x, f"jnp.array({indices})", axis)
 
 
 class Transom(Dialect):

@@ -19,7 +19,7 @@ from transom.geometry.plan_convolutions import kernel_arrangement
 from transom.geometry.shapes import plan_from_shapes
 from transom.lowering.dispatch import choose
 from transom.ops import convolution, patches, pooling
-from transom.ops.dtypes import result_dtype
+from transom.ops.inference import infer
 from transom.porting import picture, wording
 from transom.porting.coverage import BinCoverage, Coverage
 
@@ -147,15 +147,15 @@ def explain(op: str, input_shape: Any, window: Any, *, layout: str, **settings: 
     b, like = (NUMPY, np.float32(0)) if like is None else backend_of("like", like)
     dtype = _read_dtype(b.dtype(like) if dtype is None else dtype)
     _check_names(op, settings, filters)
-    plan = _plan(op, shape, window, layout, filters, settings)
+    arrays, settings = _arguments(op, shape, window, filters, {**settings, "layout": layout})
+    plan = plan_from_shapes(op, **arrays, **settings)
     call = plan.call
     if not known(*call.sizes, *call.positions, call.channels):
         raise ValueError(
             f"input_shape={show(shape)} has an unknown size that is no batch size. Give them all."
         )
 
-    types = dict.fromkeys(["patches" if op == "fold" else "x", "kernel", "grad"], dtype)
-    result = result_dtype(b, op, types, settings)
+    _, result = infer(b, op, {name: (sizes, dtype) for name, sizes in arrays.items()}, settings)[0]
     if call.bins:
         coverage: list[Any] = [BinCoverage(bins) for bins in call.bins]
     else:
@@ -200,13 +200,15 @@ def _check_names(op: str, settings: dict[str, Any], filters: Any) -> None:
         raise TypeError("fold has no default for output_size. Give the result's spatial sizes.")
 
 
-def _plan(
-    op: str, shape: Shape, window: Any, layout: str, filters: Any, settings: dict[str, Any]
-) -> Plan:
-    """Plan the operation, making up the shape of a convolution's second array."""
+def _arguments(
+    op: str, shape: Shape, window: Any, filters: Any, settings: dict[str, Any]
+) -> tuple[dict[str, Shape], dict[str, Any]]:
+    """The shapes of the operation's arrays, a convolution's second made up, and its settings."""
+    if "adaptive" in op:
+        return {"x": shape}, {**settings, "output_size": window}
     if not op.startswith("conv"):
-        return plan_from_shapes(op, shape, window, layout=layout, **settings)
-    form = Layout.of(layout, len(shape))
+        return {"patches" if op == "fold" else "x": shape}, {**settings, "window": window}
+    form = Layout.of(settings["layout"], len(shape))
     batch, _, channels = form.split(shape)
     if channels is None:
         raise ValueError(f"input_shape={show(shape)} has an unknown channel count. Give it.")
@@ -224,10 +226,10 @@ def _plan(
     size = integers("window", window, form.rank)
     kernel = kernel_arrangement(order, leading, size, source // groups, target).shape
     rest = {name: value for name, value in settings.items() if name not in ("bias", "per_example")}
-    plan = plan_from_shapes(op.removesuffix("_kernel_grad"), shape, kernel, layout=layout, **rest)
-    if op == "conv_kernel_grad":
-        return plan_from_shapes(op, shape, plan.result.shape, window, layout=layout, **settings)
-    return plan
+    if op != "conv_kernel_grad":
+        return {"x": shape, "kernel": kernel}, rest
+    grad = plan_from_shapes("conv", shape, kernel, **rest).result.shape
+    return {"x": shape, "grad": grad}, {**settings, "window": window}
 
 
 def _report(call: Call, i: int, cover: Coverage | BinCoverage) -> AxisReport:

@@ -31,6 +31,7 @@ class Script:
         arguments: That call's arguments.
         periods: For each axis, by how much the input's size may differ from the given one with the
             steps still right: a multiple of this, so 1 for any size and 0 for that size alone.
+        least: For each axis, the least input size that the steps can pad.
     """
 
     def __init__(self, dialect: Dialect, target: str, operation: Operation, shapes: Shapes) -> None:
@@ -39,6 +40,7 @@ class Script:
         self.native: Operation | None = None
         self.arguments: Arguments = {}
         self.periods = [0 if operation.output_size else 1] * shapes.rank
+        self.least = [0] * shapes.rank
         self.first = 2 if dialect.convention.CHANNELS_FIRST else 1
         operation = replace(operation, output_size=None)
         if operation.op.startswith("conv"):
@@ -251,9 +253,12 @@ class Script:
     def _repeat_edges(self, pads: Sequence[Pair], mode: str) -> None:
         """Pad with the input's own elements."""
         sizes, name = self.shapes.sizes, self.dialect.pad_modes.get(mode)
-        # Most libraries repeat an axis at most once, and say so when they cannot.
+        if name and self.dialect.pads_any_width:
+            self._frame(pads, mode=name)
+            return
         once = all(size is None or max(pair) < size for size, pair in zip(sizes, pads))
         if name and once and len(pads) <= 3:
+            self.least = [max(pair) + 1 for pair in pads]
             self._frame(pads, mode=name)
             return
         self._fix_sizes(f"pad_mode={mode!r} becomes a list of indices there")

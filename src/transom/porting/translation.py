@@ -128,14 +128,18 @@ def _docstring(
 def _guard(script: Script, shapes: Shapes) -> list[str]:
     """Statements that refuse the input sizes for which the steps would be wrong."""
     tests, wanted = [], []
-    for i, (size, period) in enumerate(zip(shapes.sizes, script.periods)):
-        axis = script.first + i
+    for i, (size, period, least) in enumerate(zip(shapes.sizes, script.periods, script.least)):
+        given, text = f"x.shape[{script.first + i}]", "any"
         if period == 0:
-            tests.append(f"x.shape[{axis}] not in ({size}, None)")
+            tests.append(f"{given} not in ({size}, None)")
+            text = literal(size)
         elif period > 1:
-            tests.append(f"(x.shape[{axis}] or {size}) % {period} != {size % period}")
-        step = f" + {period} * i" if period > 1 else ""
-        wanted.append("any" if period == 1 else f"{literal(size)}{step}")
+            tests.append(f"({given} or {size}) % {period} != {size % period}")
+            text = f"{size} + {period} * i"
+        if least > 1:
+            tests.append(f"({given} or {least}) < {least}")
+            text += f" >= {least}"
+        wanted.append(text)
     if not tests:
         return []
     message = f"Translated for spatial sizes {tuple_of(wanted)}, but x has shape {{x.shape}}."
