@@ -19,6 +19,21 @@ def add_settings(parser: argparse.ArgumentParser, help: str, examples: str) -> N
     parser.add_argument("settings", nargs="*", type=setting, metavar="NAME=VALUE", help=help)
     parser.epilog = f"examples:\n{examples}"
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parse = parser.parse_known_args
+
+    # argparse fills a list of positionals only once, so it leaves over any that follow an option.
+    def parse_in_any_order(args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        options, rest = parse(args, namespace)
+        late = [text for text in rest if "=" in text and not text.startswith("-")]
+        try:
+            options.settings = [*options.settings, *map(setting, late)]
+        except argparse.ArgumentTypeError as error:
+            parser.error(str(error))
+        if unknown := [text for text in rest if text not in late]:
+            parser.error(f"{show(unknown[0])} is not known; settings are written as stride=2")
+        return options, []
+
+    parser.parse_known_args = parse_in_any_order  # type: ignore[method-assign]
 
 
 def value(text: str) -> Any:

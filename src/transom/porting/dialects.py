@@ -29,6 +29,8 @@ class Dialect:
     pad_modes: ClassVar[dict[str, str]] = {}
     #: Whether those modes may add more elements than the axis has.
     pads_any_width = False
+    #: Whether a size in `x.shape` may be `None`.
+    traces_without_sizes = False
 
     def function(self, operation: Operation) -> str:
         """The name of the function that takes the arguments of the convention's `write`."""
@@ -149,6 +151,7 @@ class Torch(Dialect):
 class TensorFlow(Dialect):
     convention, module, header = tensorflow, "tf", "import tensorflow as tf"
     pad_modes: ClassVar = {"reflect": "REFLECT", "symmetric": "SYMMETRIC"}
+    traces_without_sizes = True
 
     def function(self, operation: Operation) -> str:
         op, rank = operation.op, operation.rank
@@ -184,6 +187,7 @@ class TensorFlow(Dialect):
 class Keras(Dialect):
     convention, module, header = keras, "ops", "from keras import ops"
     pad_modes: ClassVar = {"reflect": "reflect"}
+    traces_without_sizes = True
 
     def function(self, operation: Operation) -> str:
         names = {"avg_pool": "average_pool", "patches": "image.extract_patches"}
@@ -229,6 +233,7 @@ class Jax(Dialect):
 class Transom(Dialect):
     convention, header = transom, "import transom as tr"
     extras = ("pad_mode", "pad_value", "patch_layout")
+    traces_without_sizes = True
 
     def function(self, operation: Operation) -> str:
         return f"tr.{operation.op}"

@@ -283,5 +283,7 @@ def _algorithm(b: Backend, call: Call, dtype: str) -> str:
         reason = b.unsupported(call, dtype) if call.algorithm == "auto" else None
         return f"the {route} lowering" + (f", because {reason}" if reason else "")
     native = call if route == "native" else call.prepadded()
-    name = kernels.describe(native, dtype) if b is NUMPY else f"{b.name}'s own operation"
+    name = f"the native operation of {b.name}"
+    if b is NUMPY:
+        name = f"Transom's kernel: {kernels.describe(native, dtype)}"
     return name if route == "native" else f"padding, then {name}"

@@ -307,10 +307,10 @@ class Script:
         window, letters = operation.window, self.shapes.letters
         size = {letter.lower(): str(k) for letter, k in zip(letters, window.shape)}
         if letters in own:
-            self.steps.append(f"given = {self.dialect.shape('x')}")
             for i, pair in enumerate(operation.pads or ()):
-                room = f"given[{self.first + i}] + {sum(pair)} - {window.extent[i]}"
-                size[letters[i]] = f"({room}) // {window.stride[i]} + 1"
+                room = f"x.shape[{self.first + i}] + {sum(pair)} - {window.extent[i]}"
+                size[letters[i]] = f"count_{letters[i].lower()}"
+                self.steps.append(f"{size[letters[i]]} = ({room}) // {window.stride[i]} + 1")
         for axis, group in enumerate(own):
             if "C" in group:
                 size["C"] = f"n[{axis}] // {prod(window.shape)}"

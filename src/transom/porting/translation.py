@@ -5,7 +5,7 @@ from typing import Any
 
 from transom.backends import backend_of
 from transom.conventions.operation import Operation, Shapes, image_layout
-from transom.geometry.arguments import option, show
+from transom.geometry.arguments import Shape, option, show
 from transom.ops.canonical import ArrayT
 from transom.porting import request
 from transom.porting.dialects import DIALECTS, Dialect
@@ -102,7 +102,7 @@ def translate(
     converted = replace(shapes, kernel=tuple([shapes.kernel[axis] for axis in axes]))
     script = Script(dialect, target, operation, converted)
 
-    opening = [_docstring(dialect, source, operation, axes, flips), *_guard(script, shapes)]
+    opening = [_docstring(dialect, operation, axes, flips), *_guard(script, shapes)]
     code = dialect.program(["x", "kernel"] if own else ["x"], opening, script.steps)
     function = script.native and dialect.function(script.native)
     direct = function is not None and len(script.steps) == 1
@@ -110,11 +110,9 @@ def translate(
     return Translation(op, source, target, *found, shapes.kernel, axes, flips)
 
 
-def _docstring(
-    dialect: Dialect, source: str, operation: Operation, axes: tuple[int, ...], flips: Any
-) -> str:
+def _docstring(dialect: Dialect, operation: Operation, axes: Shape, flips: Shape) -> str:
     layout = image_layout(operation.rank, dialect.convention.CHANNELS_FIRST)
-    text = f"The {operation.op} of {source}, for an x of {layout}"
+    text = f"Compute {operation.op} on an x of {layout}"
     if operation.op == "patches":
         return f'"""{text}. The result is {operation.patch_layout}."""'
     if not axes:
@@ -122,7 +120,7 @@ def _docstring(
     changes = [f"transposed by {axes}"] * (list(axes) != sorted(axes))
     changes += [f"flipped along axes {flips}"] * bool(flips)
     how = ", then ".join(changes) or "as it is"
-    return f'"""{text}.\n\nThe kernel is that of {source}, {how}.\n"""'
+    return f'"""{text}.\n\nPass the kernel of the source, {how}.\n"""'
 
 
 def _guard(script: Script, shapes: Shapes) -> list[str]:
@@ -130,14 +128,16 @@ def _guard(script: Script, shapes: Shapes) -> list[str]:
     tests, wanted = [], []
     for i, (size, period, least) in enumerate(zip(shapes.sizes, script.periods, script.least)):
         given, text = f"x.shape[{script.first + i}]", "any"
+        if script.dialect.traces_without_sizes:
+            given = f"({given} or {size or least})"
         if period == 0:
-            tests.append(f"{given} not in ({size}, None)")
+            tests.append(f"{given} != {size}")
             text = literal(size)
         elif period > 1:
-            tests.append(f"({given} or {size}) % {period} != {size % period}")
+            tests.append(f"{given} % {period} != {size % period}")
             text = f"{size} + {period} * i"
         if least > 1:
-            tests.append(f"({given} or {least}) < {least}")
+            tests.append(f"{given} < {least}")
             text += f" >= {least}"
         wanted.append(text)
     if not tests:

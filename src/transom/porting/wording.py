@@ -80,8 +80,8 @@ def _overlap(found: Mapping[str, Any], transposed: bool) -> str:
     if not found["checkerboard"]:
         return f"{text}, and evenly {span(inner)} away from the edges"
     return (
-        f"{text}, and unevenly {span(inner)} away from the edges: a checkerboard. An undilated "
-        "window that is a multiple of the stride overlaps evenly."
+        f"{text}, and unevenly {span(inner)} away from the edges: a checkerboard.\n{'':12}"
+        "An undilated window that is a multiple of the stride overlaps evenly."
     )
 
 
