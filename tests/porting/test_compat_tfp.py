@@ -1,4 +1,4 @@
-"""`compat.tfp` against TensorFlow Probability, and beyond it against TensorFlow and Keras's rule."""
+"""`compat.tfp` against TensorFlow Probability, and beyond it against TensorFlow and PyTorch."""
 
 import numpy as np
 import pytest

@@ -76,7 +76,7 @@ def test_a_plain_call_is_found_where_there_is_one(
     assert arguments.items() <= found.arguments.items()
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.permutations(LIBRARIES, 2))
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(LIBRARIES, 2)))
 def test_code_imports_the_target_alone(source, target):
     settings = {"ksize": 2, "strides": 2, "padding": "VALID"} if source == "tensorflow" else {}
     code = tr.translate("max_pool", source, target, kernel_shape=(2, 2), **settings).code

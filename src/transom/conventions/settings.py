@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from transom.geometry.arguments import Symbolic, flag, integer, is_sequence, per
 
 #: No setting nests deeper than a list of pairs.
 _DEEPEST = 2
+#: Nor is any longer than the shape of an array with the most axes.
+_LONGEST = 64
 
 
 def constant(name: str, value: Any, depth: int = _DEEPEST) -> Any:
@@ -18,11 +21,12 @@ def constant(name: str, value: Any, depth: int = _DEEPEST) -> Any:
         return value
     if not isinstance(value, list | tuple) and hasattr(value, "dtype"):
         value = _values(name, value)
-    if depth and is_sequence(value) and hasattr(value, "__getitem__"):
-        if isinstance(value, Mapping | range) and len(value) > 64:
-            raise ValueError(f"{name}={show(value)} is too long. Give one entry per axis.")
-        return tuple([constant(name, entry, depth - 1) for entry in value])
-    return value
+    if not (depth and is_sequence(value)):
+        return value
+    entries = value if isinstance(value, list | tuple) else list(islice(value, _LONGEST + 1))
+    if len(entries) > _LONGEST:
+        raise ValueError(f"{name}={show(value)} is too long. Give one entry per axis.")
+    return tuple([constant(name, entry, depth - 1) for entry in entries])
 
 
 def _values(name: str, tensor: Any) -> Any:

@@ -147,7 +147,10 @@ def explain(op: str, input_shape: Any, window: Any, *, layout: str, **settings: 
     b, like = (NUMPY, np.float32(0)) if like is None else backend_of("like", like)
     dtype = _read_dtype(b.dtype(like) if dtype is None else dtype)
     _check_names(op, settings, filters)
-    arrays, settings = _arguments(op, shape, window, filters, {**settings, "layout": layout})
+    settings.pop("bias", None)  # It changes no size.
+    settings = {name: constant(name, value) for name, value in settings.items()}
+    window, settings["layout"] = constant("window", window), layout
+    arrays, settings = _arguments(op, shape, window, filters, settings)
     plan = plan_from_shapes(op, **arrays, **settings)
     call = plan.call
     if not known(*call.sizes, *call.positions, call.channels):
@@ -179,8 +182,6 @@ def _read_shape(input_shape: Any) -> Shape:
     shape = constant("input_shape", input_shape)
     if not isinstance(shape, tuple):
         raise TypeError(f"input_shape={show(input_shape)} is not a shape. Pass a tuple of sizes.")
-    if len(shape) > 64:
-        raise ValueError(f"input_shape={show(shape)} has too many axes. Give at most 64.")
     return tuple([None if n is None else integer("input_shape", n, 0, shape) for n in shape])
 
 
@@ -225,7 +226,7 @@ def _arguments(
     leading = (batch if order.batch == "..." else (batch or (1,))[-1:]) if order.batch else None
     size = integers("window", window, form.rank)
     kernel = kernel_arrangement(order, leading, size, source // groups, target).shape
-    rest = {name: value for name, value in settings.items() if name not in ("bias", "per_example")}
+    rest = {name: value for name, value in settings.items() if name != "per_example"}
     if op != "conv_kernel_grad":
         return {"x": shape, "kernel": kernel}, rest
     grad = plan_from_shapes("conv", shape, kernel, **rest).result.shape

@@ -48,13 +48,12 @@ def read(
         convention.check_layout(settings, shapes.rank)
 
     operation: Operation = getattr(convention, op)(shapes, **settings)
-    window = operation.window.shape
-    if not convolves and kernel_shape is not None:
-        if each_axis("kernel_shape", kernel_shape, shapes.rank) != window:
-            raise ValueError(
-                f"kernel_shape={show(kernel_shape)} is not the window that the settings give, "
-                f"{window}. Leave kernel_shape out."
-            )
+    window, given = operation.window.shape, not convolves and kernel_shape is not None
+    if given and each_axis("kernel_shape", kernel_shape, shapes.rank) != window:
+        raise ValueError(
+            f"kernel_shape={show(kernel_shape)} is not the window that the settings give, "
+            f"{window}. Leave kernel_shape out."
+        )
     _check_shapes(operation, shapes)
     return _simplify(operation, shapes)
 

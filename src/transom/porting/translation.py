@@ -82,9 +82,8 @@ def translate(
         **settings: The source's keyword arguments.
 
     Example:
-        >>> up = tr.translate(
-        ...     "conv_transpose", "keras", "torch", kernel_shape=(3, 8, 4), strides=2, padding="same"
-        ... )
+        >>> settings = {"kernel_shape": (3, 8, 4), "strides": 2, "padding": "same"}
+        >>> up = tr.translate("conv_transpose", "keras", "torch", **settings)
         >>> up.arguments["padding"], up.code.splitlines()[-1]
         ((0,), '    return x[:, :, :-1]')
         >>> up.convert_kernel(np.ones((3, 8, 4))).shape
