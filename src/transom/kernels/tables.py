@@ -124,7 +124,7 @@ class Convolution(NamedTuple):
 
 
 class Product(NamedTuple):
-    """The fixed part of a matrix product, whose right side is packed in panels of `width` columns."""
+    """The fixed part of a matrix product, whose right side is in panels of `width` columns."""
 
     #: The offset of each element within a row of the left side.
     offsets: Any
@@ -168,9 +168,11 @@ class Depthwise(NamedTuple):
 class Winograd(NamedTuple):
     product: Any
     filter_axis: int
+    #: The sides of the window, within one phase of the stride.
+    rows: int
+    columns: int
     channel_bytes: int
-    #: The places of the transformed weights, inputs and products, and the size of each of their 36 planes.
-    u: int
+    #: The pitches of the planes of weights, inputs and products, and the last two's places.
     u_plane: int
     v: int
     v_plane: int

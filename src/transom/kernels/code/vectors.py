@@ -105,6 +105,19 @@ def store(_: Any, address: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start bringing a line into the level 2 cache. Any address will do: it never faults."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = pointer(builder, args[0], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [line.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [line, _INDEX(0), _INDEX(2), _INDEX(1)])
+
+    return types.void(types.int64), emit
+
+
+@intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The larger of each pair, or NaN if either is."""
 

@@ -1,10 +1,14 @@
-"""Winograd's F(4x4, 3x3) on the last two spatial axes: 36 products for each tile in place of 144.
+"""Winograd's minimal filtering on the last two spatial axes: 36 products for a tile of 6x6 inputs.
+
+A 3x3 window gets 4x4 outputs from them, where the direct kernel needs 144 products: that is
+F(4x4, 3x3). The same six points serve any side from 2 to 5, with `7 - side` outputs along it.
 
 Inputs (v) and weights (u) are transformed to 6x6 planes, each plane is one matrix product (m), and
-the products are transformed back. Taps on any earlier axes join the channels in that product.
+the products are transformed back. The phases of a stride, and taps on any earlier axes, join the
+channels in that product.
 
 The interpolation points are 0, +-A, +-B and infinity. With A = 1 / B = 2 / 3 the rounding error is
-a few times smaller than with the usual 1 and 2, at the same cost.
+smaller than with the usual 1 and 2, at the same cost.
 """
 
 from typing import Any
@@ -17,24 +21,33 @@ from transom.kernels.code.vectors import VECTOR, any_nan, load, size_of, splat, 
 from transom.kernels.tables import Product, Winograd
 
 A, B = 2 / 3, 3 / 2
-_A2, _B2, _A3, _B3, _SQUARES = A**2, B**2, A**3, B**3, A**2 + B**2
+_A2, _B2, _SQUARES = A**2, B**2, A**2 + B**2
 _A_SCALE, _B_SCALE = 1 / (2 * _A2 * (_A2 - _B2)), 1 / (2 * _B2 * (_B2 - _A2))
+#: The pitch of the rows of a half-transformed tile.
+_ROW = 6 * VECTOR
 
 _multiply = linked("product")
 _winograd, _product = reader(Winograd), reader(Product)
 
 
 @inlined
-def _expand_weights(like: Any, to: int, pitch: int, source: int, step: int) -> None:
-    g0, g1, g2 = load(like, source), load(like, source + step), load(like, source + 2 * step)
-    even_a, odd_a = (g0 + g2 * _A2) * _A_SCALE, g1 * (A * _A_SCALE)
-    even_b, odd_b = (g0 + g2 * _B2) * _B_SCALE, g1 * (B * _B_SCALE)
+def _expand_weights(zeros: Any, taps: int, to: int, pitch: int, source: int, step: int) -> None:
+    """Evaluate the polynomial whose coefficients are the taps at the six points."""
+    g0, g1 = load(zeros, source), load(zeros, source + step)
+    g2 = load(zeros, source + 2 * step) if taps > 2 else zeros
+    even_a, odd_a, even_b, odd_b = g2, g1, g2, g1
+    if taps > 3:
+        g3 = load(zeros, source + 3 * step)
+        g4 = load(zeros, source + 4 * step) if taps > 4 else zeros
+        even_a, odd_a, even_b, odd_b = g2 + g4 * _A2, g1 + g3 * _A2, g2 + g4 * _B2, g1 + g3 * _B2
+    even_a, odd_a = (g0 + even_a * _A2) * _A_SCALE, odd_a * (A * _A_SCALE)
+    even_b, odd_b = (g0 + even_b * _B2) * _B_SCALE, odd_b * (B * _B_SCALE)
     store(to, g0)
     store(to + pitch, even_a + odd_a)
     store(to + 2 * pitch, even_a - odd_a)
     store(to + 3 * pitch, even_b + odd_b)
     store(to + 4 * pitch, even_b - odd_b)
-    store(to + 5 * pitch, g2)
+    store(to + 5 * pitch, load(zeros, source + (taps - 1) * step))
 
 
 @inlined
@@ -52,19 +65,27 @@ def _expand_input(like: Any, to: int, pitch: int, source: int, step: int) -> Non
 
 
 @inlined
-def _contract(bias: Any, to: int, pitch: int, source: int, step: int) -> Any:
-    """Six products to four outputs. Returns their sum."""
+def _contract(bias: Any, outputs: int, to: int, pitch: int, source: int, step: int) -> Any:
+    """Six products to some outputs. Returns a sum that is finite only if they all are."""
     m0, m1, m2 = load(bias, source), load(bias, source + step), load(bias, source + 2 * step)
     source += 3 * step
     m3, m4, m5 = load(bias, source), load(bias, source + step), load(bias, source + 2 * step)
     even_a, odd_a, even_b, odd_b = m1 + m2, m1 - m2, m3 + m4, m3 - m4
-    y0, y1 = bias + m0 + even_a + even_b, bias + odd_a * A + odd_b * B
-    y2, y3 = bias + even_a * _A2 + even_b * _B2, bias + m5 + odd_a * _A3 + odd_b * _B3
-    store(to, y0)
-    store(to + pitch, y1)
-    store(to + 2 * pitch, y2)
-    store(to + 3 * pitch, y3)
-    return y0 + y1 + y2 + y3
+    total = bias + m0 + even_a + even_b
+    store(to, total)
+    last = bias + odd_a * A + odd_b * B
+    if outputs > 2:
+        store(to + pitch, last)
+        total, last = total + last, bias + even_a * _A2 + even_b * _B2
+        if outputs > 3:
+            store(to + 2 * pitch, last)
+            total, last = total + last, bias + odd_a * (A * _A2) + odd_b * (B * _B2)
+            if outputs > 4:
+                store(to + 3 * pitch, last)
+                total, last = total + last, bias + even_a * (_A2 * _A2) + even_b * (_B2 * _B2)
+    last = last + m5
+    store(to + (outputs - 1) * pitch, last)
+    return total + last
 
 
 @compiled
@@ -72,16 +93,17 @@ def _compute(
     zero: Any, table: int, box: int, x: int, weights: int, bias: int, out: int, scratch: int,
     new_slab: bool,
 ) -> bool:  # fmt: skip
-    plan, half, wide = _winograd(table, 0), stack(), splat(zero)
-    u, v, m = scratch + plan.u, scratch + plan.v, scratch + plan.m
+    plan, half, zeros = _winograd(table, 0), stack(), splat(zero)
+    u, v, m = weights, scratch + plan.v, scratch + plan.m
+    rows, columns, u_plane, v_plane, m_plane = plan.rows, plan.columns, plan.u_plane, plan.v_plane, plan.m_plane
     if new_slab:
         for at in range(0, plan.tap_bytes, VECTOR):
-            for j in range(3):
-                source = weights + at + j * plan.u_plane
-                _expand_weights(wide, half + j * VECTOR, 3 * VECTOR, source, 3 * plan.u_plane)
+            for j in range(columns):
+                source = u + at + j * u_plane
+                _expand_weights(zeros, rows, half + j * VECTOR, _ROW, source, 6 * u_plane)
             for i in range(6):
-                to = u + at + 6 * i * plan.u_plane
-                _expand_weights(wide, to, plan.u_plane, half + 3 * i * VECTOR, VECTOR)
+                to = u + at + 6 * i * u_plane
+                _expand_weights(zeros, columns, to, u_plane, half + i * _ROW, VECTOR)
 
     sources, tiles = walk(plan.x_tiles, box, scratch)
     targets = walk(plan.v_tiles, box, scratch)[0]
@@ -89,36 +111,29 @@ def _compute(
         for at in range(0, plan.channel_bytes, VECTOR):
             source, to = x + word(sources, tile) + at, v + word(targets, tile) + at
             for j in range(6):
-                _expand_input(
-                    wide, half + j * VECTOR, 6 * VECTOR, source + j * plan.x_column, plan.x_row
-                )
+                column = source + j * plan.x_column
+                _expand_input(zeros, half + j * VECTOR, _ROW, column, plan.x_row)
             for i in range(6):
-                _expand_input(
-                    wide, to + 6 * i * plan.v_plane, plan.v_plane, half + 6 * i * VECTOR, VECTOR
-                )
+                _expand_input(zeros, to + 6 * i * v_plane, v_plane, half + i * _ROW, VECTOR)
 
     offsets, width, panel_pitch = _product(plan.product, 0)
     starts, tiles = walk(plan.starts, box, scratch)
     sources, filters = walk(plan.m_tiles, box, scratch)[0], word(box, 2 * plan.filter_axis + 1)
     for i in range(36):
-        left = (v + i * plan.v_plane, starts, tiles, offsets, length(offsets))
-        right = (u + i * plan.u_plane, width, panel_pitch, filters)
-        _multiply((zero,) + left + right + (0, m + i * plan.m_plane, sources))
+        left = (v + i * v_plane, starts, tiles, offsets, length(offsets))
+        right = (u + i * u_plane, width, panel_pitch, filters)
+        _multiply((zero,) + left + right + (0, m + i * m_plane, sources))
 
     # An inf or NaN spreads over its whole tile, so any at all hands the call to the direct kernel.
-    targets, suspect = walk(plan.out_tiles, box, scratch)[0], wide
+    targets, suspect = walk(plan.out_tiles, box, scratch)[0], zeros
     for tile in range(tiles):
         for at in range(0, filters * size_of(zero), VECTOR):
             source, to = m + word(sources, tile) + at, out + word(targets, tile) + at
             for j in range(6):
-                _contract(
-                    wide, half + j * VECTOR, 6 * VECTOR, source + j * plan.m_plane, 6 * plan.m_plane
-                )
-            for i in range(4):
-                row = half + 6 * i * VECTOR
-                total = _contract(
-                    load(wide, bias + at), to + i * plan.out_row, plan.out_column, row, VECTOR
-                )
+                _contract(zeros, 7 - rows, half + j * VECTOR, _ROW, source + j * m_plane, 6 * m_plane)
+            for i in range(7 - rows):
+                start, there = load(zeros, bias + at), to + i * plan.out_row
+                total = _contract(start, 7 - columns, there, plan.out_column, half + i * _ROW, VECTOR)
                 suspect = suspect + total * 0.0
     return not any_nan(suspect)
 

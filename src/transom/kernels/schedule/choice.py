@@ -33,7 +33,9 @@ def choose(p: Problem, algorithm: str) -> str:
     if algorithm == "winograd":
         return algorithm
     costs = {"direct": _direct(p), "depthwise": _across_groups(p), "few channels": _along_rows(p)}
-    if algorithm != "direct" and not winograd.refusal(p.axes) and costs["direct"] > _WINOGRAD_FROM:
+    # Winograd would copy and transform every plane between the taps of a dilated earlier axis.
+    suits = not winograd.refusal(p.axes) and all(a.extent == a.window >= a.stride for a in p.axes)
+    if algorithm != "direct" and suits and costs["direct"] > _WINOGRAD_FROM:
         costs["winograd"] = 1.15 * _winograd(p)
     return min(costs, key=costs.__getitem__)
 
@@ -64,12 +66,13 @@ def _direct(p: Problem) -> float:
 
 
 def _winograd(p: Problem) -> float:
-    tiles = prod(p.positions[:-2]) * prod([pieces(count, 4) for count in p.positions[-2:]])
-    terms, vectors = p.taps // 9 * p.depth, pieces(p.filters, p.lanes)
-    inputs = pieces(p.depth, p.lanes) * pieces(p.filters, winograd.slab(p))
+    t, vectors = winograd.Tiling.of(p), pieces(p.filters, p.lanes)
+    tiles = prod(p.positions[:-2]) * prod(t.tiles)
+    inputs = pieces(t.channels, p.lanes) * pieces(p.filters, t.slab)
+    inputs *= prod([min(axis.stride, axis.window) for axis in p.axes[:-2]])
     cycles = p.batch * tiles * (inputs * winograd.INPUT_CYCLES + vectors * winograd.OUTPUT_CYCLES)
-    cycles += (p.batch if p.per_example else 1) * terms * vectors * winograd.WEIGHT_CYCLES
-    return p.groups * (36 * _product(p, tiles, terms) + cycles) + _dense_copies(p)
+    cycles += (p.batch if p.per_example else 1) * t.terms * vectors * winograd.WEIGHT_CYCLES
+    return p.groups * (36 * _product(p, tiles, t.terms) + cycles) + _dense_copies(p)
 
 
 def _slides(p: Problem, across_groups: bool) -> float:
