@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from string import ascii_letters
 from typing import Any
 
 from transom.geometry.arguments import Shape, Size, show
@@ -28,7 +27,7 @@ def tokenize(name: str, text: Any, symbols: str, example: str) -> list[str]:
     for i, part in enumerate("".join(text.split()).split("...")):
         tokens += ["..."] * (i > 0) + list(part)
     for token in tokens:
-        if token != "..." and token not in ascii_letters and token not in symbols:
+        if token != "..." and not (token.isascii() and token.isalpha()) and token not in symbols:
             raise ValueError(
                 f"{name}={show(text)} holds {token!r}, which names no axis. "
                 f"Give one letter an axis, such as {example!r}."

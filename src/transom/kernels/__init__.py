@@ -1,8 +1,8 @@
 """Compiled kernels for NumPy arrays.
 
-`schedule/` turns a call into the tables of `tables.py`, `code/` holds the Numba functions that follow
-them, `compiler.py` builds and loads those, and `launch.py` runs them on the pool of `threads.py`.
-Nothing but `threads.py` and `memory.py` is imported before the first call.
+`schedule/` turns a call into the tables of `tables.py`, `code/` holds the Numba functions that
+follow them, `compiler.py` builds and loads those, and `launch.py` runs them on the pool of
+`threads.py`. Nothing but `threads.py` and `memory.py` is imported before the first call.
 """
 
 from collections.abc import Callable

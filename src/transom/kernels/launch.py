@@ -1,4 +1,4 @@
-"""Runs a call on the kernels: recall or make its schedule, allocate its result, share out its tasks."""
+"""Runs a call on the kernels: recalls or makes its schedule, and shares out its tasks."""
 
 import bisect
 import itertools

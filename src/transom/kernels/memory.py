@@ -5,7 +5,6 @@ import threading
 from collections.abc import Sequence
 from functools import cache
 from math import prod
-from pathlib import Path
 
 import numpy as np
 
@@ -27,7 +26,8 @@ def capacity() -> int:
     if hasattr(os, "sysconf"):
         total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     try:
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        with open("/sys/fs/cgroup/memory.max") as limit:
+            return min(total, int(limit.read()))
     except (OSError, ValueError):
         return total
 

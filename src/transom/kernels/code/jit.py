@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding
-from numba import njit, types
+from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
 
 
 class _Library(JITCodeLibrary):
@@ -41,15 +42,17 @@ class _FrontEnd(Compiler):
 def compiled(function: Callable[..., Any], inline: bool = False) -> Any:
     """Make a function part of the kernels. Python cannot call the result."""
     # No fast-math flags: they would let LLVM drop the tests for NaN.
-    dispatcher = njit(
-        pipeline_class=_FrontEnd,
-        forceinline=inline,
-        error_model="numpy",
-        boundscheck=False,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-        _nrt=False,
-    )(function)
+    options = {
+        "nopython": True,
+        "forceinline": inline,
+        "error_model": "numpy",
+        "boundscheck": False,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "_nrt": False,
+    }
+    # Not through `njit`, which NUMBA_DISABLE_JIT turns off for the user's own code.
+    dispatcher = CPUDispatcher(function, {}, options, _FrontEnd)
     # Numba would type the function again for each constant that it is called with.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(types.unliteral, args)), kws)

@@ -43,7 +43,7 @@ def length(_: Any, address: Any) -> Any:
 
 @intrinsic
 def data(_: Any, array: Any) -> Any:
-    """The address of a NumPy array's first element. It follows the object header, by NumPy's ABI."""
+    """The address of a NumPy array's first element, which follows the object header."""
     header = object.__basicsize__
     return types.int64(types.int64), lambda c, b, s, a: b.load(pointer(b, a[0], WORD, header))
 

@@ -1,4 +1,4 @@
-"""Loop nests of any depth as lists of (count, target stride, source stride), the outermost first."""
+"""Loop nests of any depth: lists of (count, target stride, source stride), outermost first."""
 
 from transom.kernels.code.jit import compiled, inlined
 from transom.kernels.code.machine import set_word, word

@@ -10,7 +10,7 @@ from typing import Any
 
 from transom.kernels.code.jit import compiled
 from transom.kernels.code.machine import word
-from transom.kernels.code.vectors import VECTOR, broadcast, load, size_of, splatter, store
+from transom.kernels.code.vectors import VECTOR, broadcast, load, prefetch, size_of, splatter, store
 from transom.kernels.tables import PRODUCT_ROWS
 from transom.kernels.target import target
 
@@ -35,6 +35,8 @@ def _panel(vectors: int, narrower: Any) -> Any:
             )
             return
         wide, r0 = splat(zero), 0
+        # The next block of weights is fetched at an even pace while this one is in use.
+        ahead, pace = weights + depth * pitch, pitch * PRODUCT_ROWS // max(rows - 5, 6) + 1
         while r0 < rows:
             # A short last tile repeats its last row.
             r1, r2, r3 = min(r0 + 1, rows - 1), min(r0 + 2, rows - 1), min(r0 + 3, rows - 1)
@@ -44,6 +46,8 @@ def _panel(vectors: int, narrower: Any) -> Any:
             a0 = a1 = a2 = a3 = a4 = a5 = load(wide, initial) if initial > 0 else wide
             for k in range(depth):
                 row, at = load(wide, weights + k * pitch), word(offsets, k)
+                prefetch(ahead)
+                ahead += pace
                 a0 = a0 + broadcast(wide, x0 + at) * row
                 a1 = a1 + broadcast(wide, x1 + at) * row
                 a2 = a2 + broadcast(wide, x2 + at) * row
@@ -76,7 +80,7 @@ def product(
     zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int, width: int,
     panel_pitch: int, columns: int, initial: int, out: int, targets: int,
 ) -> None:  # fmt: skip
-    """Write `columns` sums, rounded up to whole vectors, at each `out + targets[r]`.
+    """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
 
     `weights` holds panels of (depth, width). The sums start from the row at the address `initial`,
     from zero if that is 0, or from the output if it is `ACCUMULATE`.

@@ -10,7 +10,7 @@ from typing import Any
 from transom.kernels.code.jit import compiled, inlined
 from transom.kernels.code.machine import clear
 from transom.kernels.code.nests import get_loop, offsets_of, set_loop, simplify
-from transom.kernels.code.vectors import BLOCK, mover, transposer
+from transom.kernels.code.vectors import BLOCK, mover, prefetch, transposer
 
 _move32, _move16, _move8, _move4, _move2, _move1 = [mover(size) for size in (32, 16, 8, 4, 2, 1)]
 _transpose4, _transpose8 = transposer(4), transposer(8)
@@ -18,7 +18,7 @@ _Loop = tuple[int, int, int]
 
 
 @inlined
-def _copy_runs(to: int, source: int, loop: _Loop, run: int) -> None:
+def _copy_runs(to: int, source: int, loop: _Loop, run: int, ahead: int) -> None:
     count, to_stride, stride = loop
     end = to + count * to_stride
     if run == 4:
@@ -29,9 +29,11 @@ def _copy_runs(to: int, source: int, loop: _Loop, run: int) -> None:
         while to != end:
             at = 0
             while at < run - 64:
+                prefetch(source + at + ahead)
                 _move32(to + at, source + at)
                 _move32(to + at + 32, source + at + 32)
                 at += 64
+            prefetch(source + at + ahead)
             if at < run - 32:
                 _move32(to + at, source + at)
             _move32(to + run - 32, source + run - 32)
@@ -120,6 +122,8 @@ def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None
         turn = _order_elements(nest, depth, itemsize)
     outer, middle = get_loop(nest, depth - 3), get_loop(nest, depth - 2)
     inner = get_loop(nest, depth - 1) if depth > 0 else (1, run, run)
+    # The hardware does not foresee short runs that lie far apart.
+    ahead = 512 if run >= 512 else 16 * (inner[2] if inner[0] >= 16 else middle[2])
     step = 0
     while True:
         to_offset, offset, exists = offsets_of(nest, depth - 3, step)
@@ -133,7 +137,9 @@ def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None
             for j in range(middle[0]):
                 there = to + to_offset + i * outer[1] + j * middle[1]
                 if source != 0:
-                    _copy_runs(there, source + offset + i * outer[2] + j * middle[2], inner, run)
+                    _copy_runs(
+                        there, source + offset + i * outer[2] + j * middle[2], inner, run, ahead
+                    )
                 else:
                     for k in range(inner[0]):
                         clear(there + k * inner[1], run)

@@ -145,20 +145,24 @@ def any_nan(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def mark_maxima(_: Any, indices: Any, values: Any, maxima: Any, index: Any) -> Any:
-    """Write `index` to the words at `indices` wherever `values` equals `maxima` or is NaN."""
+def load_marks(_: Any, like: Any, address: Any) -> Any:
+    """As many 64-bit integers as `like` has elements."""
+    kind = Vector(types.int64, like.lanes) if isinstance(like, Vector) else types.int64
+    return kind(like, types.int64), lambda c, b, s, a: _load(b, a[1], c.get_value_type(kind))
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address, found, best, mark = args
-        mark = _splat(builder, mark, values.lanes) if isinstance(values, Vector) else mark
-        equal, nan = (
-            builder.fcmp_ordered("==", found, best),
-            builder.fcmp_unordered("uno", found, found),
-        )
-        old = _load(builder, address, mark.type)
-        _store(builder, address, builder.select(builder.or_(equal, nan), mark, old))
 
-    return types.void(types.int64, values, values, types.int64), emit
+@intrinsic
+def mark_maxima(_: Any, marks: Any, values: Any, maxima: Any, mark: Any) -> Any:
+    """`marks`, with `mark` wherever `values` equals `maxima` or is NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old, found, best, new = args
+        new = _splat(builder, new, values.lanes) if isinstance(values, Vector) else new
+        equal = builder.fcmp_ordered("==", found, best)
+        hit = builder.or_(equal, builder.fcmp_unordered("uno", found, found))
+        return builder.select(hit, new, old)
+
+    return marks(marks, values, values, types.int64), emit
 
 
 def _define_operator(function: Any, instruction: str) -> None:
@@ -252,7 +256,7 @@ def store_tile(_: Any, address: Any, pitch: Any, tile: Any, rows: Any) -> Any:
 
 
 def slider(taps: int, lane_weights: bool) -> Any:
-    """Make `slide(tile, x, pitch, weights, pitch)`: `tile[i] += x[i + j] * weights[j]` for each tap.
+    """Make `slide(tile, x, pitch, weights, pitch)`: all `tile[i] += x[i + j] * weights[j]`.
 
     Each vector of `x` is loaded once for all the taps that read it.
     """

@@ -95,7 +95,13 @@ def _compute(
 ) -> bool:  # fmt: skip
     plan, half, zeros = _winograd(table, 0), stack(), splat(zero)
     u, v, m = weights, scratch + plan.v, scratch + plan.m
-    rows, columns, u_plane, v_plane, m_plane = plan.rows, plan.columns, plan.u_plane, plan.v_plane, plan.m_plane
+    rows, columns, u_plane, v_plane, m_plane = (
+        plan.rows,
+        plan.columns,
+        plan.u_plane,
+        plan.v_plane,
+        plan.m_plane,
+    )
     if new_slab:
         for at in range(0, plan.tap_bytes, VECTOR):
             for j in range(columns):
@@ -130,10 +136,14 @@ def _compute(
         for at in range(0, filters * size_of(zero), VECTOR):
             source, to = m + word(sources, tile) + at, out + word(targets, tile) + at
             for j in range(6):
-                _contract(zeros, 7 - rows, half + j * VECTOR, _ROW, source + j * m_plane, 6 * m_plane)
+                _contract(
+                    zeros, 7 - rows, half + j * VECTOR, _ROW, source + j * m_plane, 6 * m_plane
+                )
             for i in range(7 - rows):
                 start, there = load(zeros, bias + at), to + i * plan.out_row
-                total = _contract(start, 7 - columns, there, plan.out_column, half + i * _ROW, VECTOR)
+                total = _contract(
+                    start, 7 - columns, there, plan.out_column, half + i * _ROW, VECTOR
+                )
                 suspect = suspect + total * 0.0
     return not any_nan(suspect)
 

@@ -26,6 +26,8 @@ SCHEDULES: dict[str, Callable[[Problem], Job]] = {
 _RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
 #: Winograd rounds differently, so small calls, which it could not speed up much, stay exact.
 _WINOGRAD_FROM = 1_000_000
+#: Its planes overflow the level 2 cache, where the direct kernel's operands stay inside.
+_WINOGRAD_PENALTY = 1.3
 
 
 def choose(p: Problem, algorithm: str) -> str:
@@ -36,7 +38,7 @@ def choose(p: Problem, algorithm: str) -> str:
     # Winograd would copy and transform every plane between the taps of a dilated earlier axis.
     suits = not winograd.refusal(p.axes) and all(a.extent == a.window >= a.stride for a in p.axes)
     if algorithm != "direct" and suits and costs["direct"] > _WINOGRAD_FROM:
-        costs["winograd"] = 1.15 * _winograd(p)
+        costs["winograd"] = _WINOGRAD_PENALTY * _winograd(p)
     return min(costs, key=costs.__getitem__)
 
 

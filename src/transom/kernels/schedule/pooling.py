@@ -171,10 +171,8 @@ def _turning_pays(dimension: _Dimension, windows: int, run: int, lanes: int) -> 
 
 def locate(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job:
     dimensions, scratch = _dimensions(call, x, out), Scratch()
-    order = list(call.memory_order or range(len(dimensions)))
-    _, cuts, cycles = _cut([dimensions[i] for i in order], itemsize)
-    totals = [1, *call.result_shape]
-    blocks = [1, *[cuts[order.index(i) + 1] for i in range(len(order))]]
+    # Cut as for channels last, whatever the layout: each window's work is shared by its channels.
+    totals, blocks, cycles = _cut(dimensions, itemsize)
     cycles += prod(totals) * prod([d.taps for d in dimensions]) / 2
     row = Pool(as_grid(totals, blocks), _axes(dimensions, blocks, scratch), 0, MAXIMUM, 0, 0, 0, 0)
     return scratch.job("locate", row, count_tasks(totals, blocks), cycles)

@@ -8,21 +8,30 @@ import numpy as np
 
 from transom.geometry.axis import Axis
 from transom.kernels.schedule.grid import TASK_CYCLES, Job, Scratch, cut, pieces, round_up
-from transom.kernels.schedule.problem import CHANNEL, EXAMPLE, FILTER, SPACE, Problem, convolution_job, total_cycles
+from transom.kernels.schedule.problem import (
+    CHANNEL,
+    EXAMPLE,
+    FILTER,
+    SPACE,
+    Problem,
+    convolution_job,
+    total_cycles,
+)
 from transom.kernels.schedule.regions import Staging, lay_out, outer_sum, plain, region
 from transom.kernels.tables import PRODUCT_ROWS, Loop, Product, Region, Span, Winograd
 from transom.kernels.target import target
 
 #: The cycles to transform one vector of a tile's input, of its output, or of the weights.
-INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES = 240, 200, 350
-_SLAB_BYTES = 5 << 19
-_MOST_BYTES = 2 << 20
-_ROWS = 4
+INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES = 240, 200, 550
+#: The most that the transformed weights of a slab, and the other planes of a box, should take.
+_SLAB_BYTES, _BOX_BYTES = 5 << 19, 2 << 20
 
 
 def refusal(axes: Sequence[Axis]) -> str | None:
     last = axes[-2:]
-    if len(last) == 2 and all(a.dilation == 1 and a.stride < a.window <= 5 * a.stride for a in last):
+    if len(last) == 2 and all(
+        a.dilation == 1 and a.stride < a.window <= 5 * a.stride for a in last
+    ):
         return None
     return (
         "Winograd needs two spatial axes, with dilation 1 and a window that is longer than the "
@@ -48,7 +57,9 @@ class Tiling(NamedTuple):
         channels = p.depth * prod([axis.stride for axis in p.axes[-2:]])
         terms = channels * prod([axis.window for axis in p.axes[:-2]])
         slab = p.slab(36 * terms * p.itemsize, _SLAB_BYTES)
-        return cls(sides, outputs, list(map(pieces, p.positions[-2:], outputs)), channels, terms, slab)
+        return cls(
+            sides, outputs, list(map(pieces, p.positions[-2:], outputs)), channels, terms, slab
+        )
 
 
 def _cut(p: Problem, t: Tiling) -> tuple[list[int], list[int], float]:
@@ -72,14 +83,16 @@ def _cut(p: Problem, t: Tiling) -> tuple[list[int], list[int], float]:
     start = [1, 1, 1, t.slab, *totals[CHANNEL:]]
     units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
     # However many the channels, a box needs a few register tiles of rows to be worth its slab.
-    least = 36 * vector * _ROWS * PRODUCT_ROWS * (channel_vectors + pieces(t.slab, p.lanes))
-    return totals, *cut(totals, start, units, measure, max(target().cache, min(least, _MOST_BYTES)))
+    least = 36 * vector * 4 * PRODUCT_ROWS * (channel_vectors + pieces(t.slab, p.lanes))
+    return totals, *cut(totals, start, units, measure, max(target().cache, min(least, _BOX_BYTES)))
 
 
 def winograd(p: Problem) -> Job:
     size, vector, scratch, t = p.itemsize, target().vector, Scratch(), Tiling.of(p)
     totals, blocks, cycles = _cut(p, t)
-    forms = [plain(axis) for axis in p.axes[:-2]] + [Staging(a, a.stride, a.stride) for a in p.axes[-2:]]
+    forms = [plain(axis) for axis in p.axes[:-2]] + [
+        Staging(a, a.stride, a.stride) for a in p.axes[-2:]
+    ]
     row_bytes = pieces(t.channels, p.lanes) * vector
 
     *outer, rows, columns, group, channels = p.x_spans(forms)
@@ -94,7 +107,9 @@ def winograd(p: Problem) -> Job:
     x = region(spans, 0, scratch.take(length), size)
 
     spans = p.out_spans()
-    spans[-4:-2] = [s._replace(scale=n, grow=n, halo=n - 1) for s, n in zip(spans[-4:-2], t.outputs)]
+    spans[-4:-2] = [
+        s._replace(scale=n, grow=n, halo=n - 1) for s, n in zip(spans[-4:-2], t.outputs)
+    ]
     out_spans, length = lay_out(spans, blocks, size, vector)
     out = region(out_spans, p.out.base, scratch.take(length), size)
     weights, panel_pitch, tap_bytes = _weights(p, t, blocks, scratch)
@@ -139,7 +154,9 @@ def _with_phases(p: Problem, spans: Sequence[Span], channel_pitch: int) -> list[
     ]
 
 
-def _weights(p: Problem, t: Tiling, blocks: Sequence[int], scratch: Scratch) -> tuple[Region, int, int]:
+def _weights(
+    p: Problem, t: Tiling, blocks: Sequence[int], scratch: Scratch
+) -> tuple[Region, int, int]:
     """The weights' region, the pitch of their panels, and the bytes of one tap.
 
     The taps go in a corner of the 6x6 planes of (panels, terms, panel), and are transformed there.
@@ -154,8 +171,19 @@ def _weights(p: Problem, t: Tiling, blocks: Sequence[int], scratch: Scratch) -> 
         span._replace(halo=side - 1, pitch=pitch)
         for span, side, pitch in zip((rows, columns), t.sides, (6 * plane, plane))
     ]
-    spans = [*_with_phases(p, taps, row), kernels, group, *earlier, channels._replace(pitch=row), filters]
-    return region(spans, p.weights.base, scratch.take(36 * plane), p.itemsize), panel_pitch, tap_bytes
+    spans = [
+        *_with_phases(p, taps, row),
+        kernels,
+        group,
+        *earlier,
+        channels._replace(pitch=row),
+        filters,
+    ]
+    return (
+        region(spans, p.weights.base, scratch.take(36 * plane), p.itemsize),
+        panel_pitch,
+        tap_bytes,
+    )
 
 
 def _elements(spans: Sequence[Span]) -> list[Loop]:
