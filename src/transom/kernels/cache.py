@@ -44,8 +44,9 @@ def _version() -> str:
     here = Path(__file__).parent
     sources = [*sorted(here.glob("code/*.py")), here / "tables.py", here / "compiler.py"]
     sources.append(here.parent / "geometry" / "padding.py")
-    facts = (__version__, binding.get_process_triple(), object.__basicsize__, target())
-    digest = hashlib.sha256(repr(facts).encode())
+    facts = (__version__, binding.get_process_triple(), target()._replace(cache=0))
+    headers = object.__basicsize__, tuple.__basicsize__
+    digest = hashlib.sha256(repr((facts, headers)).encode())
     for source in sources:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]

@@ -22,6 +22,7 @@ from transom.kernels.target import target
 
 #: The units that each unit calls. They are compiled once and linked, not compiled into each caller.
 UNITS: dict[str, tuple[str, ...]] = {
+    "entry": (),
     "transfer": (),
     "exchange": ("transfer",),
     "product": (),
@@ -35,9 +36,7 @@ UNITS: dict[str, tuple[str, ...]] = {
     "locate": (),
 }
 #: These move bytes, whatever they mean.
-UNTYPED = ("transfer", "exchange", "patches")
-#: A kernel's arrays: two inputs, a bias, the result, a second result, and scratch space.
-_ARRAYS = 6
+UNTYPED = ("entry", "transfer", "exchange", "patches")
 
 _log = logging.getLogger("transom.kernels")
 _lock = threading.RLock()
@@ -54,15 +53,14 @@ def symbol(name: str, dtype: str) -> str:
 
 
 @cache
-def kernel(name: str, dtype: str) -> Callable[..., int]:
-    """The kernel as `f(table, *arrays, first, last, resumed)`. It releases the interpreter lock."""
-    scalar = [] if name in UNTYPED else [ctypes.c_float if dtype == "float32" else ctypes.c_double]
+def entry() -> Callable[[int, tuple[Any, ...], int, int, bool], int]:
+    """`code.entry.entry` for Python. It releases the interpreter lock."""
     word, pointer = ctypes.c_int64, ctypes.c_void_p
-    kinds = [pointer, pointer, *scalar, word, *[ctypes.py_object] * _ARRAYS, word, word, word]
-    function = ctypes.CFUNCTYPE(ctypes.c_int32, *kinds)(load(name, dtype))
+    kinds = [pointer, pointer, word, ctypes.py_object, word, word, word]
+    function = ctypes.CFUNCTYPE(ctypes.c_int32, *kinds)(load("entry", ""))
     # Numba's functions first take a place for their result and one for an exception.
-    unused = (word * 2)()
-    return partial(function, unused, unused, *[kind(0) for kind in scalar])
+    unused = ctypes.cast((word * 2)(), pointer)
+    return partial(function, unused, unused)
 
 
 def load(name: str, dtype: str) -> int:

@@ -1,26 +1,25 @@
 """Runs a call on the kernels: recalls or makes its schedule, and shares out its tasks."""
 
-import bisect
-import itertools
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from transom.geometry.call import Call
-from transom.kernels import compiler, memory, threads
+from transom.kernels import compiler, memory, replay, threads
 from transom.kernels.schedule import choice, direct, patches, pooling
 from transom.kernels.schedule.grid import Job
 from transom.kernels.schedule.problem import Problem
 from transom.kernels.schedule.regions import packed_strides
+from transom.kernels.tables import Entry, Table
 
 #: All threads together take no more scratch than this plus the size of the input.
 _SCRATCH_BYTES = 24 << 20
-_ZERO = np.zeros(1)
+_ZERO = replay.NOTHING
 _local = threading.local()
 
 Strides = tuple[int, ...]
@@ -29,38 +28,46 @@ Strides = tuple[int, ...]
 class _Launch:
     """Jobs that run as one list of tasks."""
 
-    def __init__(self, jobs: Sequence[Job], dtype: str) -> None:
-        self.scratch = max([job.scratch for job in jobs], default=0)
+    def __init__(self, jobs: Sequence[Job], dtype: np.dtype) -> None:
+        self.scratch = max([job.scratch for job in jobs], default=memory.ALIGNMENT)
         memory.check_fits((self.scratch,), 1, "The scratch space")
-        self.jobs = jobs
-        self.kernels = [compiler.kernel(job.kernel, dtype) for job in jobs]
-        self.starts = [0, *itertools.accumulate([job.tasks for job in jobs])]
+        sizes = [0 if job.kernel in compiler.UNTYPED else dtype.itemsize for job in jobs]
+        self.table = Table(
+            [
+                Entry(compiler.load(job.kernel, dtype.name), size, job.row, job.tasks)
+                for job, size in zip(jobs, sizes)
+            ]
+        )
+        self.entry = partial(compiler.entry(), self.table.address)
+        self.tasks = sum([job.tasks for job in jobs])
         self.cycles = sum([job.cycles for job in jobs])
+        self.is_small = self.cycles < 2 * threads.CYCLES_PER_THREAD
 
-    def __call__(self, x: np.ndarray, other: Any, bias: Any, out: np.ndarray, extra: Any) -> None:
-        if self.cycles < 2 * threads.CYCLES_PER_THREAD:
-            scratch, _local.last = memory.scratch(self.scratch), None
-            for kernel, job in zip(self.kernels, self.jobs):
-                kernel(job.table.address, x, other, bias, out, extra, scratch, 0, job.tasks, 0)
+    def __call__(
+        self, x: np.ndarray, other: Any, bias: Any, out: np.ndarray, failed: Any = _ZERO
+    ) -> None:
+        if self.is_small:
+            _local.user = None
+            arrays = x, other, bias, out, failed, memory.scratch(self.scratch)
+            self.entry(arrays, 0, self.tasks, False)
             return
-        # Only the call that packed some weights may use them again: the array can change.
-        call, spaces = object(), threading.local()
+        spaces = threading.local()
 
         def work(first: int, last: int) -> None:
             if not hasattr(spaces, "scratch"):
-                spaces.scratch = memory.scratch(self.scratch)
-            while first < last:
-                i = bisect.bisect_right(self.starts, first) - 1
-                start, stop = self.starts[i], min(last, self.starts[i + 1])
-                resumed, _local.last = getattr(_local, "last", None) == (call, i), (call, i)
-                arrays = x, other, bias, out, extra, spaces.scratch
-                self.kernels[i](
-                    self.jobs[i].table.address, *arrays, first - start, stop - start, resumed
-                )
-                first = stop
+                spaces.scratch, spaces.token = memory.scratch(self.scratch), object()
+            # A signal handler may have made another call on this thread since the last run.
+            resumed, _local.user = getattr(_local, "user", None) is spaces.token, spaces.token
+            self.entry((x, other, bias, out, failed, spaces.scratch), first, last, resumed)
 
         most_threads = (_SCRATCH_BYTES + x.nbytes) // self.scratch
-        threads.share_out(work, self.starts[-1], self.cycles, most_threads)
+        threads.share_out(work, self.tasks, self.cycles, most_threads)
+
+    def into(self, out: np.ndarray, x: np.ndarray, other: Any = _ZERO, bias: Any = _ZERO) -> None:
+        """Run a launch that makes a whole result by itself."""
+        self(x, other, bias, out)
+        if self.is_small:
+            replay.note(self, out, x, other, bias)
 
 
 class _Schedule:
@@ -89,7 +96,7 @@ class _Schedule:
             problems = convolutions(call, size, x, other, out, bias)
             jobs = [choice.SCHEDULES[choice.choose(p, call.algorithm)](p) for p in problems]
             self.has_gaps = sum([prod(p.positions) for p in problems]) < prod(shape[1:-1])
-        self.launch = _Launch(jobs, "" if call.op == "patches" else dtype.name)
+        self.launch = _Launch(jobs, dtype)
         self.may_fail = any(job.kernel == "winograd" for job in jobs)
 
     def _window_job(
@@ -100,7 +107,7 @@ class _Schedule:
         if call.op == "fold":
             return patches.fold(call, dtype.itemsize, x, out)
         if call.return_indices:
-            self.locate = _Launch([pooling.locate(call, dtype.itemsize, x, out)], dtype.name)
+            self.locate = _Launch([pooling.locate(call, dtype.itemsize, x, out)], dtype)
         return pooling.pool(call, dtype.itemsize, x, out)
 
 
@@ -128,17 +135,17 @@ def run(call: Call, x: np.ndarray, other: Any = None, bias: np.ndarray | None = 
     if call.op == "conv_kernel_grad":
         schedule = _schedule(call, x.dtype, x.strides, other.strides, 0)
         parts = np.empty((schedule.parts, *schedule.shape), x.dtype)
-        schedule.launch(x, other, _ZERO, parts, _ZERO)
+        schedule.launch.into(parts, x, other)
         return (parts[0] if schedule.parts == 1 else parts.sum(0)).transpose(schedule.inverse)
     fill = _fill(other, x.dtype) if call.op == "patches" else None
     schedule = _schedule(call, x.dtype, x.strides, fill is not None, 0)
     out = np.empty(schedule.shape, x.dtype)
-    schedule.launch(x, _ZERO if fill is None else fill, _ZERO, out, _ZERO)
+    schedule.launch.into(out, x, _ZERO if fill is None else fill)
     if not call.return_indices:
         return out.transpose(schedule.inverse)
     indices = np.empty(schedule.shape, np.int64)
     if schedule.locate is not None:
-        schedule.locate(x, out, _ZERO, indices, _ZERO)
+        schedule.locate(x, out, _ZERO, indices)
     return out.transpose(schedule.inverse), indices.transpose(schedule.inverse)
 
 
@@ -155,13 +162,16 @@ def _convolve(call: Call, x: np.ndarray, kernel: np.ndarray, bias: np.ndarray | 
     bias, bias_stride = (_ZERO, 0) if bias is None else (bias, bias.strides[0])
     schedule = _schedule(call, x.dtype, x.strides, kernel.strides, bias_stride)
     out = np.empty(schedule.shape, x.dtype).transpose(schedule.inverse)
+    if not (schedule.has_gaps or schedule.may_fail):
+        schedule.launch.into(out, x, kernel, bias)
+        return out
     if schedule.has_gaps:
-        out[...] = bias
-    failed = np.zeros(1, np.int64) if schedule.may_fail else _ZERO
+        out[...] = bias  # A stride longer than the window leaves elements that no tap reaches.
+    failed = np.zeros(1, np.int64)
     schedule.launch(x, kernel, bias, out, failed)
-    if schedule.may_fail and failed[0]:
+    if failed[0]:
         exact = replace(call, algorithm="direct")
         _schedule(exact, x.dtype, x.strides, kernel.strides, bias_stride).launch(
-            x, kernel, bias, out, _ZERO
+            x, kernel, bias, out
         )
     return out

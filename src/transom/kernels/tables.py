@@ -21,6 +21,15 @@ MAXIMUM, SUM, MEAN = range(3)
 INPUT, OUTPUT = -1, -2
 
 
+class Entry(NamedTuple):
+    """A job: its kernel's address, its element size (0 if it moves bytes), table and tasks."""
+
+    kernel: int
+    itemsize: int
+    table: Any
+    tasks: int
+
+
 class Cut(NamedTuple):
     """An axis of the grid of tasks. A task is a box: an origin and an extent on every axis."""
 
@@ -260,11 +269,11 @@ class Pool(NamedTuple):
 
 
 class Table:
-    """A row and all that it refers to, in memory at `address`."""
+    """A list of rows and all that they refer to, in memory at `address`."""
 
-    def __init__(self, row: tuple[Any, ...]) -> None:
+    def __init__(self, rows: list[Any]) -> None:
         self._blocks: list[np.ndarray] = []
-        self.address = self._put(row)
+        self.address = self._put(rows)
 
     def _put(self, value: Any) -> int:
         if isinstance(value, tuple):

@@ -12,6 +12,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from transom.kernels import replay
+
 Operation: TypeAlias = Callable[..., Any]
 OperationT = TypeVar("OperationT", bound=Operation)
 
@@ -29,12 +31,16 @@ _FOREIGN = frozenset(["KerasTensor", "OpenVINOKerasTensor", "Variable", "NnxVari
 def wrappable(op: OperationT) -> OperationT:
     """Decorate a public operation, so that its calls on foreign arrays go to their wrapper."""
 
+    replayable = op.__module__.startswith("transom.ops.")
+
     def hooked(*args: Any, **kwargs: Any) -> Any:
         for value in args if ARRAYS.isdisjoint(kwargs) else (*args, *kwargs.values()):
             if type(value) not in _PLAIN and type(value).__name__ in _FOREIGN:
                 wrapper = _wrapper(value)
                 if wrapper is not None:
                     return wrapper.call(op, args, kwargs)
+        if replayable and args and type(args[0]) is np.ndarray:
+            return replay.call(op, args, kwargs)
         return op(*args, **kwargs)
 
     # torch.compile allows each code object a few compilations, which all operations would share.

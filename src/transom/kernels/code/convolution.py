@@ -9,7 +9,7 @@ from typing import Any
 
 from transom.kernels.code.boxes import find_box, place_of, stage, unstage
 from transom.kernels.code.jit import compiled
-from transom.kernels.code.machine import data, reader, set_word, stack, word
+from transom.kernels.code.machine import reader, set_word, stack, word
 from transom.kernels.tables import Convolution
 
 _convolution = reader(Convolution)
@@ -24,31 +24,31 @@ def convolution_kernel(compute: Any) -> Any:
     @compiled
     def kernel(
         zero: Any, table: int, x: int, weights: int, bias: int, out: int, failed: int, scratch: int,
-        first: int, last: int, resumed: int,
+        first: int, last: int,
     ) -> None:  # fmt: skip
-        plan, box, scratch = _convolution(table, 0), stack(), data(scratch)
-        # The first word of scratch says which slab it holds.
-        held = word(scratch, 0) if resumed else -1
+        plan, box = _convolution(table, 0), stack()
+        # The first word of scratch says which slab it holds, or is -1.
+        held = word(scratch, 0)
         for task in range(first, last):
             find_box(plan.grid, task, box)
             slab = task // plan.tasks_per_slab
             if slab != held:
-                stage(plan.weights, box, data(weights), scratch, 0)
-                stage(plan.bias, box, data(bias), scratch, 0)
+                stage(plan.weights, box, weights, scratch, 0)
+                stage(plan.bias, box, bias, scratch, 0)
             trusted = compute(
                 zero,
                 plan.own,
                 box,
-                stage(plan.x, box, data(x), scratch, 0),
+                stage(plan.x, box, x, scratch, 0),
                 place_of(plan.weights, box, 0, scratch),
                 place_of(plan.bias, box, 0, scratch),
-                place_of(plan.out, box, data(out), scratch),
+                place_of(plan.out, box, out, scratch),
                 scratch,
                 slab != held,
             )
             if not trusted:
-                set_word(data(failed), 0, 1)
-            unstage(plan.out, box, data(out), scratch)
+                set_word(failed, 0, 1)
+            unstage(plan.out, box, out, scratch)
             held = slab
         set_word(scratch, 0, held)
 

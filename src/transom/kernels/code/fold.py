@@ -9,7 +9,7 @@ from typing import Any
 
 from transom.kernels.code.boxes import find_box, place_of, unstage
 from transom.kernels.code.jit import compiled, inlined
-from transom.kernels.code.machine import clear, data, length, reader, set_word, stack, word
+from transom.kernels.code.machine import clear, length, reader, set_word, stack, word
 from transom.kernels.code.nests import advance, get_loop, offsets_of, set_loop, simplify
 from transom.kernels.code.vectors import VECTOR, load, size_of, splat, store
 from transom.kernels.tables import Fold, FoldAxis
@@ -71,17 +71,17 @@ def _add(zero: Any, nest: int, depth: int, to: int, source: int) -> None:
 @compiled
 def fold(
     zero: Any, table: int, x: int, _other: int, _bias: int, out: int, _extra: int, scratch: int,
-    first: int, last: int, _resumed: int,
+    first: int, last: int,
 ) -> None:  # fmt: skip
     plan, box, nest, cursors, following = _fold(table, 0), stack(), stack(), stack(), stack()
     axes = length(plan.axes)
     for task in range(first, last):
         find_box(plan.grid, task, box)
-        sums = place_of(plan.out, box, data(out), data(scratch))
+        sums = place_of(plan.out, box, out, scratch)
         clear(sums, plan.size)
         clear(cursors, 8 * axes)
         while True:
-            to, source, empty = sums, data(x), False
+            to, source, empty = sums, x, False
             for i in range(axes):
                 axis = _axis(plan.axes, i)
                 start = word(box, 2 * i + 2) + axis.pad
@@ -107,4 +107,4 @@ def fold(
                 _add(zero, nest, 2 * axes, to, source)
             if not advance(cursors, following, axes):
                 break
-        unstage(plan.out, box, data(out), data(scratch))
+        unstage(plan.out, box, out, scratch)

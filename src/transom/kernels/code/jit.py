@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding
-from numba import types
+from numba import config, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
@@ -67,6 +67,10 @@ def lower(function: Any, dtype: str | None) -> tuple[str, str]:
     """The IR of a unit and its helpers, and its name there. `dtype` is its first argument's."""
     scalar = [getattr(types, dtype)] if dtype else []
     signature = (*scalar, *[types.int64] * (function.py_func.__code__.co_argcount - len(scalar)))
-    function.compile(signature)
+    disabled, config.DISABLE_JIT = config.DISABLE_JIT, False  # Numba's own `min` needs its JIT.
+    try:
+        function.compile(signature)
+    finally:
+        config.DISABLE_JIT = disabled
     result = function.overloads[signature]
     return str(result.library._shared_module), result.fndesc.llvm_func_name

@@ -4,7 +4,7 @@ from typing import Any
 
 from transom.kernels.code.boxes import find_box, place_of, stage, unstage, walk
 from transom.kernels.code.jit import compiled
-from transom.kernels.code.machine import clear, data, length, linked, reader, stack, word
+from transom.kernels.code.machine import clear, length, linked, reader, stack, word
 from transom.kernels.code.product import ACCUMULATE
 from transom.kernels.tables import KernelGrad
 
@@ -15,10 +15,10 @@ _kernel_grad = reader(KernelGrad)
 @compiled
 def kernel_grad(
     zero: Any, table: int, x: int, grad: int, _bias: int, out: int, _extra: int, scratch: int,
-    first: int, last: int, _resumed: int,
+    first: int, last: int,
 ) -> None:  # fmt: skip
     """Each task writes one part's sum for a block of the kernel; the caller adds the parts."""
-    plan, box, scratch = _kernel_grad(table, 0), stack(), data(scratch)
+    plan, box = _kernel_grad(table, 0), stack()
     for task in range(first, last):
         block, part = divmod(task, plan.parts)
         sums = place_of(plan.out, box, 0, scratch)
@@ -26,9 +26,9 @@ def kernel_grad(
         for i in range(part * plan.boxes // plan.parts, (part + 1) * plan.boxes // plan.parts):
             find_box(plan.grid, block * plan.boxes + i, box)
             positions, count = walk(plan.positions, box, scratch)
-            image = stage(plan.x, box, data(x), scratch, 0)
+            image = stage(plan.x, box, x, scratch, 0)
             left = (image, plan.starts, length(plan.starts), positions, count)
-            right = (stage(plan.grad, box, data(grad), scratch, 0), plan.width, plan.panel_pitch)
+            right = (stage(plan.grad, box, grad, scratch, 0), plan.width, plan.panel_pitch)
             filters = word(box, 2 * plan.filter_axis + 1)
             _multiply((zero,) + left + right + (filters, ACCUMULATE, sums, plan.targets))
-        unstage(plan.out, box, data(out) + part * plan.part_bytes, scratch)
+        unstage(plan.out, box, out + part * plan.part_bytes, scratch)

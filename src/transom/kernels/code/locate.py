@@ -9,7 +9,7 @@ from typing import Any
 
 from transom.kernels.code.boxes import find_box
 from transom.kernels.code.jit import compiled, inlined
-from transom.kernels.code.machine import clear, data, length, reader, set_word, stack, word
+from transom.kernels.code.machine import clear, length, reader, set_word, stack, word
 from transom.kernels.code.nests import advance, get_loop, offsets_of, set_loop
 from transom.kernels.code.vectors import (
     VECTOR,
@@ -42,10 +42,10 @@ def _mark(like: Any, x: int, best: int, found: int, index: int, taps: int, count
 @compiled
 def locate(
     zero: Any, table: int, x: int, maxima: int, _bias: int, indices: int, _extra: int, scratch: int,
-    first: int, last: int, _resumed: int,
+    first: int, last: int,
 ) -> None:  # fmt: skip
     """`indices` lies in memory as `maxima` does. The last of the axes is the channels."""
-    plan, box, nest, taps, scratch = _pool(table, 0), stack(), stack(), stack(), data(scratch)
+    plan, box, nest, taps = _pool(table, 0), stack(), stack(), stack()
     cursors, following, size = stack(), stack(), size_of(zero)
     axes, widen, lanes = length(plan.axes) - 1, 8 // size, VECTOR // size
     stride, to_stride = read_axis(plan.axes, axes)[:2]
@@ -56,7 +56,7 @@ def locate(
         vectors = channels // lanes if stride == size and to_stride == size else 0
         clear(cursors, 8 * axes)
         while True:
-            corner, at, index, total = data(x) + origin * stride, origin * to_stride, 0, 1
+            corner, at, index, total = x + origin * stride, origin * to_stride, 0, 1
             for i in range(axes):
                 axis, j = read_axis(plan.axes, i), word(cursors, i)
                 windows = scratch + axis.windows
@@ -68,7 +68,7 @@ def locate(
                 set_loop(nest, i, count, steps[0], steps[1])
                 set_word(following, i, j + 1 if j + 1 < word(box, 2 * i + 3) else 0)
             for i in range(channels):
-                set_word(data(indices) + (at + i * to_stride) * widen, 0, -1)
+                set_word(indices + (at + i * to_stride) * widen, 0, -1)
             left = total
             while left > 0:
                 count = min(left, _TAPS)
@@ -77,7 +77,7 @@ def locate(
                     step, offset = offsets_of(nest, axes, left + i)[:2]
                     set_word(taps, 2 * i, step)
                     set_word(taps, 2 * i + 1, offset)
-                here, best, found = corner, data(maxima) + at, data(indices) + at * widen
+                here, best, found = corner, maxima + at, indices + at * widen
                 for _ in range(vectors):
                     _mark(splat(zero), here, best, found, index, taps, count)
                     here, best, found = here + VECTOR, best + VECTOR, found + 8 * lanes

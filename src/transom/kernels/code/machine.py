@@ -1,5 +1,6 @@
 """Addresses, tables and calls: what the kernels use in place of Numba's arrays and runtime."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -8,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from transom.kernels import tables
-from transom.kernels.compiler import UNTYPED, symbol
+from transom.kernels.compiler import symbol
 
 WORD = ir.IntType(64)
 
@@ -39,13 +40,6 @@ def set_word(_: Any, address: Any, index: Any, value: Any) -> Any:
 def length(_: Any, address: Any) -> Any:
     """The number of entries of a table's list."""
     return types.int64(types.int64), lambda c, b, s, a: b.load(pointer(b, a[0], WORD, -8))
-
-
-@intrinsic
-def data(_: Any, array: Any) -> Any:
-    """The address of a NumPy array's first element, which follows the object header."""
-    header = object.__basicsize__
-    return types.int64(types.int64), lambda c, b, s, a: b.load(pointer(b, a[0], WORD, header))
 
 
 @intrinsic
@@ -87,20 +81,33 @@ def reader(row: Any) -> Any:
     return read
 
 
+def _call(context: Any, builder: Any, kinds: Any, arguments: Any, find: Any) -> None:
+    """Call the unit that `find(function type)` gives with a tuple of arguments."""
+    wanted = [kind if isinstance(kind, types.Float) else types.int64 for kind in kinds]
+    values = cgutils.unpack_tuple(builder, arguments)
+    values = [context.cast(builder, *each) for each in zip(values, kinds, wanted)]
+    function = find(context.call_conv.get_function_type(types.none, wanted))
+    context.call_conv.call_function(builder, function, types.none, wanted, values)
+
+
+@intrinsic
+def call_at(_: Any, address: Any, arguments: Any) -> Any:
+    """Run the unit at `address` on a tuple of arguments."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _call(context, builder, arguments, args[1], partial(pointer, builder, args[0]))
+
+    return types.void(types.int64, arguments), emit
+
+
 def linked(name: str) -> Any:
     """Make `call(arguments)`, which runs a separately compiled unit on a tuple of arguments."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kinds = list(signature.args[0])
-        wanted = [kind if isinstance(kind, types.Float) else types.int64 for kind in kinds]
-        values = cgutils.unpack_tuple(builder, args[0])
-        values = [context.cast(builder, *each) for each in zip(values, kinds, wanted)]
-        function = cgutils.get_or_insert_function(
-            builder.module,
-            context.call_conv.get_function_type(types.none, wanted),
-            symbol(name, "" if name in UNTYPED else str(kinds[0])),
-        )
-        context.call_conv.call_function(builder, function, types.none, wanted, values)
+        kinds = signature.args[0]
+        key = symbol(name, str(kinds[0]))
+        declare = partial(cgutils.get_or_insert_function, builder.module, name=key)
+        _call(context, builder, kinds, args[0], declare)
 
     @intrinsic
     def call(_: Any, arguments: Any) -> Any:

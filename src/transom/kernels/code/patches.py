@@ -2,7 +2,7 @@
 
 from transom.kernels.code.boxes import exchange, find_box, stage
 from transom.kernels.code.jit import compiled
-from transom.kernels.code.machine import data, reader, stack
+from transom.kernels.code.machine import reader, stack
 from transom.kernels.tables import Patches
 
 _patches = reader(Patches)
@@ -11,10 +11,10 @@ _patches = reader(Patches)
 @compiled
 def patches(
     table: int, x: int, fill: int, _bias: int, out: int, _extra: int, scratch: int,
-    first: int, last: int, _resumed: int,
+    first: int, last: int,
 ) -> None:  # fmt: skip
     plan, box = _patches(table, 0), stack()
     for task in range(first, last):
         find_box(plan.grid, task, box)
-        source = stage(plan.x, box, data(x), data(scratch), data(fill) if plan.filled else 0)
-        exchange((plan.out, box, data(out), source, 0, 0))
+        source = stage(plan.x, box, x, scratch, fill if plan.filled else 0)
+        exchange((plan.out, box, out, source, 0, 0))

@@ -13,7 +13,7 @@ from typing import Any
 
 from transom.kernels.code.boxes import find_box, walk
 from transom.kernels.code.jit import compiled, inlined
-from transom.kernels.code.machine import data, length, linked, reader, set_word, stack, word
+from transom.kernels.code.machine import length, linked, reader, set_word, stack, word
 from transom.kernels.code.nests import get_loop, offsets_of, set_loop, simplify
 from transom.kernels.code.vectors import (
     VECTOR,
@@ -191,15 +191,15 @@ def _divide(zero: Any, plan: Any, box: int, out: int, scratch: int) -> None:
 @compiled
 def pool(
     zero: Any, table: int, x: int, _other: int, _bias: int, out: int, _extra: int, scratch: int,
-    first: int, last: int, _resumed: int,
+    first: int, last: int,
 ) -> None:  # fmt: skip
-    plan, box, ranges, nest, scratch = _pool(table, 0), stack(), stack(), stack(), data(scratch)
+    plan, box, ranges, nest = _pool(table, 0), stack(), stack(), stack()
     neutral = convert(zero, -math.inf if plan.reduction == MAXIMUM else 0.0)
     axes, size = length(plan.axes), size_of(zero)
     for task in range(first, last):
         find_box(plan.grid, task, box)
         list_windows(plan.axes, box, scratch, ranges)
-        corner, result = data(x), data(out)
+        corner, result = x, out
         for i in range(axes):
             corner += word(ranges, 2 * i) * read_axis(plan.axes, i).x_stride
             result += word(box, 2 * i + 2) * read_axis(plan.axes, i).out_stride

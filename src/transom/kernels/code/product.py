@@ -92,8 +92,8 @@ def product(
         k, start = 0, initial + at if initial > 0 else initial
         while k < depth:
             _multiply(
-                zero, min(pitch, size - at), x, starts, rows, offsets + 8 * k, min(block, depth - k),
-                weights + k * pitch, pitch, start, out + at, targets,
+                zero, min(pitch, size - at), x, starts, rows, offsets + 8 * k,
+                min(block, depth - k), weights + k * pitch, pitch, start, out + at, targets,
             )  # fmt: skip
             k, start = k + block, ACCUMULATE
         at, weights = at + pitch, weights + panel_pitch

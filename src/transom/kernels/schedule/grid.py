@@ -5,7 +5,7 @@ from math import log, prod
 from typing import Any, NamedTuple
 
 from transom.kernels.memory import ALIGNMENT
-from transom.kernels.tables import Cut, Loop, Table, Walk
+from transom.kernels.tables import Cut, Loop, Walk
 
 #: Work is cut until there are this many tasks, or until they get shorter than `_SHORT`.
 _TASKS = 16
@@ -21,7 +21,7 @@ class Job(NamedTuple):
     """One kernel's tasks."""
 
     kernel: str
-    table: Table
+    row: tuple[Any, ...]
     tasks: int
     cycles: int
     scratch: int
@@ -44,7 +44,7 @@ class Scratch:
         return Walk(kept, self.take(8 * prod(counts)))
 
     def job(self, kernel: str, row: tuple[Any, ...], tasks: int, cycles: float) -> Job:
-        return Job(kernel, Table(row), tasks, int(cycles), self.size)
+        return Job(kernel, row, tasks, int(cycles), self.size)
 
 
 def pieces(total: int, block: int) -> int:

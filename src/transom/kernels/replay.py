@@ -1,0 +1,99 @@
+"""Repeats a small call without the Python that planned it.
+
+A kernel needs only the addresses of its arrays. So when a public operation turns out to be one
+launch on the caller's own arrays, whose output it returns as it is, then another call with the same
+settings, shapes, strides and dtypes is that launch again. Nothing here looks at an array's contents
+or identity.
+"""
+
+import marshal
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+#: Stands in for an array that a kernel does without, and for a bias of zeros.
+NOTHING = np.zeros(1)
+_MOST_RECIPES = 1024
+
+
+class _Recipe(NamedTuple):
+    launch: Callable[..., None]
+    shape: tuple[int, ...]
+    #: For each input of the launch, its place among the call's arrays, or -1 for `NOTHING`.
+    inputs: tuple[int, ...]
+
+
+_recipes: dict[tuple[Any, ...], _Recipe | None] = {}
+_local = threading.local()
+
+
+def call(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`op(*args, **kwargs)`, for an operation that never changes a kernel's output in place."""
+    arrays, key, facts = [], [op, *kwargs], []
+    for value in (*args, *kwargs.values()):
+        if type(value) is np.ndarray:
+            arrays.append(value)
+            key += len(facts), value.dtype, value.shape, value.strides
+        else:
+            facts.append(value)
+    try:
+        # Unlike a tuple's hash, this tells 2 from 2.0 and 1 from True.
+        known = (*key, marshal.dumps(facts, 2))
+    except ValueError:
+        return op(*args, **kwargs)
+    recipe = _recipes.get(known)
+    if recipe is not None:
+        launch, shape, (x, other, bias) = recipe
+        arrays.append(NOTHING)
+        out = np.empty(shape, arrays[x].dtype)
+        launch(arrays[x], arrays[other], arrays[bias], out)
+        return out
+    # Arrays that start at one address could not be told apart in the launch.
+    if known in _recipes or not _is_plain(facts) or len(set(map(_start, arrays))) < len(arrays):
+        return op(*args, **kwargs)
+
+    outer, _local.launches = getattr(_local, "launches", None), []
+    try:
+        result = op(*args, **kwargs)
+        recipe = _recipe(_local.launches, arrays, result)
+    finally:
+        _local.launches = outer
+    if len(_recipes) >= _MOST_RECIPES:
+        _recipes.clear()
+    _recipes[known] = recipe
+    return result
+
+
+def note(launch: Callable[..., None], out: np.ndarray, *inputs: np.ndarray) -> None:
+    """Report that `launch(*inputs, out)` made all of `out`."""
+    launches = getattr(_local, "launches", None)
+    if launches is not None:
+        launches.append((launch, out, inputs))
+
+
+def _recipe(launches: list[Any], arrays: list[np.ndarray], result: Any) -> _Recipe | None:
+    if len(launches) != 1 or type(result) is not np.ndarray:
+        return None
+    launch, out, inputs = launches[0]
+    used = [array for array in inputs if array is not NOTHING]
+    if [_start(array) for array in used] != [_start(array) for array in arrays]:
+        return None
+    if (_start(result), result.nbytes) != (_start(out), out.nbytes) or not result.size:
+        return None
+    places = iter(range(len(used)))
+    return _Recipe(
+        launch, result.shape, tuple([-1 if a is NOTHING else next(places) for a in inputs])
+    )
+
+
+def _start(array: np.ndarray) -> tuple[int, np.dtype]:
+    return array.ctypes.data, array.dtype
+
+
+def _is_plain(value: Any, depth: int = 3) -> bool:
+    """Whether `marshal` spells out the value's type. It writes a NumPy scalar as bare bytes."""
+    if type(value) in (list, tuple):
+        return depth > 0 and all(_is_plain(item, depth - 1) for item in value)
+    return value is None or type(value) in (int, bool, float, str)

@@ -1,0 +1,144 @@
+"""Compares the kernels with the reference, with every array against an inaccessible page.
+
+    python -m tests.kernels.fuzz --count 5000 --seed 1 [--vector 64]
+
+A read or write outside an input, a result or the scratch space crashes the process. Most calls are
+scheduled for a cache of a few hundred bytes, so that small arrays are cut into many boxes, and a
+convolution is run on every kernel that can serve it. `--vector 64` compiles the AVX-512 tiles for
+this CPU, on which LLVM splits them, so that they are tested on any machine.
+"""
+
+import argparse
+import ctypes
+import faulthandler
+import mmap
+import random
+import types
+
+import numpy as np
+
+import transom as tr
+from tests import cases
+from transom.kernels import target as target_module
+
+LIBC = ctypes.CDLL(None, use_errno=True)
+OPS = [op for op in cases.OPS if op != "max_unpool"]
+
+
+def guarded(shape, dtype, at_end):
+    """An array of NaN bits that starts or ends at an inaccessible page."""
+    size, page = int(np.prod(shape)) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+    inside = -(-size // page) * page
+    pages = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
+    pages[:] = 255
+    for start in (0, page + inside):
+        address = ctypes.c_void_p(pages.ctypes.data + start)
+        assert LIBC.mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = page + (inside - size) * at_end
+    return pages[start : start + size].view(dtype).reshape(shape)
+
+
+def wide_case(op, rng):
+    """A call with enough channels or columns to fill vectors, which `cases` seldom draws."""
+    data, dtype = np.random.default_rng(rng.randrange(2**32)), rng.choice(["float32", "float64"])
+    rank, first = rng.choice([1, 2, 2, 2, 3]), rng.random() < 0.5
+    sizes = [rng.randint(1, 40 // rank**2 + 4) for _ in range(rank - 1)]
+    sizes.append(rng.randint(1, [150, 36, 9][rank - 1]))
+    batch, groups = rng.randint(1, 3), rng.choice([1, 1, 2, 9, 16, 33])
+    depth, filters = [rng.choice([1, 1, 2, 3] if groups > 2 else [1, 3, 8, 17, 70]) for _ in "io"]
+    window = [rng.choice([1, 2, 3, 3, 4, 5, [40, 11, 2][rank - 1]]) for _ in sizes]
+    settings = {
+        "layout": "NC*" if first else "N*C",
+        "stride": [rng.choice([1, 1, 1, 2, 3]) for _ in sizes],
+        "dilation": [rng.choice([1, 1, 1, 2, 7]) for _ in sizes],
+        "padding": rng.choice(["same", "same_lower", "causal"][: 2 + (op != "conv_transpose")]),
+    }
+    positions = [-(-size // stride) for size, stride in zip(sizes, settings["stride"])]
+
+    def array(*shape):
+        return data.integers(-4, 5, shape).astype(dtype)
+
+    def image(space, channels):
+        return array(batch, channels, *space) if first else array(batch, *space, channels)
+
+    x = image(sizes, groups * depth)
+    kernel = (
+        array(groups * filters, depth, *window)
+        if first
+        else array(*window, depth, groups * filters)
+    )
+    if op in ("patches", "fold", "conv", "conv_kernel_grad"):
+        settings["pad_mode"] = rng.choice(["constant", *cases.PAD_MODES])
+    if "conv" in op:
+        settings["groups"] = groups
+    if "max" in op:
+        settings["return_indices"] = rng.random() < 0.5
+    if op == "conv":
+        return cases.Case(op, (x, kernel), settings | {"bias": array(groups * filters)})
+    if op == "conv_transpose":
+        args = image(positions, groups * filters), kernel
+        return cases.Case(
+            op, args, settings | {"output_size": sizes, "bias": array(groups * depth)}
+        )
+    if op == "conv_kernel_grad":
+        args = x, image(positions, groups * filters), window
+        return cases.Case(op, args, settings | {"per_example": rng.random() < 0.3})
+    if op == "fold":
+        args = image([*positions, *window], min(groups * depth, 17)), window
+        return cases.Case(op, args, settings | {"output_size": sizes})
+    if "adaptive" in op:
+        kept = {name: settings[name] for name in ("layout", "return_indices") if name in settings}
+        return cases.Case(op, (x, [rng.randint(1, 7) for _ in sizes]), kept)
+    return cases.Case(op, (x, window), settings)
+
+
+def fuzz(count, seed, vector):
+    real = target_module.target()
+    if vector:
+        real = real._replace(vector=vector, tile_vectors=4)
+    state = types.SimpleNamespace(target=real, at_end=True)
+    target_module.target = lambda: state.target
+    from transom.kernels import launch, memory, replay
+    from transom.kernels.schedule import choice, winograd
+
+    def empty(shape, dtype):
+        return guarded(shape, dtype, state.at_end)
+
+    def fence(array):
+        copy = empty(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+    launch.np = types.SimpleNamespace(**{**vars(np), "empty": empty})
+    memory.scratch = lambda size: empty((size,), np.uint8)
+    usual = choice.choose
+    for i in range(seed * count, (seed + 1) * count):
+        rng, op = random.Random(i), OPS[i % len(OPS)]
+        dtype = rng.choice(["float32", "float64"])
+        case = wide_case(op, rng) if rng.random() < 0.5 else cases.generate(op, i, dtype=dtype)
+        for name in choice.SCHEDULES if op in ("conv", "conv_transpose") else [None]:
+
+            def choose(problem, algorithm, name=name):
+                refused = name == "winograd" and winograd.refusal(problem.axes)
+                return usual(problem, algorithm) if refused or algorithm == "direct" else name
+
+            choice.choose, state.at_end = choose, rng.random() < 0.7
+            state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
+            launch._schedule.cache_clear()
+            replay._recipes.clear()
+            scale = np.abs(case.expected[0]).max(initial=16) if name == "winograd" else 0
+            try:
+                case.check(case.run(tr, fence), atol=1e-5 * scale)
+            except Exception as error:
+                error.add_note(f"call {i}, kernel {name}, {state}: {case}")
+                raise
+    print(f"{count} calls agree with the reference")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--vector", type=int, choices=[16, 32, 64])
+    faulthandler.enable()
+    fuzz(**vars(parser.parse_args()))

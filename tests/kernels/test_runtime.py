@@ -1,0 +1,228 @@
+"""Threads, forks, interrupts, the compile cache and repeated calls."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import transom as tr
+from tests import cases, reference
+from transom import kernels
+from transom.kernels import compiler
+
+PRELUDE = """
+import logging, os, sys, threading
+import numpy as np, transom as tr
+logging.basicConfig(level=logging.WARNING, stream=sys.stdout, format="%(message)s")
+logging.getLogger("transom.kernels").setLevel(logging.INFO)
+rng = np.random.default_rng(0)
+x, w = rng.standard_normal((4, 40, 40, 32), "f"), rng.standard_normal((3, 3, 32, 32), "f")
+def conv(): return tr.conv(x, w, layout="NHWC")
+def patches(): assert tr.patches(np.arange(4), 3, layout="W").tolist() == [[0, 1, 2], [1, 2, 3]]
+"""
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+def start(code, **variables):
+    env = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")} | variables
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
+    env = {name: str(value) for name, value in env.items()}
+    return subprocess.Popen(command, env=env, text=True, stdout=-1, stderr=subprocess.STDOUT)
+
+
+def finish(process):
+    try:
+        output = process.communicate(timeout=600)[0]
+    finally:
+        process.kill()
+    assert process.returncode == 0, output
+    return output
+
+
+def run(code, **variables):
+    return finish(start(code, **variables))
+
+
+@pytest.fixture
+def filled_cache(tmp_path):
+    compiler.load("patches", "")
+    compiler.load("entry", "")
+    return shutil.copytree(kernels.cache_folder(), tmp_path / "cache")
+
+
+def test_a_later_process_loads_no_numba_and_a_new_shape_compiles_nothing(filled_cache):
+    code = """
+    patches()
+    tr.patches(np.ones((3, 4, 5, 6), "f2"), 2, layout="*", padding="same", pad_mode="wrap")
+    print("numba" in sys.modules)
+    """
+    assert run(code, TRANSOM_CACHE_DIR=filled_cache) == "False\n"
+
+
+def test_two_processes_rebuild_a_damaged_cache_at_once(filled_cache):
+    for file in filled_cache.glob("transom_patches-*"):
+        file.write_bytes(file.read_bytes()[:-40] + b"?" * 40)
+    for file in filled_cache.glob("transom_entry-*"):
+        file.write_bytes(b"")
+    processes = [start("patches()", TRANSOM_CACHE_DIR=filled_cache) for _ in range(2)]
+    output = "".join([finish(process) for process in processes])
+    assert "Compiling the kernel patches" in output and "Compiling the kernel entry" in output
+    assert run("patches()", TRANSOM_CACHE_DIR=filled_cache) == ""
+    assert not list(filled_cache.glob("*.tmp"))
+
+
+def test_changed_kernel_sources_make_the_cache_stale(filled_cache, tmp_path):
+    package = shutil.copytree(tr.__path__[0], tmp_path / "src" / "transom")
+    code = "from transom.kernels import cache; print(cache.read('transom_patches') is None)"
+    variables = {"TRANSOM_CACHE_DIR": filled_cache, "PYTHONPATH": package.parent}
+    assert run(code, **variables) == "False\n"
+    with open(package / "kernels" / "code" / "nests.py", "a") as source:
+        source.write("# changed\n")
+    assert run(code, **variables) == "True\n"
+
+
+def test_it_works_with_nowhere_to_write_and_with_numba_disabled(tmp_path):
+    (tmp_path / "file").touch()
+    code = "patches(); from transom.kernels import cache_folder; print(cache_folder())"
+    output = run(code, TRANSOM_CACHE_DIR=tmp_path / "file" / "cache", NUMBA_DISABLE_JIT=1)
+    assert "Compiling" in output and output.endswith("None\n")
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"TRANSOM_NUM_THREADS": 3, "OMP_NUM_THREADS": 1}, 3),
+        ({"OMP_NUM_THREADS": "1,4"}, 1),
+        ({"TRANSOM_NUM_THREADS": "many", "OMP_NUM_THREADS": 4}, 4),
+    ],
+)
+def test_the_environment_sets_the_threads(variables, expected):
+    code = "conv(); print(tr.get_num_threads(), threading.active_count())"
+    assert run(code, **variables).endswith(f"{expected} {expected}\n")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_affinity_limits_the_threads_until_they_are_set():
+    code = """
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    conv(); before = threading.active_count()
+    tr.set_num_threads(3)
+    conv(); print(before, threading.active_count())
+    """
+    assert run(code).endswith("1 3\n")
+
+
+@pytest.mark.parametrize("n", [0, -1, 2.0, "2", None, 10**6])
+def test_a_bad_thread_count_is_refused(n):
+    before = tr.get_num_threads()
+    with pytest.raises((TypeError, ValueError), match="n="):
+        tr.set_num_threads(n)
+    assert tr.get_num_threads() == before
+
+
+def test_concurrent_callers_get_their_own_results():
+    rng = np.random.default_rng(0)
+    inputs = (
+        rng.standard_normal((8, 2, 30, 30, 24), "f"),
+        rng.standard_normal((8, 3, 3, 24, 24), "f"),
+    )
+
+    def work(i):
+        y = tr.conv(inputs[0][i % 8], inputs[1][i % 8], layout="NHWC")
+        return tr.max_pool(y, 2, layout="NHWC")
+
+    expected = [work(i) for i in range(8)]
+    with ThreadPoolExecutor(6) as pool:
+        for i, result in enumerate(pool.map(work, range(96))):
+            np.testing.assert_array_equal(result, expected[i % 8])
+
+
+@posix
+def test_a_child_forked_in_the_middle_of_use_has_threads_of_its_own():
+    code = """
+    expected, stop = conv(), threading.Event()
+    def busy():
+        while not stop.is_set(): conv()
+    threading.Thread(target=busy).start()
+    statuses = []
+    for _ in range(8):
+        if (child := os.fork()) == 0:
+            os._exit(0 if np.array_equal(conv(), expected) and threading.active_count() == 2 else 1)
+        statuses.append(os.waitpid(child, 0)[1])
+    stop.set()
+    print(statuses)
+    """
+    assert run(code, TRANSOM_NUM_THREADS=2).endswith(f"{[0] * 8}\n")
+
+
+@posix
+def test_an_interrupt_ends_a_call_that_would_take_hours_and_leaves_the_library_usable():
+    code = """
+    import signal
+    expected, ones = conv(), np.ones(10**8, "f")
+    tr.conv(ones[:99], ones[:9], layout="W")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    try:
+        tr.conv(ones, ones[:400_000], layout="W")
+    except KeyboardInterrupt:
+        print(np.array_equal(conv(), expected))
+    """
+    assert run(code).endswith("True\n")
+
+
+def test_weights_that_change_in_place_are_packed_again():
+    for size in (4, 60):
+        x, w = np.ones((2, size, size, 16), "f"), np.zeros((1, 1, 16, 64), "f")
+        for value in (1, 2, 3):
+            w[...] = value
+            assert (tr.conv(x, w, layout="NHWC") == 16 * value).all()
+
+
+@pytest.mark.parametrize("op", cases.OPS)
+def test_a_repeated_call_reads_its_new_arrays(op):
+    for case in cases.sample(op, 25):
+        first = case.run(tr)
+        other = case.map(
+            lambda a: a if a.dtype.kind == "i" else np.array(np.flip(a) + 1, order="C")
+        )
+        other.check(other.run(tr))
+        case.check(first)
+
+
+def test_a_repeated_call_tells_arrays_and_settings_apart():
+    a, b = np.arange(3.0), np.array([5.0, 0, -1])
+    for x, grad in [(a, a), (a, b), (b, a), (a, a)]:
+        expected = reference.conv_kernel_grad(x, grad, 3, layout="W", padding="same")
+        np.testing.assert_array_equal(
+            tr.conv_kernel_grad(x, grad, 3, layout="W", padding="same"), expected
+        )
+    for good, bad in [(1, True), (2, 2.0), ([2], [2.0]), (np.int64(2), np.int64(2).view("f8"))]:
+        tr.max_pool(a, good, layout="W")
+        with pytest.raises(TypeError, match="window"):
+            tr.max_pool(a, bad, layout="W")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: tr.patches(x, 3, layout="HW", padding=10**6),
+        lambda x: tr.patches(x, 10**6, layout="HW", padding="same"),
+        lambda x: tr.conv(x, x, layout="HW", padding=10**7, pad_mode="wrap"),
+        lambda x: tr.conv_transpose(x, x, layout="HW", stride=10**6),
+        lambda x: tr.max_pool(x, 1, layout="HW", padding=10**7),
+        lambda x: tr.adaptive_avg_pool(x, 10**7, layout="HW"),
+        lambda x: tr.max_unpool(x, x.astype(int), layout="HW", output_size=10**7),
+        lambda x: tr.fold(x[None, None], 4, layout="HW", output_size=10**7, stride=10**7),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_result_that_cannot_fit_is_refused_with_its_size(call, dtype):
+    with pytest.raises(ValueError, match=r"would take [\d,.]+ GB.*Check window") as caught:
+        call(np.ones((4, 4), dtype))
+    assert isinstance(caught.value, MemoryError)
