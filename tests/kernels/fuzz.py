@@ -119,7 +119,7 @@ def fuzz(count, seed, vector):
         for name in choice.SCHEDULES if op in ("conv", "conv_transpose") else [None]:
 
             def choose(problem, algorithm, name=name):
-                refused = name == "winograd" and winograd.refusal(problem.axes)
+                refused = name == "winograd" and not winograd.serves(problem.axes)
                 return usual(problem, algorithm) if refused or algorithm == "direct" else name
 
             choice.choose, state.at_end = choose, rng.random() < 0.7

@@ -37,10 +37,10 @@ def unsupported(call: Call, dtype: str) -> str | None:
         return "its kernel knows constant padding only"
     if not (call.channels and call.filters and all(call.sizes)):
         return "the input has no elements"
-    if call.algorithm == "winograd":
-        from transom.kernels.schedule.winograd import refusal
-
-        return refusal(call.axes)
+    # The name promises F(4x4, 3x3). Only "auto" takes that kernel to other windows.
+    last = [(axis.window, axis.stride, axis.dilation) for axis in call.axes[-2:]]
+    if call.algorithm == "winograd" and last != [(3, 1, 1)] * 2:
+        return "it needs a 3x3 window, stride 1 and dilation 1 on the last two spatial axes"
     return None
 
 

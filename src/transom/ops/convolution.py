@@ -44,8 +44,8 @@ def conv(
         pad_mode: "constant", "reflect", "symmetric", "edge" or "wrap", as in `numpy.pad`.
         groups: The number of contiguous blocks of channels that are convolved separately.
         bias: One value for each output channel, or a scalar.
-        algorithm: "auto", "native", "direct", "im2row" or "winograd". One that cannot serve the
-            call raises a `ValueError`.
+        algorithm: "auto", "native", "direct", "im2row" or "winograd", which is F(4x4, 3x3) on
+            NumPy arrays. One that cannot serve the call raises a `ValueError`.
 
     Example:
         >>> tr.conv(np.array([1.0, 2, 4, 8]), np.array([-1.0, 1]), layout="W")

@@ -36,7 +36,7 @@ def choose(p: Problem, algorithm: str) -> str:
         return algorithm
     costs = {"direct": _direct(p), "depthwise": _across_groups(p), "few channels": _along_rows(p)}
     # Winograd would copy and transform every plane between the taps of a dilated earlier axis.
-    suits = not winograd.refusal(p.axes) and all(a.extent == a.window >= a.stride for a in p.axes)
+    suits = winograd.serves(p.axes) and all(a.extent == a.window >= a.stride for a in p.axes)
     if algorithm != "direct" and suits and costs["direct"] > _WINOGRAD_FROM:
         costs["winograd"] = _WINOGRAD_PENALTY * _winograd(p)
     return min(costs, key=costs.__getitem__)

@@ -27,16 +27,10 @@ INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES = 240, 200, 550
 _SLAB_BYTES, _BOX_BYTES = 5 << 19, 2 << 20
 
 
-def refusal(axes: Sequence[Axis]) -> str | None:
-    last = axes[-2:]
-    if len(last) == 2 and all(
-        a.dilation == 1 and a.stride < a.window <= 5 * a.stride for a in last
-    ):
-        return None
-    return (
-        "Winograd needs two spatial axes, with dilation 1 and a window that is longer than the "
-        "stride and at most 5 times it"
-    )
+def serves(axes: Sequence[Axis]) -> bool:
+    """Whether each phase of the stride has from 2 to 5 taps on the last two axes."""
+    fits = [a.dilation == 1 and a.stride < a.window <= 5 * a.stride for a in axes[-2:]]
+    return fits == [True, True]
 
 
 class Tiling(NamedTuple):
