@@ -1,7 +1,4 @@
-"""ONNX's reference evaluator with Transom's operators, beside the same evaluator without them.
-
-The sizes are small, because some of the evaluator's own operators are loops in Python.
-"""
+"""ONNX's reference evaluator with Transom's operators, beside the same evaluator without them."""
 
 from functools import partial
 
