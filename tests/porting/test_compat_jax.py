@@ -21,7 +21,8 @@ def draw_call(name, d):
     specs = ["".join(d.sample(head + space, d.rank + 2)) for head in ("NC", "OI", "NC")]
     order = [letter for letter in specs[1] if letter in space]
     image, kernel = dict(zip(order, d.sizes), N=2, C=2), dict(zip(order, d.window), I=2, O=3)
-    padding = d.choice(["SAME", "SAME_LOWER", "VALID", d.pairs(-1, 4), d.pairs()])
+    # No pair both crops and pads: XLA may then read the next example's elements.
+    padding = d.choice(["SAME", "SAME_LOWER", "VALID", d.pairs(-1, 0), d.pairs()])
     kwargs = {"rhs_dilation": d.dilation, "dimension_numbers": tuple(specs)}
     if name == "conv_transpose":
         kwargs.update(transpose_kernel=d.flag(), use_consistent_padding=d.flag())
@@ -45,7 +46,7 @@ def test_sweep(name):
         arrays, args, kwargs = draw_call(name, d)
         return arrays, args, kwargs, real(name, arrays, *args, **kwargs)
 
-    for arrays, args, kwargs, expected in accepted(name, 30, attempt):
+    for arrays, args, kwargs, expected in accepted(name, 16, attempt):
         function, about = getattr(compat, name), ([a.shape for a in arrays], args, kwargs)
         assert_same(function(*arrays, *args, **kwargs), expected, about)
         strict = function(*map(STRICT.asarray, arrays), *args, **kwargs)

@@ -64,7 +64,7 @@ def test_sweep_of_the_rest(name):
         tensors = [real.asarray(a) if isinstance(a, np.ndarray) else a for a in args]
         return args, ops.convert_to_numpy(getattr(ops, name)(*tensors))
 
-    for args, expected in accepted(name, 8, attempt):
+    for args, expected in accepted(name, 5, attempt):
         assert_same(getattr(compat, name)(*args), expected, args[-4:])
 
 

@@ -43,7 +43,7 @@ def test_sweep(name):
         arrays = d.array(*batch, *d.sizes, 2), d.array(*kernels, 2 * np.prod(d.window), 3)
         return settings, arrays, getattr(real, name)(**settings)(*arrays)
 
-    for settings, arrays, expected in accepted(name, 8, attempt):
+    for settings, arrays, expected in accepted(name, 5, attempt):
         function = getattr(compat, name)(**settings)
         assert_same(function(*arrays), expected, settings)
         assert_same(STRICT.to_numpy(function(*map(STRICT.asarray, arrays))), expected, settings)

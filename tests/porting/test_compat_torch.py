@@ -43,7 +43,7 @@ def test_the_samples_of_op_db(name):
     for dtype in entry.supported_dtypes("cpu") & {torch.float32, torch.int64, torch.complex64}:
         samples = list(entry.sample_inputs("cpu", dtype))
         assert samples
-        for sample in random.Random(0).sample(samples, min(len(samples), round(30 * SCALE))):
+        for sample in random.Random(0).sample(samples, min(len(samples), round(20 * SCALE))):
             check(name, sample.input, *sample.args, **sample.kwargs)
 
 

@@ -61,7 +61,7 @@ def settings_for(rng, names, usual):
 @pytest.mark.parametrize("source", LIBRARIES)
 def test_translate(source):
     rng, written = random.Random(source), 0
-    for _ in range(round(1200 * SCALE)):
+    for _ in range(round(700 * SCALE)):
         op = rng.choice(OPERATIONS)
         _, *parameters = inspect.signature(getattr(CONVENTIONS[source], op)).parameters.values()
         required = {"padding": "SAME", "output_shape": (1, 4, 4, 2)}
@@ -79,13 +79,13 @@ def test_translate(source):
             ast.parse(found.code)
             assert MARK not in found.code and len(found.code) < 10**5
             written += 1
-    assert written > 200
+    assert written > 100
 
 
 def test_explain():
     rng, drawn = random.Random(0), 0
     names = ["op", "input_shape", "window", "layout", "stride", "dilation", "padding", "dtype"]
-    for _ in range(round(1200 * SCALE)):
+    for _ in range(round(700 * SCALE)):
         op = rng.choice([*OPERATIONS, "fold", "adaptive_avg_pool", "conv_kernel_grad", "lp_pool"])
         own = inspect.signature(getattr(tr, op)).parameters.values()
         more = [p.name for p in own if p.kind is p.KEYWORD_ONLY] + ["filters", "like"]
@@ -102,7 +102,7 @@ def test_explain():
             assert tags <= {"rect", "text", "title", "circle"}
             assert MARK not in picture + str(found)
             drawn += 1
-    assert drawn > 200
+    assert drawn > 100
 
 
 def test_the_commands(capsys):

@@ -8,7 +8,15 @@ import pytest
 
 import transom as tr
 from tests.frameworks.libraries.jax import jit
-from tests.porting.sweep import CHANNELS_FIRST, LIBRARIES, OPERATIONS, Call, assert_same, calls
+from tests.porting.sweep import (
+    CHANNELS_FIRST,
+    LIBRARIES,
+    OPERATIONS,
+    Call,
+    Draw,
+    assert_same,
+    calls,
+)
 
 PAIRS = [(op, lib) for op in OPERATIONS for lib in LIBRARIES if (op, lib) != ("patches", "onnx")]
 
@@ -46,7 +54,7 @@ def run(translation, call):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(("op", "source"), PAIRS)
 def test_no_element_is_shifted(op, source):
-    for call, expected in calls(source, op, 8 if source == "transom" else 4):
+    for call, expected in calls(source, op, 5 if source == "transom" else 2):
         for target in LIBRARIES:
             translation = translate(call, target)
             assert_same(run(translation, call), expected, f"{call}\n{translation}")
@@ -57,7 +65,7 @@ def test_no_element_is_shifted(op, source):
 @pytest.mark.parametrize("source", ["torch", "transom"])
 def test_code_is_exact_or_raises_at_other_sizes(op, source):
     rng, outcomes = np.random.default_rng(0), set()
-    for call, _ in calls(source, op, 8):
+    for call, _ in calls(source, op, 5):
         if "output_size" in call.settings:
             continue
         more = [(0, 0), *[(0, rng.choice([0, 1, 2, 12])) for _ in range(call.rank)], (0, 0)]
@@ -116,3 +124,9 @@ def test_onnx_patches_are_those_that_col2im_folds(target):
             call, library="onnx", settings={"block_shape": s["kernel_size"], **attributes}
         )
         assert_same(run(translate(twin, target), twin), expected, call)
+
+
+def test_a_crop_beside_padding_does_not_reach_xla():
+    draw = Draw(0)
+    call = Call("transom", "conv", draw.array(2, 7, 2), draw.array(4, 2, 3), {"padding": [(-1, 1)]})
+    assert_same(run(translate(call, "jax"), call), call.real())

@@ -201,18 +201,20 @@ def patches(
 
 def write(operation: Operation, shapes: Shapes) -> Arguments | None:
     op, window, rank = operation.op, operation.window, operation.rank
-    if window.ceil:
+    pads = operation.pads
+    widths = transposed_padding(window) if op == "conv_transpose" else pads or [(0, 0)]
+    # With negative padding, XLA's convolution on a CPU may read the next example's elements.
+    if window.ceil or min(map(min, widths)) < 0:
         return None
     if op == "conv_transpose":
         image = image_layout(rank, True)
         return {
             "strides": window.stride,
-            "padding": transposed_padding(window),
+            "padding": widths,
             "rhs_dilation": window.dilation,
             "dimension_numbers": (image, spatial_letters(rank) + "IO", image),
             "transpose_kernel": True,
         }
-    pads = operation.pads
     padding = str(window.padding).upper() if pads is None else list(pads)
     if op in ("conv", "patches"):
         rest = {
@@ -223,8 +225,7 @@ def write(operation: Operation, shapes: Shapes) -> Arguments | None:
         if op == "conv":
             return {**rest, "feature_group_count": operation.groups}
         return {"filter_shape": window.shape, **rest}
-    uncounted = op == "avg_pool" and operation.padded and not operation.count_padding
-    if uncounted or (pads is not None and min(map(min, pads)) < 0):
+    if op == "avg_pool" and operation.padded and not operation.count_padding:
         return None
     return {
         "window_dimensions": (1, 1, *window.shape),
