@@ -159,7 +159,7 @@ def write(operation: Operation, shapes: Shapes) -> Arguments | None:
     if op == "conv_transpose":
         return _write_transposed(operation, shapes, {"strides": strides})
     padding: Any = (named_padding_of(operation) or "").upper()
-    limits = {"conv": [inf] * rank, "max_pool": [k - 1 for k in window.shape]}
+    limits: Arguments = {"conv": [inf] * rank, "max_pool": [k - 1 for k in window.shape]}
     if not padding and rank == 2 and op in limits and operation.pads_within(limits[op]):
         padding = [[0, 0], *map(list, operation.pads or ()), [0, 0]]
     if not padding:

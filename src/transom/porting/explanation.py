@@ -236,7 +236,7 @@ def _arguments(
 def _report(call: Call, i: int, cover: Coverage | BinCoverage) -> AxisReport:
     sizes = (cover.size, cover.output_size)
     given, made = sizes[::-1] if call.op in ("conv_transpose", "fold") else sizes
-    found = cover.unread_count, tuple(cover.unread), cover.overlap, cover.inner_overlap
+    found: Any = cover.unread_count, tuple(cover.unread), cover.overlap, cover.inner_overlap
     if call.bins:
         return AxisReport(cover.name, given, made, call.bins[i].longest, None, 1, (0, 0), 0, *found)
     axis = call.axes[i]

@@ -103,7 +103,7 @@ def translate(
 
     opening = [_docstring(dialect, operation, axes, flips), *_guard(script, shapes)]
     code = dialect.program(["x", "kernel"] if own else ["x"], opening, script.steps)
-    function = script.native and dialect.function(script.native)
+    function = None if script.native is None else dialect.function(script.native)
     direct = function is not None and len(script.steps) == 1
     found = function, script.arguments, direct, code
     return Translation(op, source, target, *found, shapes.kernel, axes, flips)
