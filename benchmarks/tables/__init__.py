@@ -25,6 +25,7 @@ TABLES = {
     "shapes": Table("shapes", "Other shapes, layouts and operations"),
     "pytorch": Table("in_pytorch", "Inside PyTorch"),
     "jax": Table("in_jax", "Inside JAX"),
+    "tensorflow": Table("in_tensorflow", "Inside TensorFlow"),
     "onnx": Table("onnx_evaluator", "ONNX's reference evaluator"),
     "costs": Table("costs", "Costs"),
     "huge": Table("huge", "Arrays of more than 2**31 elements", opt_in=True),
