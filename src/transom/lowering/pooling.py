@@ -38,6 +38,9 @@ def divide_by_count(b: Backend, call: Call, sums: Array) -> Array:
             count = axis.taps_inside(b.arange(axis.output_size), call.count_padding)
             count = b.cast(b.where(count > 0, count, 1), b.dtype(sums))
             counts = along(b, count, dim, call.rank + 2) * counts
+    if call.rank > 4 and not isinstance(counts, float):
+        # Not every library can broadcast along many axes that are not neighbours.
+        counts = b.broadcast(counts, [1, *call.positions, 1])
     return sums / counts
 
 
