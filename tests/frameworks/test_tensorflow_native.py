@@ -50,7 +50,10 @@ WAYS = [
     ("checked native by axes", make("max_pool", MAPS, (5, 4), stride=1, **LAST)),
     ("checked native by axes", make("max_pool", VOLUMES, 2, stride=1, **SOLID)),
     ("native", make("avg_pool", MAPS, 3, stride=2, **LAST)),
-    ("separable", make("avg_pool", MAPS, 7, stride=1, **LAST)),
+    ("native by axes", make("avg_pool", MAPS, (8, 9), stride=1, **LAST).map(np.abs)),
+    ("separable", make("avg_pool", VOLUMES, 2, **SOLID)),
+    ("planes", make("patches", (2, 5, 6, 1), (3, 4), dilation=(2, 1), **LAST)),
+    ("planes", make("fold", (2, 5, 6, 3, 4, 1), (3, 4), output_size=(5, 6), **LAST)),
     ("flat", make("patches", (2, 5, 6, 8), 3, stride=(1, 2), dilation=(2, 1), **LAST)),
     ("flat", make("fold", (2, 3, 3, 3, 3, 8), 3, stride=2, output_size=(5, 6), **LAST)),
     ("flat", make("fold", (2, 2, 3, 2, 2, 1), 2, layout="NHWC", stride=2, output_size=(5, 7))),
@@ -109,7 +112,7 @@ def test_the_same_with_onednn_switched():
     "case",
     [
         make("conv", MAPS, [3, 3, 2, 6], groups=2, dilation=2, **LAST),
-        make("avg_pool", MAPS, 7, stride=1, **LAST),
+        make("avg_pool", MAPS, 9, stride=1, **LAST),
         make("avg_pool", VOLUMES, 2, **SOLID),
     ],
 )

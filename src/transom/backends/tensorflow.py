@@ -174,6 +174,10 @@ class TensorFlowBackend(GraphBackend):
     def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
         if start == 0 and step == 1 and count == self.shape(x)[axis]:
             return x
+        if step == 1 and axis == 1 and x.shape.rank == 2:
+            # This copies whole rows, in its gradient too, but takes longer to trace.
+            part = tf.slice(x, _vector([0, start]), _vector([-1, count]))
+            return self._shaped(part, [self.shape(x)[0], count])
         stop = start + (count - 1) * step + 1
 
         def cut(x: Array, axis: int, _: Shape) -> Array:
@@ -230,8 +234,9 @@ class TensorFlowBackend(GraphBackend):
             best = tf.argmax(x, axis)
             if x.dtype.is_floating:
                 # `argmax` passes over a NaN.
-                nan = tf.cast(tf.not_equal(x, x), tf.uint8)
-                best = tf.where(tf.reduce_max(nan, axis) > 0, tf.argmax(nan, axis), best)
+                nan = tf.not_equal(x, x)
+                first_nan = tf.argmax(tf.cast(nan, tf.int8), axis)
+                best = tf.where(tf.reduce_any(nan, axis), first_nan, best)
             return tf.expand_dims(best, axis)
 
         return self._along(x, axis, 1, first)

@@ -16,10 +16,12 @@ from transom.geometry.padding import named_padding
 _CONVOLUTIONS = ("conv", "conv_transpose", "conv_kernel_grad")
 #: Up to this many groups are convolved one by one.
 _MOST_GROUPS = 64
+#: Up to this many channels and taps a side, patches are cut fastest as whole planes.
+_MOST_PLANE_CHANNELS, _MOST_PLANES = 7, 15
 #: The multiply-adds of one example that outweigh a turn of a loop.
 _LEAST_LOOPED_WORK = 200_000
 #: From this many windows over each element on, pooling one axis at a time is faster on a CPU.
-_WIDE = {"avg_pool": 25, "max_pool": 16}
+_WIDE = {"avg_pool": 64, "max_pool": 16}
 
 
 @dataclass(frozen=True)
@@ -118,18 +120,26 @@ def _unfit_arrays(call: Call, dtype: str) -> str | None:
 def prefers(call: Call, dtype: str, place: Place) -> str | None:
     """The lowering to run, if not the native operation or else the default one."""
     if call.op in ("patches", "fold"):
-        # XLA fuses slices, and its scatter is slow.
-        return None if place.xla or not call.rank else "flat"
+        if place.xla or not call.rank:
+            return None  # XLA fuses slices, and its scatter is slow.
+        return "planes" if _suits_planes(call) else "flat"
     if call.op == "max_pool":
         if place.xla or not _suits_max_pool(call, dtype):
             return None
         # On three axes at once, TensorFlow gives every element of a tie the whole gradient.
         apart = call.rank == 3 or (place.cpu and _is_wide(call))
         return "checked native by axes" if apart else "checked native"
-    if call.op == "avg_pool":
+    if call.op == "avg_pool" and place.cpu:
+        if _is_wide(call) and not place.xla and unsupported(call, dtype, place) is None:
+            return "native by axes"
         # LiteRT has no pooling of three axes.
-        return "separable" if place.cpu and (call.rank == 3 or _is_wide(call)) else None
+        return "separable" if call.rank == 3 or _is_wide(call) else None
     return _prefers_convolution(call, dtype, place) if call.op in _CONVOLUTIONS else None
+
+
+def _suits_planes(call: Call) -> bool:
+    narrow = known(call.channels) and 0 < call.channels <= _MOST_PLANE_CHANNELS
+    return narrow and all(a.stride == 1 and a.window <= _MOST_PLANES for a in call.axes)
 
 
 def _is_wide(call: Call) -> bool:

@@ -13,6 +13,7 @@ from transom.lowering import (
     flat,
     hybrid,
     patches,
+    planes,
     pooling,
     splitting,
     transposed,
@@ -80,8 +81,8 @@ def _poolings(separable: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
 
 #: Each operation's lowerings by name, the default first.
 LOWERINGS: dict[str, dict[str, Callable[..., Any]]] = {
-    "patches": {"slices": patches.patches, "flat": flat.patches},
-    "fold": {"overlap-add": patches.fold, "flat": flat.fold},
+    "patches": {"slices": patches.patches, "flat": flat.patches, "planes": planes.patches},
+    "fold": {"overlap-add": patches.fold, "flat": flat.fold, "planes": planes.fold},
     "conv": {
         "direct": convolution.direct,
         "im2row": convolution.im2row,
@@ -105,7 +106,11 @@ LOWERINGS: dict[str, dict[str, Callable[..., Any]]] = {
         "checked native": pooling.checked_max_pool,
         "checked native by axes": partial(pooling.checked_max_pool, by_axes=True),
     },
-    "avg_pool": {**_poolings(pooling.avg_pool), "from sums": _mean_from_sums},
+    "avg_pool": {
+        **_poolings(pooling.avg_pool),
+        "from sums": _mean_from_sums,
+        "native by axes": pooling.native_by_axes,
+    },
     "sum_pool": _poolings(pooling.sum_pool),
     "max_unpool": {"scatter": pooling.max_unpool},
     "adaptive_avg_pool": {"separable": adaptive.adaptive_avg_pool},

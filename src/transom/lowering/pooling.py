@@ -90,12 +90,12 @@ def checked_max_pool(b: Backend, call: Call, x: Array, by_axes: bool = False) ->
     """The native operation, unless `x` holds one of the values that it gets wrong."""
 
     def native() -> Array:
-        return _native_by_axes(b, call, x) if by_axes else b.native(call, x)
+        return native_by_axes(b, call, x) if by_axes else b.native(call, x)
 
     return b.if_ordinary(x, native, lambda: max_pool(b, call, x))
 
 
-def _native_by_axes(b: Backend, call: Call, x: Array) -> Array:
+def native_by_axes(b: Backend, call: Call, x: Array) -> Array:
     """Pool each axis on its own, with those before it as batch and those after it as channels."""
     inner = call.channels
     for i, axis in reversed(list(enumerate(call.axes))):
