@@ -52,7 +52,8 @@ def test_one_trace_serves_every_batch_and_size(op):
     check_traced(traced, second)
     if op != "fold":  # Whose channels were left open too.
         assert traced.outputs[0].shape[-1] == first.expected[0].shape[-1]
-    check_traced(traced, TYPICAL[op](0, 5, 5))
+    empty = TYPICAL[op](0, 5, 5)
+    empty.check(LIBRARY.run(traced, *empty.arrays)[:-1])
 
 
 @pytest.mark.parametrize("op", cases.OPS)

@@ -5,6 +5,7 @@ alone, because TensorFlow's kernels and LiteRT's stop at five or six axes.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,18 +62,29 @@ class TensorFlowBackend(GraphBackend):
     def __init__(self, place: Place) -> None:
         self.place, self.eager = place, place.eager
         self._shapes: dict[Any, Shape] = {}
+        self._rarely_run = False
 
     def unsupported(self, call: Call, dtype: str) -> str | None:
-        return tensorflow_choice.unsupported(call, dtype, self.place)
+        return self._ask(tensorflow_choice.unsupported, call, dtype)
 
     def prefers(self, call: Call, dtype: str) -> str | None:
-        return tensorflow_choice.prefers(call, dtype, self.place)
+        return self._ask(tensorflow_choice.prefers, call, dtype)
+
+    def _ask(self, rule: Callable[..., str | None], call: Call, dtype: str) -> str | None:
+        # A traced call is not remembered: its sizes would keep their graph alive.
+        return (
+            _recall(rule, call, dtype, self.place) if self.eager else rule(call, dtype, self.place)
+        )
 
     def native(self, call: Call, *arrays: Array) -> Any:
-        return self._shaped(tensorflow_native.run(call, *arrays), call.result_shape)
+        result = tensorflow_native.run(call, *arrays)
+        if self.place.onednn and call.op == "conv" and not known(call.batch):
+            # Should the batch turn out empty, oneDNN returns some other empty shape.
+            result = tf.reshape(result, _vector(call.result_shape))
+        return self._shaped(result, call.result_shape)
 
     def shape(self, x: Array) -> Shape:
-        static = tuple(x.shape)
+        static = tuple(x.shape.as_list())
         if None not in static:
             return static
         if x.ref() not in self._shapes:
@@ -174,14 +186,14 @@ class TensorFlowBackend(GraphBackend):
     def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
         if start == 0 and step == 1 and count == self.shape(x)[axis]:
             return x
-        if step == 1 and axis == 1 and x.shape.rank == 2:
-            # This copies whole rows, in its gradient too, but takes longer to trace.
-            part = tf.slice(x, _vector([0, start]), _vector([-1, count]))
-            return self._shaped(part, [self.shape(x)[0], count])
-        stop = start + (count - 1) * step + 1
 
-        def cut(x: Array, axis: int, _: Shape) -> Array:
-            zeros, whole = [0] * axis, 2**axis - 1
+        def cut(x: Array, axis: int, shape: Shape) -> Array:
+            zeros, rest = [0] * axis, len(shape) - axis - 1
+            if step == 1 and not self._rarely_run:
+                # The gradient of this one is many times faster, though longer to trace.
+                sizes = _vector([*[-1] * axis, count, *[-1] * rest])
+                return tf.slice(x, _vector([*zeros, start, *[0] * rest]), sizes)
+            stop, whole = start + (count - 1) * step + 1, 2**axis - 1
             begin, end = _vector([*zeros, start]), _vector([*zeros, stop])
             return tf.strided_slice(x, begin, end, [1] * axis + [step], whole, whole)
 
@@ -262,7 +274,10 @@ class TensorFlowBackend(GraphBackend):
 
     def if_ordinary(self, x: Array, fast: Callable[[], Array], exact: Callable[[], Array]) -> Array:
         ordinary = tf.reduce_min(x) > x.dtype.min  # The minimum of anything and NaN is NaN.
-        return tf.cond(ordinary, fast, exact)
+        self._rarely_run = True  # Of the two, only `exact` slices.
+        result = tf.cond(ordinary, fast, exact)
+        self._rarely_run = False
+        return result
 
     def scatter_max(self, values: Array, keys: Array, size: Size) -> Array:
         values, keys = tf.cast(values, tf.int32), tf.cast(keys, tf.int32)
@@ -272,6 +287,11 @@ class TensorFlowBackend(GraphBackend):
     def bounds(self, x: Array) -> tuple[int, int] | None:
         value = tf.get_static_value(x)
         return None if value is None or not value.size else (int(value.min()), int(value.max()))
+
+
+@lru_cache(maxsize=1024)
+def _recall(rule: Callable[..., str | None], *arguments: Any) -> str | None:
+    return rule(*arguments)
 
 
 def _size_of(x: Array, axis: int) -> TensorSize:
