@@ -78,8 +78,9 @@ class TensorFlowBackend(GraphBackend):
 
     def native(self, call: Call, *arrays: Array) -> Any:
         result = tensorflow_native.run(call, *arrays)
-        if self.place.onednn and call.op == "conv" and not known(call.batch):
-            # Should the batch turn out empty, oneDNN returns some other empty shape.
+        if self.place.onednn and call.op == "conv" and not known(*call.sizes):
+            # Should the batch turn out empty, oneDNN returns some other empty shape. With known
+            # sizes there is no remedy: the graph optimiser would drop this reshape.
             result = tf.reshape(result, _vector(call.result_shape))
         return self._shaped(result, call.result_shape)
 
