@@ -97,6 +97,8 @@ def unsupported(call: Call, dtype: str, place: Place) -> str | None:
     if call.op == "avg_pool":
         if dilated or (call.count_padding and padding != "VALID"):
             return "TensorFlow's own neither dilates nor counts padding"
+        if padding == "SAME" and not all(known(a.size) and a.window <= a.size for a in call.axes):
+            return "TensorFlow's own has the wrong gradient for a window longer than its axis"
         return "TensorFlow's own lacks float64" if call.rank == 3 and dtype == "float64" else None
     if is_depthwise(call):
         return None
