@@ -9,6 +9,7 @@ from typing import Any, SupportsIndex, TypeAlias
 
 from transom.geometry.arguments import (
     LARGEST,
+    Fixable,
     Size,
     integer,
     is_sequence,
@@ -65,11 +66,18 @@ def named_padding(name: str, size: Size, extent: int, stride: int) -> Pair:
     elif size is None:
         return None, None
     else:
-        total = extent - 1 - (size - 1) % stride
+        total = extent - 1 - _remainder(size - 1, stride)
         if extent < stride:
             total = total * not_negative(total, stride)
     half = total // 2
     return (half, total - half) if name == "same" else (total - half, half)
+
+
+def _remainder(value: Size, divisor: int) -> Size:
+    # PyTorch's algebra cancels the quotient from the padded size, and gets lost in a remainder.
+    if isinstance(value, (int, Fixable)):
+        return value - value // divisor * divisor
+    return value % divisor
 
 
 def not_negative(value: Size, bound: int) -> Size:
