@@ -60,3 +60,29 @@ def test_matches_the_reference(settings, lib):
     for layout in ("NCW", "NWC"):
         for case in calls(layout, **settings):
             lib.check(case)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_indices_of_wide_close_windows(layout):
+    x = np.random.default_rng(0).integers(0, 30, (2, 12, 11, 10)).astype("float32")
+    kwargs = {"layout": layout, "stride": 1, "padding": [(10, 2), (-1, 11)], "return_indices": True}
+    case = cases.Case("max_pool", (x, (9, 10)), kwargs)
+    case.check(case.run(tr))
+
+
+def test_a_very_long_moving_average_does_not_drift():
+    y = tr.avg_pool(np.full(202_000, 0.1, "float32"), 200_000, layout="W", stride=1)
+    assert y.dtype == "float32"
+    np.testing.assert_allclose(y, 0.1, rtol=1e-6)
+
+
+def test_a_high_power_of_pixels_does_not_overflow():
+    y = tr.lp_pool(np.full(2, 200, "uint8"), 2, layout="W", p=20)
+    assert y.dtype == "float32"
+    np.testing.assert_allclose(y, 200 * 2 ** (1 / 20), rtol=1e-6)
+
+
+def test_a_huge_stride_that_is_never_taken():
+    x = np.arange(20_000.0)[None]
+    y = tr.conv_transpose(x, np.ones((1, 1)), layout="HW", stride=(2**48, 1))
+    np.testing.assert_array_equal(y, x)

@@ -33,7 +33,18 @@ class NumpyBackend(ArrayApiBackend):
         if call.op == "conv_transpose" and prod([axis.stride for axis in call.axes]) > 64:
             even = all(axis.dilation == 1 and axis.window % axis.stride == 0 for axis in call.axes)
             return "subkernel_matrix" if even else None
+        # The kernel that finds indices tries every tap, which is too much for wide, close windows.
+        if call.return_indices and len(call.axes) > 1 and not self.unsupported(call, dtype):
+            overlap = prod([min(axis.window, axis.size) / axis.stride for axis in call.axes])
+            return "indices by axes" if overlap > 64 else None
         return None
+
+    def working_dtype(self, call: Call, dtype: str) -> str:
+        dtype = super().working_dtype(call, dtype)
+        # Overlapping windows share sums that grow one term at a time, and very long ones drift.
+        summed = dtype == "float32" and call.op in ("avg_pool", "sum_pool")
+        long = summed and any(min(a.window, a.size) > max(4096, 8 * a.stride) for a in call.axes)
+        return "float64" if long else dtype
 
     def native(self, call: Call, *arrays: Array) -> Any:
         return kernels.run(call, *arrays)

@@ -89,7 +89,7 @@ def run(context: Context, call: Call, x: Tensor) -> Any:
             return x.mean(tuple(range(1, call.rank + 1)), keepdim=True)
         return channels_last(_ADAPTIVE_AVG[call.rank - 1](channels_first(x), call.positions))
     if call.op == "adaptive_max_pool":
-        pool = _ADAPTIVE_MAX[call.rank - 1]
+        pool: Any = _ADAPTIVE_MAX[call.rank - 1]
         planes = _planar(channels_first(x), context, call)
         y = pool(planes, call.positions, return_indices=call.return_indices)
     else:
@@ -167,7 +167,7 @@ def _pool(call: Call, x: Tensor, slides: list[_Slide], pooled: Sequence[int]) ->
     window, stride, padding, dilation, ceils, skips = zip(*slides)
     ceil = any(ceils)
     if call.op == "max_pool":
-        largest = functional.max_pool3d if call.rank == 3 else functional.max_pool2d
+        largest: Any = functional.max_pool3d if call.rank == 3 else functional.max_pool2d
         result = largest(x, window, stride, padding, dilation, ceil, call.return_indices)
     else:
         mean = functional.avg_pool3d if call.rank == 3 else functional.avg_pool2d

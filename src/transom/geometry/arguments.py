@@ -30,7 +30,8 @@ def known(*sizes: Size) -> bool:
 
 def fixed(size: Size) -> Size:
     """A size that has to be known, as a plain integer if the framework can settle on its value."""
-    return operator.index(size) if isinstance(size, (int, Fixable)) else size
+    settles = isinstance(size, (int, Fixable))
+    return operator.index(size) if settles else size
 
 
 def product(sizes: Iterable[Size]) -> Size:

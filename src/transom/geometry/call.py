@@ -1,7 +1,6 @@
 """A checked operation: what the backends and lowerings are asked to compute."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 
 from transom.geometry.arguments import Shape, Size
 from transom.geometry.arrangement import Arrangement
@@ -76,12 +75,10 @@ class Call:
         return replace(self, axes=tuple(axes), pad_mode="constant")
 
     def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
         # Kept, because the kernels look up their schedule by it on every call.
-        return hash(tuple([getattr(self, field.name) for field in fields(self)]))
+        if "_hash" not in self.__dict__:
+            self.__dict__["_hash"] = hash(tuple(self.__getstate__().values()))
+        return self.__dict__["_hash"]
 
     def __getstate__(self) -> dict[str, object]:
         # The hash of a string differs between processes.

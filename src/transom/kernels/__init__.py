@@ -2,7 +2,7 @@
 
 `schedule/` turns a call into the tables of `tables.py`, `code/` holds the Numba functions that
 follow them, `compiler.py` builds and loads those, and `launch.py` runs them on the pool of
-`threads.py`. Nothing but `threads.py` and `memory.py` is imported before the first call.
+`threads.py`. The schedules and the compiler are not imported before the first call.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from transom.geometry.call import Call
+from transom.kernels.threads import preparing
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -22,7 +23,8 @@ _NOT_BYTES = ("object", "void", "str", "bytes")
 
 @lru_cache
 def _launch() -> ModuleType:
-    from transom.kernels import launch
+    with preparing:
+        from transom.kernels import launch
 
     return launch
 

@@ -11,14 +11,13 @@ of the element type if it has a version for each.
 import ctypes
 import importlib
 import logging
-import os
-import threading
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 from transom.kernels import cache as disk
 from transom.kernels.target import target
+from transom.kernels.threads import preparing
 
 #: The units that each unit calls. They are compiled once and linked, not compiled into each caller.
 UNITS: dict[str, tuple[str, ...]] = {
@@ -39,13 +38,7 @@ UNITS: dict[str, tuple[str, ...]] = {
 UNTYPED = ("entry", "transfer", "exchange", "patches")
 
 _log = logging.getLogger("transom.kernels")
-_lock = threading.RLock()
 _addresses: dict[str, int] = {}
-if hasattr(os, "register_at_fork"):
-    # A fork in the middle of another thread's compilation would leave the compiler's locks held.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 def symbol(name: str, dtype: str) -> str:
@@ -68,7 +61,7 @@ def load(name: str, dtype: str) -> int:
     from llvmlite import binding
 
     key = symbol(name, dtype)
-    with _lock:
+    with preparing:
         if key not in _addresses:
             for needed in UNITS[name]:
                 load(needed, dtype)

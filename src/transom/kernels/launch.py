@@ -81,7 +81,8 @@ class _Schedule:
         order = call.memory_order or tuple(range(len(shape)))
         self.shape = tuple([shape[i] for i in order])
         self.inverse = tuple([order.index(i) for i in range(len(shape))])
-        self.parts, self.has_gaps, self.locate = 1, False, None
+        self.parts, self.has_gaps = 1, False
+        self.locate: _Launch | None = None
         out = packed_strides(shape, order, size)
         if call.batch == 0:
             jobs: list[Job] = []
@@ -111,7 +112,12 @@ class _Schedule:
         return pooling.pool(call, dtype.itemsize, x, out)
 
 
-_schedule = lru_cache(maxsize=512)(_Schedule)
+@lru_cache(maxsize=512)
+def _schedule(
+    call: Call, dtype: np.dtype, x: Strides, other: Strides | bool, bias: int
+) -> _Schedule:
+    with threads.preparing:
+        return _Schedule(call, dtype, x, other, bias)
 
 
 def convolutions(

@@ -31,7 +31,9 @@ _local = threading.local()
 
 def call(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`op(*args, **kwargs)`, for an operation that never changes a kernel's output in place."""
-    arrays, key, facts = [], [op, *kwargs], []
+    arrays: list[np.ndarray] = []
+    key: list[Any] = [op, *kwargs]
+    facts: list[Any] = []
     for value in (*args, *kwargs.values()):
         if type(value) is np.ndarray:
             arrays.append(value)

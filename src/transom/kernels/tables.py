@@ -279,7 +279,8 @@ class Table:
         if isinstance(value, tuple):
             value = [value]
         elif not isinstance(value, list | np.ndarray):
-            return int(value)
+            # Only a stride that is never taken, on an axis of one element, can be out of range.
+            return min(max(int(value), -(2**62)), 2**62)
         words = value
         if len(value) and isinstance(value[0], tuple):
             words = [self._put(field) for row in value for field in row]

@@ -138,7 +138,14 @@ class _Pool:
 
 
 _pool = _Pool()
+#: Held while importing or compiling. A fork waits for it, or the child would find their locks held.
+preparing = threading.RLock()
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=preparing.acquire,
+        after_in_parent=preparing.release,
+        after_in_child=preparing.release,
+    )
     # A child has none of the parent's threads, and one of them may have held the lock.
     os.register_at_fork(after_in_child=lambda: globals().update(_pool=_Pool()))
 

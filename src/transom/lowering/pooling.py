@@ -106,6 +106,26 @@ def native_by_axes(b: Backend, call: Call, x: Array) -> Array:
     return b.reshape(x, call.result_shape)
 
 
+def max_pool_by_axes(
+    run: Callable[..., Any], b: Backend, call: Call, x: Array
+) -> tuple[Array, Array]:
+    """Maxima and their indices, from a call to `run` for each axis, the last one first."""
+    index, step = None, 1
+    for dim, axis in reversed(list(enumerate(call.axes, 1))):
+        shape = b.shape(x)
+        before, after = product(shape[:dim]), product(shape[dim + 1 :])
+        lines = Call("max_pool", before, after, after, (axis,), return_indices=True)
+        pooled = run(b, lines, b.reshape(x, [before, axis.size, after]))
+        x, found = [
+            b.reshape(y, [*shape[:dim], axis.output_size, *shape[dim + 1 :]]) for y in pooled
+        ]
+        if index is not None:
+            inner = b.take_along(index, b.where(found < 0, 0 * found, found), dim)
+            found = b.where((found >= 0) & (inner >= 0), found * step + inner, -1)
+        index, step = found, step * axis.size
+    return x, index
+
+
 def max_unpool(b: Backend, call: Call, x: Array, indices: Array) -> Array:
     rows = [call.batch * call.channels, product(call.positions)]
     first = [0, call.rank + 1, *range(1, call.rank + 1)]

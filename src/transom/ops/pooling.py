@@ -169,7 +169,10 @@ def lp_pool(
         b, plan_pool, "sum_pool", b.shape(x), window, layout, stride, dilation, padding, ceil
     )
     dtype = mean_dtype(b, "x", b.dtype(x))
-    canonical = to_canonical(b, x, plan.inputs[0], b.working_dtype(plan.call, dtype))
+    working = b.working_dtype(plan.call, dtype)
+    if working == "float32" and 4 < p < math.inf:
+        working = b.widest_float  # A pixel of 200 to the power of 17 overflows float32.
+    canonical = to_canonical(b, x, plan.inputs[0], working)
     return from_canonical(b, _norms(b, plan, canonical, float(p)), plan.result, dtype)
 
 

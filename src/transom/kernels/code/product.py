@@ -70,7 +70,7 @@ def _panel(vectors: int, narrower: Any) -> Any:
     return multiply
 
 
-_multiply = None
+_multiply: Any = None
 for _vectors in range(1, target().tile_vectors + 1):
     _multiply = _panel(_vectors, _multiply)
 

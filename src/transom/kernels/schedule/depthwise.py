@@ -102,9 +102,10 @@ def depthwise(p: Problem, across_groups: bool) -> Job:
         for by in (x_pitches, weight_pitches, out_pitches)
     ]
     walks.append([Loop(a, SLIDE_ROWS * (a == tile_axis), units[a]) for a in outer])
+    starts, shifts, targets, indices = [scratch.walk(loops, blocks) for loops in walks]
     own = Depthwise(
-        runs, tap_pitch, *[scratch.walk(loops, blocks) for loops in walks], tile_axis, tile_unit,
-        x_pitch, out_pitch, 0 if lane_axis == tile_axis else lane_axis, across_groups,
+        runs, tap_pitch, starts, shifts, targets, indices, tile_axis, tile_unit, x_pitch, out_pitch,
+        0 if lane_axis == tile_axis else lane_axis, across_groups,
     )  # fmt: skip
     return convolution_job("depthwise", totals, blocks, cycles, scratch, x, weights, bias, out, own)
 

@@ -51,7 +51,7 @@ def direct(p: Problem) -> Job:
         examples, space, filters = blocks[EXAMPLE], blocks[SPACE:], blocks[FILTER]
         lengths = [staging(axis, n).length(n) for axis, n in zip(p.axes, space)]
         rows, vectors = examples * prod(space), pieces(filters, p.lanes)
-        task = round_up(rows, PRODUCT_ROWS) * (terms + 4) * vectors + TASK_CYCLES
+        task: float = round_up(rows, PRODUCT_ROWS) * (terms + 4) * vectors + TASK_CYCLES
         task += p.traffic(examples, lengths, p.depth, False)
         task += p.traffic(examples, space, filters, True)
         touched = (examples * prod(lengths) * p.depth + rows * vectors * p.lanes) * size + 16 * rows

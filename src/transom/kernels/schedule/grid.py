@@ -96,7 +96,7 @@ def cut(
         shrink, needed = size > budget, size > budget or cycles > tasks * LONG
         if not needed and (tasks >= _TASKS or cycles < 2 * tasks * _SHORT):
             return blocks, cycles
-        options = []
+        options: list[tuple[float, int, list[int], float, float]] = []
         for axis, unit in units.items():
             for block in _smaller(totals[axis], blocks[axis], unit):
                 trial = [*blocks[:axis], block, *blocks[axis + 1 :]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,7 +67,9 @@ def _cut(p: Problem, t: Tiling) -> tuple[list[int], list[int], float]:
         vectors, outputs = pieces(filters, p.lanes), [n * m for n, m in zip(tiles, t.outputs)]
         inputs = [plain(axis).length(n) for axis, n in zip(p.axes[-2:], outputs)]
         # Every task streams the whole slab, from further away than the level 2 cache.
-        task = (round_up(written, PRODUCT_ROWS) + 3) * 36 * (t.terms + 4) * vectors + TASK_CYCLES
+        task: float = (round_up(written, PRODUCT_ROWS) + 3) * 36 * (
+            t.terms + 4
+        ) * vectors + TASK_CYCLES
         task += read * channel_vectors * INPUT_CYCLES + written * vectors * OUTPUT_CYCLES
         task += p.traffic(examples, [*planes, *inputs], p.depth, False)
         task += p.traffic(examples, [*blocks[SPACE:-2], *outputs], filters, True)
@@ -123,7 +125,7 @@ def winograd(p: Problem) -> Job:
         _windows(out_spans[:-2]),
     ]
     planes = [_plane(v_size), _plane(m_size)]
-    own = Winograd(
+    fields: list[Any] = [
         Product(offsets, p.panel, panel_pitch),
         FILTER,
         *t.sides,
@@ -133,7 +135,8 @@ def winograd(p: Problem) -> Job:
         tap_bytes,
         *[span.pitch for span in (*x_spans[-4:-2], *out_spans[-4:-2])],
         *[scratch.walk(loops, blocks) for loops in walks],
-    )
+    ]
+    own = Winograd(*fields)
     bias = p.bias_row(blocks[FILTER], scratch)
     return convolution_job("winograd", totals, blocks, cycles, scratch, x, weights, bias, out, own)
 
