@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import transom as tr
 from tests.cases import PAD_MODES, Case
 from tests.libraries import each_library
 
@@ -66,7 +67,7 @@ def test_matches_the_reference(settings, lib):
 def test_indices_of_wide_close_windows(layout):
     x = np.random.default_rng(0).integers(0, 30, (2, 12, 11, 10)).astype("float32")
     kwargs = {"layout": layout, "stride": 1, "padding": [(10, 2), (-1, 11)], "return_indices": True}
-    case = cases.Case("max_pool", (x, (9, 10)), kwargs)
+    case = Case("max_pool", (x, (9, 10)), kwargs)
     case.check(case.run(tr))
 
 

@@ -103,6 +103,7 @@ LOWERINGS: dict[str, dict[str, Callable[..., Any]]] = {
     },
     "max_pool": {
         **_poolings(pooling.max_pool),
+        "indices by axes": partial(pooling.max_pool_by_axes, run),
         "checked native": pooling.checked_max_pool,
         "checked native by axes": partial(pooling.checked_max_pool, by_axes=True),
     },
