@@ -27,6 +27,7 @@ TABLES = {
     "jax": Table("in_jax", "Inside JAX"),
     "tensorflow": Table("in_tensorflow", "Inside TensorFlow"),
     "onnx": Table("onnx_evaluator", "ONNX's reference evaluator"),
+    "curvature": Table("curvature", "Curvature"),
     "costs": Table("costs", "Costs"),
     "huge": Table("huge", "Arrays of more than 2**31 elements", opt_in=True),
 }

@@ -17,7 +17,7 @@ from transom.ops.pooling import (
 )
 
 if TYPE_CHECKING:
-    from transom import compat, random, transforms
+    from transom import compat, curvature, random, transforms
     from transom.porting import explain, translate
 else:
 
@@ -43,6 +43,7 @@ __all__ = [
     "conv",
     "conv_kernel_grad",
     "conv_transpose",
+    "curvature",
     "explain",
     "fold",
     "geometry",

@@ -1,0 +1,21 @@
+"""Curvature of convolutions without the patch matrix: K-FAC factors and per-example gradients.
+
+`factors`, `gradients`, `running` and `inverse` hold the public functions. The rest serves them:
+`lags` and `sums` are the algorithms, `pieces` and `canvas` keep their memory within a `budget`.
+"""
+
+from transom.curvature.factors import input_factor, output_factor
+from transom.curvature.gradients import diagonal_factor, per_example_norms
+from transom.curvature.inverse import Decomposition, decompose, precondition
+from transom.curvature.running import RunningFactor
+
+__all__ = [
+    "Decomposition",
+    "RunningFactor",
+    "decompose",
+    "diagonal_factor",
+    "input_factor",
+    "output_factor",
+    "per_example_norms",
+    "precondition",
+]

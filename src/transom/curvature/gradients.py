@@ -1,0 +1,224 @@
+"""What follows from each example's own kernel gradient, without keeping them all."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from transom.backends import backend_of, companion
+from transom.backends.base import Array, Backend
+from transom.curvature import sums
+from transom.curvature.budget import COPY, Budget, lanes
+from transom.curvature.canvas import Canvas
+from transom.curvature.pieces import Run, cut, divide, part, runs, settle_padding
+from transom.curvature.plans import check_batch, patch_order, real_dtype
+from transom.geometry.arguments import Ints, flag, known
+from transom.geometry.axis import Axis
+from transom.geometry.call import Call, Plan
+from transom.geometry.padding import Padding
+from transom.geometry.plan_convolutions import plan_conv_kernel_grad
+from transom.lowering.axes import resplit
+from transom.lowering.dispatch import run
+from transom.ops.canonical import ArrayT, make_plan, to_canonical
+from transom.ops.dtypes import is_integer
+from transom.ops.foreign import wrappable
+
+
+@wrappable
+def diagonal_factor(
+    x: ArrayT,
+    grad: Any,
+    window: Ints,
+    *,
+    layout: str,
+    kernel_layout: str | None = None,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    groups: int = 1,
+    bias: bool = False,
+) -> ArrayT:
+    """The mean of the examples' squared gradients, `Σₙ (Σₜ a gᵀ)² / N`, as (groups, D, O).
+
+    This is the exact diagonal of the empirical Fisher matrix. The arguments are those of
+    `conv_kernel_grad`, and the rows those of `input_factor`: with `bias`, the last is the bias's.
+
+    Example:
+        >>> x, grad = np.array([[1.0, 2], [3, 4]]), np.array([[1.0], [-1]])
+        >>> tr.curvature.diagonal_factor(x, grad, 2, layout="NW")
+        array([[[ 5.],
+                [10.]]])
+    """
+    settings = window, layout, kernel_layout, stride, dilation, padding, pad_mode, groups
+    layer, bias = _Layer.of(x, grad, settings), flag("bias", bias)
+    check_batch("x", layer.plan)
+    b, call, rank = layer.b, layer.call, layer.call.rank
+    length, width = prod(call.window) * call.channels // call.groups, call.filters // call.groups
+    canvas = Canvas(b, layer.budget, (call.groups, length + bias, width))
+    for groups_run, filters, tile in layer.tiles():
+        squares = None
+        for gradients in tile.gradients():
+            term = sums.total(b, gradients * gradients, 0)
+            squares = term if squares is None else squares + term
+        squares = resplit(b, squares, rank + 1, 1, [groups_run.size, filters.size])
+        squares = b.permute(squares, [rank + 1, *patch_order(call), rank + 2])
+        canvas.add(resplit(b, squares, 1, rank + 1, [length]), [groups_run.start, 0, filters.start])
+    if bias and width:
+        row = sum([sums.total(b, each * each, 0) for each in layer.bias_gradients()])
+        canvas.add(b.reshape(row, [call.groups, 1, width]), [0, length, 0])
+    canvas.divide(sums.as_number(b, call.batch, layer.budget.dtype))
+    return b.cast(canvas.array, layer.dtype)
+
+
+@wrappable
+def per_example_norms(
+    x: ArrayT,
+    grad: Any,
+    window: Ints,
+    *,
+    layout: str,
+    kernel_layout: str | None = None,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    groups: int = 1,
+    bias: bool = False,
+) -> ArrayT:
+    """The Euclidean norm of each example's kernel gradient, over all groups, as (N,).
+
+    The arguments are those of `conv_kernel_grad`. With `bias`, the bias's gradient counts too.
+    Several batch axes come flattened into one.
+
+    Example:
+        >>> x, grad = np.array([[3.0, 4], [5, 12]]), np.array([[1.0], [-2]])
+        >>> tr.curvature.per_example_norms(x, grad, 2, layout="NW")
+        array([ 5., 26.])
+    """
+    settings = window, layout, kernel_layout, stride, dilation, padding, pad_mode, groups
+    layer, bias = _Layer.of(x, grad, settings), flag("bias", bias)
+    b, call = layer.b, layer.call
+    squares = b.broadcast(b.cast(b.arange(1), layer.budget.dtype), [call.batch])
+    if not (known(call.batch) and call.batch == 0):
+        if _prefers_gram(call, layer.budget):
+            squares = layer.squares_by_gram()
+        else:
+            for _, _, tile in layer.tiles():
+                squares = squares + b.concat([_dot(b, g, g) for g in tile.gradients()], 0)
+        if bias and call.filters:
+            squares = squares + b.concat([_dot(b, g, g) for g in layer.bias_gradients()], 0)
+    # Rounding can take the Gram form below 0, and there the root has no derivative either.
+    kept = (squares > 0) | (squares != squares)
+    return b.cast(b.where(kept, b.where(kept, squares, 1) ** 0.5, 0), layer.dtype)
+
+
+def _dot(b: Backend, first: Array, second: Array) -> Array:
+    """The inner product of each example's arrays."""
+    examples, *rest = b.shape(first)
+    products = first * second
+    # One axis at a time: each sum is short, and a transposed array needs no copy.
+    for _ in rest:
+        products = sums.total(b, products, 1)
+    return b.reshape(products, [examples])
+
+
+def _prefers_gram(call: Call, budget: Budget) -> bool:
+    """Whether to use `Σₜ Σₛ (aₜ·aₛ)(gₜ·gₛ)`, which suits few positions and many channels."""
+    if not (known(*call.positions) and call.channels and call.filters):
+        return False
+    count, length = prod(call.positions), prod(call.window) * call.channels
+    _, boxes = divide(
+        replace(call, batch=1), budget, max(length, call.filters, call.groups * count)
+    )
+    if len(boxes) > 1:
+        return False  # Not even one example would fit.
+    by_gram = count * (length + call.filters) * (lanes(count) + 3 * COPY)
+    by_gram += 4 * COPY * call.groups * count**2
+    width = call.filters // call.groups
+    return by_gram < length * (count * lanes(width) + 3 * COPY * width)
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """A convolution's canonical input and output gradient, still in their own dtypes."""
+
+    b: Backend
+    plan: Plan
+    call: Call
+    x: Array
+    grad: Array
+    dtype: str
+    budget: Budget
+
+    @classmethod
+    def of(cls, x: Any, grad: Any, settings: tuple[Any, ...]) -> "_Layer":
+        b, x = backend_of("x", x)
+        grad = companion(b, "grad", grad)
+        dtype, other = real_dtype(b, "x", b.dtype(x)), real_dtype(b, "grad", b.dtype(grad))
+        if is_integer(b.dtype(x)) and not is_integer(b.dtype(grad)):
+            dtype = other
+        plan = make_plan(b, plan_conv_kernel_grad, b.shape(x), b.shape(grad), *settings, True)
+        budget = Budget.of(b, plan.call, x, dtype)
+        call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))
+        return cls(b, plan, call, x, to_canonical(b, grad, plan.inputs[1]), dtype, budget)
+
+    def tiles(self) -> Iterator[tuple[Run, Run, "_Layer"]]:
+        """Runs of groups and of their filters whose kernel fits the budget, each as a layer."""
+        b, call, last = self.b, self.call, self.call.rank + 1
+        depth, width = call.channels // call.groups, call.filters // call.groups
+        if not (depth and width):
+            return
+        room = max(self.budget.elements // (prod(call.window) * depth), 1)
+        for groups in runs(call.groups, max(room // width, 1)):
+            x = part(b, self.x, last, Run(groups.start * depth, groups.size * depth))
+            for filters in runs(width, room - room % 64 if 64 < room < width else room):
+                own = Run(groups.start * width + filters.start, groups.size * filters.size)
+                narrow = replace(call, channels=groups.size * depth, filters=own.size)
+                narrow = replace(narrow, groups=groups.size, memory_order=())
+                grad = part(b, self.grad, last, own)
+                yield groups, filters, replace(self, call=narrow, x=x, grad=grad)
+
+    def gradients(self) -> Iterator[Array]:
+        """The canonical kernel gradients of a few examples at a time."""
+        b, call, budget = self.b, self.call, self.budget
+        unfolded = prod(call.window) * call.channels if budget.unfolds else 0
+        kernel = prod(call.kernel_shape[1:])
+        batches, boxes = divide(call, budget, max(unfolded, call.filters), kernel)
+        for examples in batches:
+            total = None
+            for box in boxes:
+                piece, x = cut(b, call, self.x, examples, box, budget.dtype)
+                term = run(b, piece, x, self._grad_of(examples, box))
+                total = term if total is None else total + term
+            yield total
+
+    def bias_gradients(self) -> Iterator[Array]:
+        """The (examples, groups, filters) of a few examples at a time."""
+        axes = [Axis(axis.name, axis.output_size, 1) for axis in self.call.axes]
+        call = replace(self.call, channels=self.call.filters, axes=tuple(axes), pad_mode="constant")
+        return sums.patch_sums(self.b, call, self.grad, self.budget)
+
+    def squares_by_gram(self) -> Array:
+        """Each example's squared norm, from the products among its patches and its gradients."""
+        b, call, groups = self.b, self.call, self.call.groups
+        count, length = prod(call.positions), prod(call.window) * call.channels
+        box, squares = [Run(0, size) for size in call.positions], []
+        batches, _ = divide(call, self.budget, max(length, call.filters, groups * count))
+        # Inner products don't depend on the order within a patch, so take the cheapest.
+        call = replace(call, memory_order=tuple(range(call.rank + 3)))
+        for examples in batches:
+            patches = sums.patch_vectors(b, *cut(b, call, self.x, examples, box, self.budget.dtype))
+            grams = []
+            for vectors, size in ((patches, length), (self._grad_of(examples, box), call.filters)):
+                vectors = b.reshape(vectors, [examples.size, count, groups, size // groups])
+                vectors = b.permute(vectors, [0, 3, 2, 1])
+                grams.append(sums.contract(b, vectors, vectors))
+            squares.append(_dot(b, *grams))
+        return b.concat(squares, 0)
+
+    def _grad_of(self, examples: Run, box: Sequence[Run]) -> Array:
+        grad = self.grad
+        for dim, own in enumerate([examples, *box]):
+            grad = part(self.b, grad, dim, own)
+        return self.b.cast(grad, self.budget.dtype)

@@ -1,0 +1,70 @@
+"""The few steps on a finished factor that the backends have no primitive for."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from transom.backends import backend_of
+from transom.backends.base import Array, Backend
+from transom.curvature.plans import real_dtype
+from transom.geometry.arguments import show
+from transom.ops.foreign import underlying
+
+
+def adopt(name: str, value: Any) -> tuple[Backend, Array, str]:
+    """An argument's backend, its array in at least single precision, and a result's dtype."""
+    b, array = backend_of(name, underlying(name, value))
+    dtype = real_dtype(b, name, b.dtype(array))
+    return b, b.cast(array, "float64" if dtype == "float64" else "float32"), dtype
+
+
+def real_number(name: str, value: Any, least: float, most: float, remedy: str) -> float:
+    """Check a finite number, which may come as a library's scalar."""
+    scalar = getattr(value, "shape", None) == () and "bool" not in str(value.dtype)
+    if isinstance(value, bool) or not (isinstance(value, numbers.Real) or scalar):
+        raise TypeError(f"{name}={show(value)} is not a real number. {remedy}")
+    if not (least <= value <= most and abs(value) < math.inf):
+        raise ValueError(f"{name}={show(value)} is out of range. {remedy}")
+    return float(value)
+
+
+def check_finite(b: Backend, name: str, x: Array, remedy: str) -> None:
+    """Refuse NaN and infinity, if the values can be read."""
+    bounds = b.bounds(b.cast(abs(x) < math.inf, "int32")) if b.eager else None
+    if bounds is not None and bounds[0] == 0:
+        raise ValueError(f"{name} of shape {show(b.shape(x))} holds NaN or infinity. {remedy}")
+
+
+def detached(b: Backend, x: Array) -> Array:
+    """The array without the history that autograd would keep alive."""
+    return x.detach() if b.name == "PyTorch" else x
+
+
+def to_numpy(b: Backend, x: Array) -> np.ndarray:
+    """A copy on the host."""
+    if b.name == "PyTorch":
+        return x.cpu().numpy().copy()
+    return np.array(x if hasattr(x, "__array__") else np.from_dlpack(x))
+
+
+def eigh(b: Backend, x: Array) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors of a stack of symmetric matrices."""
+    if b.name == "PyTorch":
+        import torch
+
+        # In single precision it can fail to converge where many channels are dead.
+        values, vectors = torch.linalg.eigh(x.double() if x.device.type == "cpu" else x)
+        return values.to(x.dtype), vectors.to(x.dtype)
+    if b.name == "TensorFlow":
+        import tensorflow as tf
+
+        return tuple(tf.linalg.eigh(x))
+    namespace: Any = x.__array_namespace__() if b.name == "JAX" else getattr(b, "xp", None)
+    if not hasattr(namespace, "linalg"):
+        raise TypeError(
+            f"factor belongs to {b.name}, which has no eigendecomposition. "
+            "Decompose it as a NumPy array, and pass the result."
+        )
+    return tuple(namespace.linalg.eigh(x))

@@ -1,0 +1,88 @@
+"""The checks that the curvature functions share. Each plan is that of a per-example gradient."""
+
+from typing import Any
+
+from transom.backends.base import Backend
+from transom.geometry.arguments import Ints, Shape, integer, known, show
+from transom.geometry.call import Call, Plan
+from transom.geometry.layout import Layout
+from transom.geometry.padding import Padding
+from transom.geometry.plan_convolutions import plan_conv_kernel_grad
+from transom.geometry.window import Window
+from transom.ops.dtypes import mean_dtype
+
+
+def plan_inputs(
+    x: Shape,
+    window: Ints,
+    layout: str,
+    kernel_layout: str | None,
+    stride: Ints,
+    dilation: Ints,
+    padding: Padding,
+    pad_mode: str,
+    groups: int,
+) -> Plan:
+    """Plan the patches of `x`, as those of a convolution with one filter in each group."""
+    form = Layout.of(layout, len(x))
+    batch, spatial, channels = form.split(x)
+    _check_channels("x", x, channels, groups)
+    slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
+    positions = [axis.output_size for axis in slide.bind(spatial, form.spatial)]
+    grad = form.arrangement(batch, positions, integer("groups", groups)).shape
+    settings = layout, kernel_layout, stride, dilation, padding, pad_mode, groups
+    return plan_conv_kernel_grad(x, grad, window, *settings, per_example=True)
+
+
+def plan_outputs(grad: Shape, layout: str, groups: int) -> Plan:
+    """Plan the vectors of `grad`, which are its patches under a window of one element."""
+    _, spatial, channels = Layout.of(layout, len(grad), "grad").split(grad)
+    _check_channels("grad", grad, channels, groups)
+    if any(known(size) and size == 0 for size in spatial):
+        raise ValueError(
+            f"grad has shape {show(grad)}, with no positions in layout={show(layout)}, so it has "
+            "no factor. Pass the gradient of a convolution's whole result."
+        )
+    return plan_inputs(grad, 1, layout, None, 1, 1, "valid", "constant", groups)
+
+
+def _check_channels(name: str, shape: Shape, channels: Any, groups: int) -> None:
+    if not known(channels):
+        raise ValueError(
+            f"{name} has shape {show(shape)}, but a factor needs a known channel count. "
+            "Fix that size."
+        )
+    if channels % integer("groups", groups):
+        raise ValueError(
+            f"groups={groups} does not divide the {channels} channels of {name}. "
+            "Pass the groups of the convolution, and check layout."
+        )
+
+
+def check_batch(name: str, plan: Plan) -> None:
+    if known(plan.call.batch) and plan.call.batch == 0:
+        raise ValueError(
+            f"{name} has shape {show(plan.inputs[0].shape)}, an empty batch, and a mean over no "
+            "examples is undefined. Pass at least one example, or skip this batch."
+        )
+
+
+def real_dtype(b: Backend, name: str, dtype: str) -> str:
+    """The dtype of the curvature of the argument `name`."""
+    if dtype.startswith("complex"):
+        raise TypeError(
+            f"{name} has dtype {dtype}, but curvature is defined here for real numbers. "
+            "Pass the real and imaginary parts as separate channels."
+        )
+    return mean_dtype(b, name, dtype)
+
+
+def patch_order(call: Call) -> list[int]:
+    """The axes of a canonical patch, (*window, channels), as the caller's kernel has them."""
+    return [dim - 1 for dim in call.memory_order if 0 < dim <= call.rank + 1]
+
+
+def patch_shape(call: Call) -> list[int]:
+    """The sizes of one group's patch, as the caller's kernel has them."""
+    sizes = [*call.window, call.channels // call.groups]
+    return [sizes[dim] for dim in patch_order(call)]
