@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from transom.geometry.arguments import Size, known
 from transom.geometry.padding import Pair, clip, not_negative, positive_part
+from transom.geometry.runs import Run, padded_runs
 
 
 class Phase(NamedTuple):
@@ -92,12 +93,37 @@ class Axis:
 
     def needs(self, first: int, last: int) -> tuple[int, int, Pair]:
         """The input start, stop and padding that give just the windows `first` to `last - 1`."""
-        begin = first * self.stride - self.pad[0]
-        end = (last - 1) * self.stride - self.pad[0] + self.extent
+        begin, end = self._span(first, last)
         start, stop = max(begin, 0), min(end, self.kept[1])
         if start >= stop:
             return 0, 0, (end - begin, 0)
         return start, stop, (start - begin, end - stop)
+
+    def reads(self, first: int, last: int, pad_mode: str) -> tuple[tuple[Run, ...], Pair]:
+        """Like `needs`, but as runs of input elements, which include what `pad_mode` repeats."""
+        if pad_mode == "constant":
+            start, stop, pad = self.needs(first, last)
+            return (Run(start, stop - start),), pad
+        return padded_runs(*self._span(first, last), self.size, pad_mode), (0, 0)
+
+    def reaching(self, start: int, stop: int) -> tuple[int, int, Pair]:
+        """The adjoint of `needs`: the windows that touch the elements `start` to `stop - 1`.
+
+        They come as a first and a last plus one, with the padding under which those elements alone
+        have just these windows. The whole axis gets all windows, and no range gets none.
+        """
+        if stop - start == self.size:
+            return 0, self.output_size, self.pad
+        first = (start + self.pad[0] - self.extent) // self.stride + 1
+        first = clip(first, 0, self.output_size - 1)
+        last = clip((stop - 1 + self.pad[0]) // self.stride + 1, first + 1, self.output_size)
+        begin, end = self._span(first, last)
+        return first, last, (start - begin, end - stop)
+
+    def _span(self, first: int, last: int) -> Pair:
+        """Where the windows `first` to `last - 1` begin and end, relative to the input."""
+        begin = first * self.stride - self.pad[0]
+        return begin, begin + (last - 1 - first) * self.stride + self.extent
 
     def taps_inside(self, windows: Any, count_padding: bool = False) -> Any:
         """How many taps of each of `windows`, an index or an array of them, read the input.
@@ -153,6 +179,10 @@ class Bins:
         """The start and stop of bin `index`, or of each in an array of indices."""
         count = self.output_size
         return index * self.size // count, ((index + 1) * self.size + (count - 1)) // count
+
+    def touching(self, start: int, stop: int) -> tuple[int, int]:
+        """The first and the last plus one of the bins that hold some of `start` to `stop - 1`."""
+        return start * self.output_size // self.size, -(-stop * self.output_size // self.size)
 
     @property
     def longest(self) -> Size:

@@ -82,14 +82,14 @@ class PatchLayout:
 
     def arrangement(self, batch: Shape, axes: Sequence[Axis], channels: Size) -> Arrangement:
         """Relate patches to the canonical (batch, *positions, *window, channels)."""
-        layout, window = self.layout, self._window_sizes(axes)
+        layout, window = self.layout, self.window_sizes(axes)
         sizes = {**dict(zip(layout.batch, batch)), **window, "C": channels}
         canonical = [layout.batch, *[(label,) for label in window], layout.channel]
         return arrange(self.groups, canonical, sizes)
 
     def split(self, shape: Shape, axes: Sequence[Axis]) -> tuple[Shape, Size]:
         """The batch sizes and channel count of patches of `shape`, which must fit `axes`."""
-        sizes = self._window_sizes(axes)
+        sizes = self.window_sizes(axes)
         for i, (group, size) in enumerate(zip(self.groups, shape)):
             free = [label for label in group if label not in sizes]
             if len(free) > 1:
@@ -110,7 +110,8 @@ class PatchLayout:
                 sizes[free[0]] = size if len(group) == 1 else None if unknown else size // unit
         return tuple([sizes[label] for label in self.layout.batch]), sizes.get("C", 1)
 
-    def _window_sizes(self, axes: Sequence[Axis]) -> dict[str, Size]:
+    def window_sizes(self, axes: Sequence[Axis]) -> dict[str, Size]:
+        """The sizes of the positions and the offsets, by label."""
         return {
             **{axis.name: axis.output_size for axis in axes},
             **{_offset(axis.name): axis.window for axis in axes},

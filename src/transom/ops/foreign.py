@@ -25,7 +25,7 @@ ARRAYS = frozenset(["x", "patches", "kernel", "bias", "grad", "indices", "like"]
 
 _PLAIN = frozenset([np.ndarray, int, tuple, str])
 #: Class names, since the classes would need their libraries imported.
-_FOREIGN = frozenset(["KerasTensor", "OpenVINOKerasTensor", "Variable", "NnxVariable"])
+_FOREIGN = frozenset(["KerasTensor", "OpenVINOKerasTensor", "Variable", "NnxVariable", "Array"])
 
 
 def wrappable(op: OperationT) -> OperationT:
@@ -70,4 +70,8 @@ def _wrapper(value: Any) -> ModuleType | None:
         import transom.keras as keras
 
         return keras
+    if type(value).__module__.partition(".")[0] == "dask":
+        import transom.chunked.lazy as lazy
+
+        return lazy
     return None
