@@ -1,0 +1,67 @@
+"""Copying batches of tiles out of the input, which `fn` can therefore never change."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from transom.backends import NUMPY
+from transom.backends.base import Array, Backend
+from transom.chunked.tiling.grid import Grid, Tile
+from transom.ops.canonical import to_canonical
+
+#: Takes some tiles and their common sizes.
+Reader: TypeAlias = Callable[[Sequence[Tile], Sequence[int]], Array]
+
+
+def reader_for(b: Backend, x: Any, grid: Grid) -> Reader:
+    if b is NUMPY:
+        return _RowReader(x, grid)
+    return partial(_read_tensor, b, to_canonical(b, x, grid.arrangement(b.shape(x))), grid)
+
+
+class _RowReader:
+    """Takes a row of tiles at once, since a store would decode a chunk again for every tile."""
+
+    def __init__(self, x: Any, grid: Grid) -> None:
+        self.x, self.grid, self.dims = x, grid, grid.dims
+        self.dtype = x.dtype if x.dtype.isnative else x.dtype.newbyteorder("=")
+        self.key: object = None
+        self.row = np.empty(0)
+
+    def __call__(self, tiles: Sequence[Tile], sizes: Sequence[int]) -> np.ndarray:
+        grid = self.grid
+        batch = np.empty((len(tiles), *grid.in_tile(sizes, grid.channels)), self.dtype)
+        box = [slice(None)] * (batch.ndim - 1)
+        for i, tile in enumerate(tiles):
+            if self.key != (tile.example, tile.starts[0]):
+                self._load(tile)
+            for dim, start, size in zip(self.dims[1:], tile.starts[1:], sizes[1:]):
+                box[dim] = slice(start, start + size)
+            batch[i] = self.row[tuple(box)]
+        return batch
+
+    def _load(self, tile: Tile) -> None:
+        box = [slice(None)] * len(self.grid.labels)
+        box[self.dims[0]] = slice(tile.starts[0], tile.starts[0] + tile.sizes[0])
+        self.row = np.empty(0)  # Frees the last row before the next is read.
+        self.row = np.asarray(self.x[self.grid.in_array(tile.example, box)])
+        self.key = tile.example, tile.starts[0]
+
+
+def _read_tensor(
+    b: Backend, x: Array, grid: Grid, tiles: Sequence[Tile], sizes: Sequence[int]
+) -> Array:
+    def cut(part: Array, starts: Sequence[int]) -> Array:
+        for dim, start, size in zip(grid.dims, starts, sizes):
+            part = b.slice(part, dim + 1, start, size)
+        return part
+
+    parts = []
+    for tile in tiles:
+        number = 0
+        for index, size in zip(tile.example, grid.batch):
+            number = number * size + index
+        parts.append(cut(x if b.shape(x)[0] == 1 else b.slice(x, 0, number, 1), tile.starts))
+    return b.concat(parts or [cut(x, [0] * len(sizes))], 0)

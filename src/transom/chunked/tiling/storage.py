@@ -1,0 +1,141 @@
+"""Arrays that are read and written through slices: memory maps, Zarr and HDF5 arrays and the like."""
+
+import os
+import sys
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from transom.backends import backend_of
+from transom.geometry.arguments import show
+
+#: NumPy's exact test for shared memory may take this much work, and then its answer is "maybe".
+_MOST_WORK = 100_000
+
+
+def is_stored(x: Any) -> bool:
+    """Whether `x` belongs to no library that computes, but has slices that NumPy can read."""
+    sliceable = isinstance(getattr(x, "dtype", None), np.dtype) and hasattr(x, "__getitem__")
+    return sliceable and (_is_dask(x) or not array_api_compat.is_array_api_obj(x))
+
+
+def _is_dask(x: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(x, sys.modules["dask.array"].Array)
+
+
+def _is_torch(x: Any) -> bool:
+    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+
+
+def check_out(out: Any, x: Any) -> None:
+    """Refuse an `out` that cannot be written to, or whose writing would change `x`."""
+    in_memory = isinstance(out, np.ndarray) or _is_torch(out)
+    if not (in_memory or (is_stored(out) and hasattr(out, "__setitem__") and not _is_dask(out))):
+        raise TypeError(
+            f"out={show(out)} is a {type(out).__name__}, which cannot be written to in place. "
+            "Pass a NumPy array, a memory map, a Zarr or HDF5 array, or a PyTorch tensor."
+        )
+    if not out.flags.writeable if isinstance(out, np.ndarray) else getattr(out, "read_only", False):
+        raise ValueError("out is read-only. Open it for writing, with mode='r+' for example.")
+    if any(_overlap(out, source) for source in _sources(x)):
+        raise ValueError(
+            "out overlaps x, so results would overwrite elements that later tiles still read. "
+            "Pass a separate array or file."
+        )
+
+
+def _sources(x: Any) -> list[Any]:
+    """`x`, and the stored arrays that it is a lazy view of."""
+    if not _is_dask(x):
+        return [x]
+    layers = [layer for name, layer in x.dask.layers.items() if name.startswith("original-")]
+    return [x, *[array for layer in layers for array in layer.values()]]
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if _is_torch(a) and _is_torch(b) and a.device.type != "cpu":
+        return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+    a, b = _viewed(a), _viewed(b)
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return _address(a) is not None and _address(a) == _address(b)
+    (file_a, a_low, a_high), (file_b, b_low, b_high) = _in_file(a), _in_file(b)
+    if file_a is not None and file_b is not None and file_a is not file_b:
+        # Two maps of one file lie at different addresses.
+        return _same_file(file_a, file_b) and a_low < b_high and b_low < a_high
+    try:
+        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[call-overload]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _viewed(x: Any) -> Any:
+    """A PyTorch tensor's memory as a NumPy array, of any dtype of the same size."""
+    if not _is_torch(x) or x.device.type != "cpu":
+        return x
+    torch = sys.modules["torch"]
+    return (x.detach().view(torch.int16) if x.dtype == torch.bfloat16 else x).numpy(force=True)
+
+
+def _in_file(x: np.ndarray) -> tuple[np.memmap | None, int, int]:
+    """The memory map that `x` is a view of, if any, and the bytes of its file that `x` spans."""
+    root = x
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    if not isinstance(root, np.memmap) or root.filename is None:
+        return None, 0, 0
+    low, high = np.lib.array_utils.byte_bounds(x)
+    shift = root.offset - root.ctypes.data
+    return root, low + shift, high + shift
+
+
+def _same_file(a: np.memmap, b: np.memmap) -> bool:
+    paths = [str(array.filename) for array in (a, b)]
+    return os.path.samefile(*paths) if all(map(os.path.exists, paths)) else paths[0] == paths[1]
+
+
+def _address(x: Any) -> object:
+    """What all handles of one Zarr or HDF5 array have in common."""
+    library = type(x).__module__.partition(".")[0]
+    if library == "h5py":
+        return os.path.realpath(x.file.filename), x.name
+    if library != "zarr":
+        return None
+    if isinstance(root := getattr(x.store, "root", None), os.PathLike):
+        return os.path.realpath(os.path.join(root, x.path))
+    return str(x.store), x.path
+
+
+def _dtype_of(out: Any) -> np.dtype:
+    if not _is_torch(out):
+        return out.dtype
+    name = backend_of("out", out)[0].dtype(out)
+    return np.dtype("float32" if name == "bfloat16" else name)
+
+
+def check_dtype(out: Any, dtype: np.dtype) -> None:
+    """Refuse an `out` that would drop the fractions or imaginary parts of results of `dtype`."""
+    own = _dtype_of(out)
+    if not (np.can_cast(dtype, own, "same_kind") or (dtype.kind in "iu" and own.kind in "iu")):
+        raise TypeError(
+            f"out has dtype {own}, which cannot hold the {dtype} that fn returns. "
+            f"Pass an out of dtype {dtype}, or convert the tiles in fn."
+        )
+
+
+def write(out: Any, index: tuple[Any, ...], values: np.ndarray) -> None:
+    """Store finished values. Means of integers are rounded, if `out` holds integers."""
+    dtype = _dtype_of(out)
+    if dtype.kind in "biu" and values.dtype.kind == "f":
+        values = np.rint(values)
+    if dtype.kind in "iu" and values.size and not np.can_cast(values.dtype, dtype):
+        for value in (int(values.min()), int(values.max())):
+            if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+                raise ValueError(
+                    f"out has dtype {dtype}, which cannot hold the {value} that fn returned. "
+                    "Pass an out of a wider dtype."
+                )
+    values = values.astype(dtype, copy=False)
+    out[index] = backend_of("out", out)[0].from_numpy(values) if _is_torch(out) else values
