@@ -18,6 +18,7 @@ from transom.ops.pooling import (
 
 if TYPE_CHECKING:
     from transom import compat, curvature, random, transforms
+    from transom.chunked.tiling import tiled
     from transom.porting import explain, translate
 else:
 
@@ -25,6 +26,8 @@ else:
         """Import a submodule on its first use."""
         if name in ("explain", "translate"):
             return getattr(import_module(f"{__name__}.porting"), name)
+        if name == "tiled":
+            return import_module(f"{__name__}.chunked.tiling").tiled
         if name in __all__:
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -54,6 +57,7 @@ __all__ = [
     "patches",
     "random",
     "set_num_threads",
+    "tiled",
     "transforms",
     "translate",
 ]

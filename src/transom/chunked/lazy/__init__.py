@@ -10,7 +10,7 @@ from typing import Any
 
 import dask.array as da
 
-from transom.chunked.lazy import adaptive, convolution, patches, pooling
+from transom.chunked.lazy import adaptive, convolution, curvature, patches, pooling
 from transom.chunked.lazy.request import Request
 from transom.ops.foreign import Operation
 
@@ -29,17 +29,22 @@ _BUILDERS: dict[str, Callable[[Request], Any]] = {
     "adaptive_avg_pool": adaptive.adaptive_pool,
     "adaptive_max_pool": adaptive.adaptive_pool,
 }
+_CURVATURE = ("input_factor", "output_factor", "diagonal_factor", "per_example_norms")
 
 
 def call(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Build the graph of `op`, on arguments among which is a Dask array."""
-    if op.__name__ not in _BUILDERS:
+    name = op.__name__
+    if name not in _BUILDERS and name not in _CURVATURE:
         return op(*args, **kwargs)
     try:
-        arguments = inspect.signature(op).bind(*args, **kwargs).arguments
+        bound = inspect.signature(op).bind(*args, **kwargs)
     except TypeError as error:
-        raise TypeError(f"{op.__name__}() {error}") from None
-    return _BUILDERS[op.__name__](Request.of(op.__name__, arguments))
+        raise TypeError(f"{name}() {error}") from None
+    if name in _BUILDERS:
+        return _BUILDERS[name](Request.of(name, bound.arguments))
+    bound.apply_defaults()
+    return curvature.measure(name, bound.arguments)
 
 
 def underlying(name: str, value: da.Array) -> da.Array:
