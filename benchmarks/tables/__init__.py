@@ -28,6 +28,7 @@ TABLES = {
     "tensorflow": Table("in_tensorflow", "Inside TensorFlow"),
     "onnx": Table("onnx_evaluator", "ONNX's reference evaluator"),
     "curvature": Table("curvature", "Curvature"),
+    "large": Table("large_data", "Dask arrays and tiled inference"),
     "costs": Table("costs", "Costs"),
     "huge": Table("huge", "Arrays of more than 2**31 elements", opt_in=True),
 }

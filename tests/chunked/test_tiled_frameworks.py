@@ -74,3 +74,12 @@ def test_pytorch_tensors_as_out_and_in_bfloat16(blend):
     assert torch.equal(out, x)
     with pytest.raises(ValueError, match="out overlaps x"):
         tr.tiled(identity, x, out=x.T, **SETTINGS)
+
+
+@each_blend
+def test_plain_pytorch_tensors_are_stitched_as_numpy_arrays_are(blend):
+    x, settings = normal(2, 400, 300), {"layout": "CHW", "overlap": 40, "blend": blend}
+    x[1, 390, 170] = np.inf  # Only the last row of tiles meets it.
+    assert_array_equal(tr.tiled(identity, torch.from_numpy(x), 200, **settings), x)
+    result = tr.tiled(disagree, torch.from_numpy(x), 200, **settings)
+    assert_allclose(result, tr.tiled(disagree, x, 200, **settings), atol=1e-5)

@@ -10,6 +10,7 @@ import numpy as np
 from transom.backends import NUMPY, backend_of
 from transom.backends.base import Array
 from transom.chunked.tiling import storage
+from transom.chunked.tiling.blenders import Blender, TorchBlender
 from transom.chunked.tiling.canvas import paint
 from transom.chunked.tiling.grid import Grid, Outputs
 from transom.chunked.tiling.joining import join
@@ -88,7 +89,9 @@ def tiled(
             target = out
             storage.check_dtype(out, first.dtype)
         working = first.dtype if blend == "crop" else np.dtype(blending_dtype(dtype))
-        paint(target, chain.from_iterable(chain([first], batches)), outputs, blend, working)
+        tensors = b is not NUMPY and out is None and blend != "crop"
+        blender = TorchBlender(working) if tensors else Blender(working)
+        paint(target, chain([first], batches), outputs, blend, blender)
     if out is not None:
         return out
     # `fn` may have rounded the size of the last tiles down.

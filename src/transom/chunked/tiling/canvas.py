@@ -1,127 +1,136 @@
 """Stitching NumPy tiles in place, a row at a time."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from transom.chunked.tiling.blenders import Blender
 from transom.chunked.tiling.grid import Outputs
 from transom.chunked.tiling.storage import write
 from transom.chunked.tiling.weights import weights
 from transom.geometry.tiles import Tiles
 
-#: Along a row, few patterns of overlap recur: this many cover a volume's.
-_KEPT_SHARES = 16
+#: Few patterns of overlap recur along a row. A share takes up to a tile's memory, a box none.
+_KEPT_SHARES, _KEPT_BOXES = 24, 256
 #: NumPy's loops are slow where they broadcast over fewer channels than this.
 _FEW_CHANNELS = 32
 
+Box: TypeAlias = tuple[slice, ...]
+#: A tile's neighbours along some axes.
+Patterns: TypeAlias = tuple[tuple[int, ...], ...]
 
-class _Span(NamedTuple):
-    """One tile along one axis. It starts at `start`, and gives its elements `first` to `stop`."""
 
-    start: int
+class _Role(NamedTuple):
+    """What a tile gives along one axis: its elements `first` to `stop - 1`."""
+
     first: int
-    #: Its elements before this one are blended with what is there, and the rest are copied.
+    #: The elements before this one are blended with what is there, and the rest are copied.
     fresh: int
     stop: int
     neighbours: tuple[int, ...]
 
 
-def _spans(axis: Tiles, blend: str) -> list[_Span]:
-    spans = []
-    for i in range(axis.count):
-        start = axis.start(i)
-        if blend == "crop":
-            first = axis.seam(i) - start
-            spans.append(_Span(start, first, first, axis.seam(i + 1) - start, ()))
-        else:
-            spans.append(_Span(start, 0, axis.covered(i), axis.window, axis.neighbours(i)))
-    return spans
+def _place(axis: Tiles, index: int, blend: str) -> tuple[int, _Role]:
+    """A tile's start and its role."""
+    start = axis.start(index)
+    if blend != "crop":
+        return start, _Role(0, axis.covered(index), axis.window, axis.neighbours(index))
+    first = axis.seam(index) - start
+    return start, _Role(first, first, axis.seam(index + 1) - start, ())
 
 
 def paint(
-    out: Any, tiles: Iterator[np.ndarray], outputs: Outputs, blend: str, dtype: np.dtype
+    out: Any, batches: Iterable[np.ndarray], outputs: Outputs, blend: str, blender: Blender
 ) -> None:
-    """Fill `out` from `tiles`, which come in row-major order and are blended in `dtype`."""
-    grid, brush = outputs.grid, _Brush(outputs, blend, dtype)
-    rows, *columns = [_spans(axis, blend) for axis in outputs.axes]
+    """Fill `out` from batches of tiles, which come in row-major order."""
+    grid, tiles, brush = outputs.grid, blender.tiles(batches), _Brush(outputs, blend, blender)
+    rows, *columns = [[_place(axis, i, blend) for i in range(axis.count)] for axis in outputs.axes]
     dim, whole = grid.dims[0], [slice(None)] * len(grid.labels)
     _, (size, *sizes), channels = grid.layout.split(tuple(out.shape))
 
-    def between(start: int, stop: int) -> tuple[slice, ...]:
+    def between(start: int, stop: int) -> Box:
         return (*whole[:dim], slice(start, stop), *whole[dim + 1 :])
 
-    direct = isinstance(out, np.ndarray) and out.dtype == dtype
-    buffer = np.zeros(grid.in_tile([0 if direct else outputs.axes[0].window, *sizes], channels), dtype)
+    direct = isinstance(out, np.ndarray) and out.dtype == blender.dtype
+    height = 0 if direct else outputs.axes[0].window
+    buffer = np.zeros(grid.in_tile([height, *sizes], channels), blender.dtype)
     for example in grid.examples():
-        for row, following in zip(rows, [*rows[1:], None]):
+        for i, (start, role) in enumerate(rows):
             canvas = buffer
             if direct:
-                canvas = np.asarray(out)[grid.in_array(example, between(row.start, size))]
-            for spans in product([row._replace(start=0)], *columns):
-                brush.add(canvas, next(tiles), spans)
+                canvas = np.asarray(out)[grid.in_array(example, between(start, size))]
+            for places in product([(0, role)], *columns):
+                brush.add(canvas, next(tiles), *zip(*places))
             if direct:
                 continue
             # What no later row touches is final, and the rest moves to the buffer's start.
-            done = size if following is None else following.start + following.first
-            target = grid.in_array(example, between(row.start + row.first, done))
-            write(out, target, buffer[between(row.first, done - row.start)])
-            if following is not None and blend != "crop":
-                buffer[between(0, following.fresh)] = buffer[between(done - row.start, row.stop)]
+            below, later = rows[i + 1] if i + 1 < len(rows) else (size, _Role(0, 0, 0, ()))
+            done = below + later.first
+            target = grid.in_array(example, between(start + role.first, done))
+            write(out, target, buffer[between(role.first, done - start)])
+            if later.fresh > later.first:
+                buffer[between(0, later.fresh)] = buffer[between(below - start, height)]
 
 
 class _Brush:
-    """Adds one tile to a canvas that holds the blend of all earlier ones."""
+    """Adds tiles to a canvas that holds the blend of all earlier ones."""
 
-    def __init__(self, outputs: Outputs, blend: str, dtype: np.dtype) -> None:
-        self.axes, self.blend, self.dtype = outputs.axes, blend, dtype
+    def __init__(self, outputs: Outputs, blend: str, blender: Blender) -> None:
+        self.axes, self.blend, self.blender = outputs.axes, blend, blender
         self.grid, self.dims, self.channels = outputs.grid, outputs.grid.dims, outputs.channels
+        self.boxes = lru_cache(_KEPT_BOXES)(self._boxes)
         self.shares = lru_cache(_KEPT_SHARES)(self._shares)
+        self.weights = lru_cache(_KEPT_BOXES)(partial(weights, blend))
 
-    def add(self, canvas: np.ndarray, tile: np.ndarray, spans: Sequence[_Span]) -> None:
-        source, target = [slice(None)] * tile.ndim, [slice(None)] * tile.ndim
-        for dim, span in zip(self.dims, spans):
-            stop = min(span.stop, tile.shape[dim])
-            source[dim] = slice(span.first, stop)
-            target[dim] = slice(span.start + span.first, span.start + stop)
-        new, old = tile[tuple(source)], canvas[tuple(target)]
-        # Peel off the covered start of each axis. What is left, no earlier tile has touched.
-        for i, (dim, span) in enumerate(zip(self.dims, spans)):
-            if span.fresh > span.first:
-                before = (slice(None),) * dim
-                head, rest = (*before, slice(span.fresh)), (*before, slice(span.fresh, None))
-                part = old[head]
-                patterns = tuple([later.neighbours for later in spans[i:]])
-                _blend(part, new[head], self.shares(patterns, part.shape[dim:]))
-                new, old = new[rest], old[rest]
-        old[...] = new
+    def add(
+        self, canvas: np.ndarray, tile: np.ndarray, starts: Sequence[int], roles: Sequence[_Role]
+    ) -> None:
+        corner = [slice(None)] * tile.ndim
+        for dim, start in zip(self.dims, starts):
+            corner[dim] = slice(start, None)
+        canvas = canvas[tuple(corner)]
+        covered, fresh = self.boxes(roles, tile.shape)
+        for box, patterns, shape in covered:
+            self.blender.blend(canvas[box], tile[box], self.shares(patterns, shape))
+        canvas[fresh] = tile[fresh]
 
-    def _shares(self, patterns: tuple[tuple[int, ...], ...], shape: tuple[int, ...]) -> np.ndarray:
+    def _boxes(
+        self, roles: Sequence[_Role], shape: tuple[int, ...]
+    ) -> tuple[list[tuple[Box, Patterns, tuple[int, ...]]], Box]:
+        """Peel the covered start of each axis off a tile. No earlier tile touched what is left."""
+        box, covered = [slice(0, size) for size in shape], []
+        for dim, role in zip(self.dims, roles):
+            box[dim] = slice(role.first, min(role.stop, shape[dim]))
+        for i, (dim, role) in enumerate(zip(self.dims, roles)):
+            if role.fresh > role.first:
+                head = (*box[:dim], slice(0, role.fresh), *box[dim + 1 :])
+                patterns = tuple([later.neighbours for later in roles[i:]])
+                covered.append((head, patterns, (role.fresh, *shape[dim + 1 :])))
+                box[dim] = slice(role.fresh, box[dim].stop)
+        return covered, tuple(box)
+
+    def _shares(self, patterns: Patterns, shape: tuple[int, ...]) -> np.ndarray:
         """A tile's share of the weight so far, in a box of `shape` over its last axes.
 
         Earlier tiles are those of earlier rows, then those earlier in this row, at every rank.
         """
-        real = np.finfo(self.dtype).dtype
-        own, so_far = np.ones((), real), np.ones((), real)
-        ndim = len(self.grid.labels)
-        for axis, dim, neighbours in zip(self.axes[::-1], self.dims[::-1], patterns[::-1]):
+        real, ndim = np.finfo(self.blender.dtype).dtype, len(self.grid.labels)
+        # All weight so far, and all that there will be, in units of the tile's own.
+        so_far, total = np.ones((), real), np.ones((), real)
+        for i in range(-1, -len(patterns) - 1, -1):
+            dim = self.dims[i]
             earlier, weight = [
                 w[: shape[dim - ndim]].astype(real).reshape((-1,) + (1,) * (ndim - dim - 1))
-                for w in weights(self.blend, axis.window, neighbours)
+                for w in self.weights(self.axes[i].window, patterns[i])
             ]
-            own, so_far = weight * own, earlier + weight * so_far
-        share = own / so_far
+            odds = earlier / weight * total
+            so_far = np.add(odds, so_far, out=odds)
+            if i > -len(patterns):
+                total = total / weight
+        share = np.reciprocal(so_far, out=so_far)
         if self.grid.labels[-1] == "C" and 1 < self.channels < _FEW_CHANNELS:
             share = share.repeat(self.channels, -1)
         return share
-
-
-def _blend(old: np.ndarray, new: np.ndarray, share: np.ndarray) -> None:
-    with np.errstate(invalid="ignore", over="ignore"):
-        change = np.subtract(new, old, dtype=old.dtype)
-        finite = np.isfinite(change)
-        change *= share
-        # The difference of two infinities is NaN, but their mean is their sum.
-        old += change if finite.all() else np.where(finite, change, new)

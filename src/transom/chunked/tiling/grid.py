@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from itertools import product
 from math import ceil, floor, prod
 from typing import Any, NamedTuple, NoReturn
@@ -56,12 +57,12 @@ class Grid:
     def count(self) -> int:
         return prod(self.batch) * prod([axis.count for axis in self.axes])
 
-    @property
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         """The axes of one tile."""
         return tuple([label for label in self.layout.labels if label not in self.layout.batch])
 
-    @property
+    @cached_property
     def dims(self) -> tuple[int, ...]:
         """Which axes of one tile are spatial."""
         return tuple([self.labels.index(label) for label in self.layout.spatial])
@@ -78,8 +79,8 @@ class Grid:
 
     def in_tile(self, spatial: Sequence[Any], channel: Any) -> tuple[Any, ...]:
         """Order some sizes or indices as the axes of one tile."""
-        entries = dict(zip(self.layout.spatial, spatial), C=channel)
-        return tuple([entries[label] for label in self.labels])
+        cut = self.labels.index("C") if self.layout.channel else None
+        return tuple(spatial) if cut is None else (*spatial[:cut], channel, *spatial[cut:])
 
     def in_array(self, batch: Sequence[Any], tile: Sequence[Any]) -> tuple[Any, ...]:
         """Put sizes or indices for the batch axes among those for a tile's."""

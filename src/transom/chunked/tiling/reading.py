@@ -53,9 +53,18 @@ class _RowReader:
 def _read_tensor(
     b: Backend, x: Array, grid: Grid, tiles: Sequence[Tile], sizes: Sequence[int]
 ) -> Array:
-    def cut(part: Array, starts: Sequence[int]) -> Array:
+    box = [slice(None)] * (len(grid.labels) + 1)
+
+    def cut(examples: slice, starts: Sequence[int]) -> Array:
+        box[0] = examples
         for dim, start, size in zip(grid.dims, starts, sizes):
-            part = b.slice(part, dim + 1, start, size)
+            box[dim + 1] = slice(start, start + size)
+        if b.eager:  # One step for all axes, where steps are not compiled away.
+            return x[tuple(box)]
+        part = x
+        for dim, own in enumerate(box):
+            if own.stop is not None:
+                part = b.slice(part, dim, own.start, own.stop - own.start)
         return part
 
     parts = []
@@ -63,5 +72,5 @@ def _read_tensor(
         number = 0
         for index, size in zip(tile.example, grid.batch):
             number = number * size + index
-        parts.append(cut(x if b.shape(x)[0] == 1 else b.slice(x, 0, number, 1), tile.starts))
-    return b.concat(parts or [cut(x, [0] * len(sizes))], 0)
+        parts.append(cut(slice(number, number + 1), tile.starts))
+    return b.concat(parts or [cut(slice(0, 0), [0] * len(sizes))], 0)

@@ -105,6 +105,9 @@ def _address(x: Any) -> object:
         return None
     if isinstance(root := getattr(x.store, "root", None), os.PathLike):
         return os.path.realpath(os.path.join(root, x.path))
+    if hasattr(x.store, "fs"):  # Dask opens even a local folder through fsspec.
+        path = os.path.join(x.store.path, x.path)
+        return os.path.realpath(path) if "file" in x.store.fs.protocol else (x.store.fs.protocol, path)
     return str(x.store), x.path
 
 

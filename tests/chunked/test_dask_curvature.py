@@ -1,0 +1,37 @@
+"""Curvature of Dask arrays, against the definitions."""
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import transom as tr
+from tests.chunked.chunking import computed, some_chunked
+from tests.curvature import definitions
+
+
+@pytest.mark.parametrize("op", definitions.OPS)
+def test_any_chunking_gives_the_definition(op):
+    for seed in range(24):
+        dtype, result = [("float32",) * 2, ("uint8", "float32"), ("float64",) * 2][seed % 3]
+        case = definitions.generate(op, seed, ranks=(1, 1, 2, 3), dtype=dtype)
+        definitions.check(case, computed(some_chunked(case, seed).run(tr.curvature)), result)
+
+
+@pytest.mark.parametrize("width", [3, 6])
+def test_an_empty_batch_has_no_norms(width):
+    x = da.ones((0, 6), chunks=(1, width))
+    assert computed(tr.curvature.per_example_norms(x, x, 1, layout="NW", bias=True)).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    "x, settings, error, message",
+    [
+        (np.ones((0, 6)), {}, ValueError, "an empty batch"),
+        (np.ones((2, 6), complex), {}, TypeError, "real numbers"),
+        (np.ones((2, 6)), {"approximation": "exact"}, ValueError, "approximation='exact'"),
+        (np.ones((2, 6)), {"bias": "yes"}, TypeError, "bias='yes'"),
+    ],
+)
+def test_refusals_come_while_the_graph_is_built(x, settings, error, message):
+    with pytest.raises(error, match=message):
+        tr.curvature.input_factor(da.from_array(x, 3), 2, layout="NW", **settings)
