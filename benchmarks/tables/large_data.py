@@ -32,7 +32,9 @@ def zarr_to_zarr(folder: Path, chunks: tuple[int, ...]) -> float:
     import zarr
 
     shape = (SIDE,) * 3
-    volume = zarr.create_array(folder / "in", shape=shape, chunks=chunks, dtype="f4", compressors=())
+    volume = zarr.create_array(
+        folder / "in", shape=shape, chunks=chunks, dtype="f4", compressors=()
+    )
     with dask.config.set(ON_THREADS):
         values = da.random.default_rng(0).random(shape, "float32", chunks=chunks)
         da.store(values, volume, lock=False)
@@ -133,7 +135,12 @@ ROWS = [
     compare("Dask 7x7 filter, 4096x4096 in chunks of 1024x1024", 3, beside_scipy, 4096, 1024, 7),
     *(
         compare(
-            f"tiled, {blend}, {spelled(shape)}, window {window}", 1, beside_monai, shape, window, blend
+            f"tiled, {blend}, {spelled(shape)}, window {window}",
+            1,
+            beside_monai,
+            shape,
+            window,
+            blend,
         )
         for shape, window in [
             ((1, 3, 2048, 2048), 256),

@@ -84,6 +84,14 @@ def test_patches_keep_any_dtype(dtype):
     assert_array_equal(computed(lazy), tr.patches(x, 3, layout="W"), strict=True)
 
 
+@pytest.mark.parametrize("bias", [2.5, da.full(3, 2.5, chunks=2)], ids=["scalar", "lazy"])
+def test_a_batch_of_kernels_may_add_batch_axes(bias):
+    x, kernel = ramp(3, 9, 2), ramp(2, 1, 4, 2, 3)
+    settings = {"layout": "...WC", "kernel_layout": "...WIO"}
+    lazy = tr.conv(da.from_array(x, 2), da.from_array(kernel, 1), bias=bias, **settings)
+    assert_array_equal(computed(lazy), tr.conv(x, kernel, bias=2.5, **settings))
+
+
 def test_half_precision_is_summed_over_chunks_in_single():
     x = da.full(64, 200, dtype="float16", chunks=8)
     grad = da.from_array(np.repeat(np.float16([200, -200]), 32), 8)  # Any chunk's sum overflows.
@@ -145,7 +153,9 @@ def test_equal_chunks_give_equal_chunks():
 
 def test_chunks_run_on_dasks_threads_alone(monkeypatch):
     asked = []
-    monkeypatch.setattr(threads, "get_num_threads", lambda: asked.append(threading.get_ident()) or 2)
+    monkeypatch.setattr(
+        threads, "get_num_threads", lambda: asked.append(threading.get_ident()) or 2
+    )
     x, kernel = ramp(256, 256, 8), ramp(3, 3, 8, 8)
     lazy = tr.conv(da.from_array(x, (128, 256, 8)), kernel, layout="HWC").compute()
     assert not asked

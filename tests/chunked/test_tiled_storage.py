@@ -3,6 +3,7 @@
 import tracemalloc
 
 import dask.array as da
+import h5py
 import numpy as np
 import pytest
 import zarr
@@ -36,6 +37,15 @@ def test_stored_arrays_give_what_memory_gives(tmp_path, kind, blend):
     assert_array_equal(x[...], values)
 
 
+def test_hdf5_datasets(tmp_path):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["x"], file["out"] = normal(20, 20), np.zeros((20, 20))
+        tr.tiled(identity, file["x"], 8, layout="HW", overlap=3, out=file["out"])
+        assert_array_equal(file["out"], normal(20, 20))
+        with pytest.raises(ValueError, match="out overlaps x"):
+            tr.tiled(identity, file["x"], 8, layout="HW", out=file["x"])
+
+
 def test_a_dask_array_is_read_by_rows():
     x = normal(20, 20)
     assert_array_equal(tr.tiled(identity, da.from_array(x, 7), 8, layout="HW"), x)
@@ -47,7 +57,7 @@ def test_memory_holds_a_few_rows_of_tiles(tmp_path, kind):
     x, out = stored(kind, tmp_path / "x", values), stored(kind, tmp_path / "out", 0 * values)
     tracemalloc.start()
     try:
-        tr.tiled(identity, x, 64, layout="HW", overlap=16, blend="gaussian", out=out)
+        tr.tiled(identity, x, (32, 256), layout="HW", overlap=8, blend="gaussian", out=out)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -64,7 +74,10 @@ def test_an_integer_out_gets_rounded_means():
 
 def test_an_out_that_overlaps_the_input_is_refused(tmp_path):
     values = normal(8, 8)
-    mapped, array = stored("memmap", tmp_path / "x.npy", values), stored("zarr", tmp_path / "z", values)
+    mapped, array = (
+        stored("memmap", tmp_path / "x.npy", values),
+        stored("zarr", tmp_path / "z", values),
+    )
     pairs = [
         (values, values),
         (values[:6], values[:1:-1]),
@@ -105,4 +118,6 @@ def test_an_unfit_out_is_refused_and_left_alone(out, error, message):
 
 def test_integers_never_wrap_around_in_out():
     with pytest.raises(ValueError, match="uint8, which cannot hold the 300"):
-        tr.tiled(identity, np.array([1, 300]), 2, layout="W", blend="crop", out=np.zeros(2, "uint8"))
+        tr.tiled(
+            identity, np.array([1, 300]), 2, layout="W", blend="crop", out=np.zeros(2, "uint8")
+        )

@@ -58,7 +58,7 @@ def _request(op: str, arguments: Mapping[str, Any]) -> Request:
     elif op == "input_factor":
         plan = plan_inputs(*shapes, **geometry)
     else:
-        plan = plan_conv_kernel_grad(*shapes, **geometry, per_example=True)
+        plan = plan_conv_kernel_grad(shapes[0], shapes[1], **geometry, per_example=True)
     if op != "per_example_norms":
         check_batch(next(iter(arrays)), plan)
     if op == "output_factor":  # It is the input factor of a window of one element.
@@ -89,7 +89,9 @@ def _factor(request: Request, cuts: Cuts, split: bool) -> da.Array:
     if expand or not split:
         function = OnChunk.of(request)
         function = replace(function, settings={**function.settings, "positions": "sum"})
-        total = _sum(request, partial(_total, function, request.layout), cuts, (groups, length, length))
+        total = _sum(
+            request, partial(_total, function, request.layout), cuts, (groups, length, length)
+        )
     else:
         vectors = _gradients(request, cuts)
         batch = tuple(range(vectors.ndim - 3))

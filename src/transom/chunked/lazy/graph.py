@@ -121,6 +121,7 @@ def _run(
     dtype: np.dtype,
     *inputs: Any,
 ) -> np.ndarray:
+    arrays = [region.gather(inputs, reuse=i == 0) for i, region in enumerate(regions)]
     with single_threaded():  # Dask runs a task on every core already.
-        result = function(place, *[region.gather(inputs) for region in regions])
-    return result.reshape(shape).astype(dtype, copy=False)
+        result = function(place, *arrays)
+    return result.reshape(shape).astype(dtype, copy=np.may_share_memory(result, arrays[0]))

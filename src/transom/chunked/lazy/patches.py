@@ -68,7 +68,7 @@ def fold(request: Request) -> da.Array:
     settings = request.settings
     form = PatchLayout.of_patches(settings.get("patch_layout"), settings["layout"], array.ndim)
     layout, leaders = form.layout, _leaders(request, form, shape)
-    chunks = {label: (size,) for label, size in zip(layout.labels, shape)}
+    chunks: dict[str, Chunks] = {label: (size,) for label, size in zip(layout.labels, shape)}
     for (label, unit), own in zip(leaders, array.chunks):
         if label:
             ranges = spans([edge // unit for edge in edges_of(own)], sum(own) // unit)
@@ -110,7 +110,7 @@ def _stretched(pieces: Sequence[Piece], unit: int) -> list[Piece]:
 
 
 def _returning(axis: Axis, pieces: Sequence[Piece], pad_mode: str) -> list[Piece]:
-    """Make pieces of the image read the padded one. A note says where in its piece each run goes."""
+    """Make pieces of the image read the padded one. A note says where each run goes."""
     runs = padded_runs(-axis.pad[0], axis.size + axis.pad[1], axis.size, pad_mode)
     positions = edges_of([run.length for run in runs])
     result = []

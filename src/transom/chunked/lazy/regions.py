@@ -1,14 +1,20 @@
 """Putting together the region of an array that a task reads, from the chunks that hold it."""
 
+import threading
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import product
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from transom.geometry.runs import Run
+
+#: A thread keeps a region's memory up to this size: new pages cost more than the copy itself.
+_KEPT_BYTES = 40 << 20
+_local = threading.local()
 
 #: A box inside a chunk.
 Box: TypeAlias = tuple[Run, ...]
@@ -54,7 +60,8 @@ class Region(NamedTuple):
     slots: tuple[int, ...]
     dtype: np.dtype
 
-    def gather(self, inputs: Sequence[Any]) -> np.ndarray:
+    def gather(self, inputs: Sequence[Any], reuse: bool) -> np.ndarray:
+        """The region; with `reuse`, perhaps in memory that the thread's next task overwrites."""
         parts = []
         for slot, picks in zip(self.slots, product(*self.axes)):
             held, box = inputs[slot], tuple([pick.run for pick in picks])
@@ -63,11 +70,21 @@ class Region(NamedTuple):
         shape = tuple([sum([pick.run.length for pick in axis]) for axis in self.axes])
         if len(parts) == 1 and parts[0][1].shape == shape:
             return parts[0][1].astype(self.dtype, copy=False)
-        region = np.empty(shape, self.dtype)
+        region = _reused(shape, self.dtype) if reuse else np.empty(shape, self.dtype)
         for target, part in parts:
             region[target] = part
         return region
 
 
+def _reused(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = prod(shape) * dtype.itemsize
+    if dtype.kind not in "biufc" or size > _KEPT_BYTES:
+        return np.empty(shape, dtype)
+    if not hasattr(_local, "space") or len(_local.space) < size:
+        _local.space = np.empty(size, np.uint8)
+    return _local.space[:size].view(dtype).reshape(shape)
+
+
 def _view(chunk: np.ndarray, box: Box) -> np.ndarray:
-    return np.asarray(chunk)[(*[run.as_slice for run in box], ...)]
+    index: Any = (*[run.as_slice for run in box], ...)  # With `...`, no axes still give an array.
+    return np.asarray(chunk)[index]

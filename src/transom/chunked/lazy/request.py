@@ -76,7 +76,7 @@ def separate(arguments: Mapping[str, Any]) -> tuple[dict[str, da.Array], dict[st
         given.pop("bias", None)
     first = next(iter(given))
     if not isinstance(given[first], da.Array):
-        lazy = [name for name, value in arguments.items() if isinstance(value, da.Array)][0]
+        lazy = next(name for name, value in arguments.items() if isinstance(value, da.Array))
         raise TypeError(
             f"{lazy} belongs to Dask, but {first} belongs to "
             f"{backend_of(first, given[first])[0].name}. Call {lazy}.compute(), or make {first} a "

@@ -47,7 +47,10 @@ class _Joiner:
                 continue
             pending = self._cut(new, dim, covered)
             if covered:
-                (tail,), (head,) = self._cut(old, dim, length - covered), self._cut(new, dim, 0, covered)
+                (tail,), (head,) = (
+                    self._cut(old, dim, length - covered),
+                    self._cut(new, dim, 0, covered),
+                )
                 earlier, own = weights(self.blend, axis.window, axis.neighbours(i))
                 pending.insert(0, self._blend(tail, head, (own / (earlier + own))[:covered], dim))
         return self.b.concat(done + pending, dim)

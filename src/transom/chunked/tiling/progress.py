@@ -37,4 +37,6 @@ class ProgressBar:
         bar = "#" * int(_WIDTH * part)
         line = f"{part:4.0%} |{bar:{_WIDTH}}| {self.done}/{self.total} tiles, {elapsed:.0f} s{left}"
         print(f"\r{line:79}", end=end, file=sys.stderr, flush=True)
-        self.next_draw = now + (_INTERVAL_ON_TERMINAL if sys.stderr.isatty() else _INTERVAL_ELSEWHERE)
+        self.next_draw = now + (
+            _INTERVAL_ON_TERMINAL if sys.stderr.isatty() else _INTERVAL_ELSEWHERE
+        )

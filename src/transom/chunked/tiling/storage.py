@@ -1,4 +1,4 @@
-"""Arrays that are read and written through slices: memory maps, Zarr and HDF5 arrays and the like."""
+"""Arrays that are read and written through slices, such as memory maps, Zarr and HDF5 arrays."""
 
 import os
 import sys
@@ -66,7 +66,7 @@ def _overlap(a: Any, b: Any) -> bool:
         # Two maps of one file lie at different addresses.
         return _same_file(file_a, file_b) and a_low < b_high and b_low < a_high
     try:
-        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[call-overload]
+        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
@@ -107,7 +107,9 @@ def _address(x: Any) -> object:
         return os.path.realpath(os.path.join(root, x.path))
     if hasattr(x.store, "fs"):  # Dask opens even a local folder through fsspec.
         path = os.path.join(x.store.path, x.path)
-        return os.path.realpath(path) if "file" in x.store.fs.protocol else (x.store.fs.protocol, path)
+        return (
+            os.path.realpath(path) if "file" in x.store.fs.protocol else (x.store.fs.protocol, path)
+        )
     return str(x.store), x.path
 
 
