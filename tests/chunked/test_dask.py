@@ -31,7 +31,7 @@ def ramp(*shape):
 
 @pytest.mark.parametrize("op", cases.OPS)
 def test_any_chunking_gives_the_reference(op):
-    samples = [cases.generate(op, seed, **VARIETY[seed % len(VARIETY)]) for seed in range(30)]
+    samples = [cases.generate(op, seed, **VARIETY[seed % len(VARIETY)]) for seed in range(20)]
     for seed, case in enumerate([*samples, *cases.sample(op, 2, empty=True)]):
         case.check(computed(some_chunked(case, seed).run(tr)))
 

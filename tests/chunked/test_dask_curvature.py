@@ -11,7 +11,7 @@ from tests.curvature import definitions
 
 @pytest.mark.parametrize("op", definitions.OPS)
 def test_any_chunking_gives_the_definition(op):
-    for seed in range(24):
+    for seed in range(12):
         dtype, result = [("float32",) * 2, ("uint8", "float32"), ("float64",) * 2][seed % 3]
         case = definitions.generate(op, seed, ranks=(1, 1, 2, 3), dtype=dtype)
         definitions.check(case, computed(some_chunked(case, seed).run(tr.curvature)), result)

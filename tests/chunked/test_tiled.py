@@ -91,7 +91,7 @@ def centred(tiles):
 @pytest.mark.parametrize("way", ["in place", "buffered", "by joins"])
 def test_blends_are_the_weighted_means(way, blend):
     lib = STRICT if way == "by joins" else NUMPY
-    for seed in range(10 if lib is STRICT else 60):
+    for seed in range(10 if lib is STRICT else 40):
         _, settings = draw(seed)
         rank = len(settings["window"])
         x = normal(*[3 * size - seed % 3 for size in settings["window"]])

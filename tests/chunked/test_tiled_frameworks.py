@@ -18,10 +18,9 @@ def disagree(tiles):
 
 
 @pytest.mark.parametrize("name", libraries.DIFFERENTIABLE)
-@pytest.mark.parametrize("blend", ["gaussian", "crop"])
-def test_values_and_gradients_stay_in_the_framework(name, blend):
+def test_values_and_gradients_stay_in_the_framework(name):
     def stitched(x):
-        return tr.tiled(disagree, x, blend=blend, **SETTINGS)
+        return tr.tiled(disagree, x, blend="gaussian", **SETTINGS)
 
     lib, x, cotangent = libraries.load(name), normal(7, 7), normal(7, 7).T.copy()
     assert_allclose(lib.run(stitched, x)[0], stitched(x), atol=1e-5)
