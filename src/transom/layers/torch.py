@@ -1,0 +1,244 @@
+"""PyTorch modules for Transom's operations, at any rank and in any layout.
+
+Each takes the arguments of its operation, without the arrays, and keeps them as attributes. Pickles
+hold these classes' names and attributes, so neither may change.
+
+Example:
+    >>> from transom.layers.torch import Conv
+    >>> Conv(3, 8, 5, layout="NCHW", stride=2, padding="same")
+    Conv(3, 8, 5, layout='NCHW', stride=2, padding='same')
+"""
+
+import inspect
+import math
+from typing import Any
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"transom.layers.torch needs the package {error.name}, which is not installed. "
+        'Install the extra "torch": pip install "transom[torch]".',
+        name=error.name,
+    ) from error
+
+import transom as tr
+from transom.backends import backend_of
+from transom.geometry.arguments import Ints, flag, integer, show
+from transom.geometry.padding import Padding
+from transom.layers import _settings
+from transom.ops.canonical import from_canonical
+
+__all__ = [
+    "AdaptiveAvgPool",
+    "AdaptiveMaxPool",
+    "AvgPool",
+    "Conv",
+    "ConvTranspose",
+    "Fold",
+    "MaxPool",
+    "Patches",
+]
+
+Tensor = torch.Tensor
+
+
+class _Module(_settings.Settings, torch.nn.Module):
+    """Each subclass has its own `forward`, as torch.compile limits the compilations of each."""
+
+    def extra_repr(self) -> str:
+        """The constructor's arguments, without those at their defaults."""
+        first, *_ = settings = self._settings()
+        parameters = inspect.signature(getattr(tr, self.op)).parameters
+        shown = [repr(settings.pop(first))]
+        for name, value in settings.items():
+            if value != parameters[name].default and not isinstance(value, torch.nn.Module):
+                shown.append(f"{name}={getattr(value, '__name__', None) or repr(value)}")
+        return ", ".join(shown)
+
+
+class Patches(_settings.Patches, _Module):
+    """`transom.patches` as a module: copies every window of its input."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return tr.patches(x, **self._settings())
+
+
+class Fold(_settings.Fold, _Module):
+    """`transom.fold` as a module: adds patches back where they were cut from."""
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return tr.fold(patches, **self._settings())
+
+
+class MaxPool(_settings.MaxPool, _Module):
+    """`transom.max_pool` as a module: the maximum of each window, and on request its index."""
+
+    def forward(self, x: Tensor) -> Any:
+        return tr.max_pool(x, **self._settings())
+
+
+class AvgPool(_settings.AvgPool, _Module):
+    """`transom.avg_pool` as a module. A `quantize` that is a module becomes a submodule."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return tr.avg_pool(x, **self._settings())
+
+
+class AdaptiveAvgPool(_settings.AdaptiveAvgPool, _Module):
+    """`transom.adaptive_avg_pool` as a module: means of a fixed number of bins."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return tr.adaptive_avg_pool(x, **self._settings())
+
+
+class AdaptiveMaxPool(_settings.AdaptiveMaxPool, _Module):
+    """`transom.adaptive_max_pool` as a module: maxima of a fixed number of bins."""
+
+    def forward(self, x: Tensor) -> Any:
+        return tr.adaptive_max_pool(x, **self._settings())
+
+
+class _Convolution(_settings.Convolution, _Module):
+    weight: torch.nn.Parameter
+    bias: torch.nn.Parameter | None
+
+    def _add_parameters(
+        self, in_channels: int, out_channels: int, bias: bool, **factory: Any
+    ) -> None:
+        self.in_channels = integer("in_channels", in_channels)
+        self.out_channels = integer("out_channels", out_channels)
+        if _settings.spatial_rank(self._settings()) is None:
+            raise ValueError(
+                f"layout={show(self.layout)} and window={show(self.window)} leave the number of "
+                "spatial axes open, but the weight needs it. Spell the layout out, as in 'NCHW', "
+                f"or give a size for each axis, as in window={(self.window, self.window)}."
+            )
+        if isinstance(bias, Tensor):
+            raise TypeError("bias is a tensor, but the layer makes its own. Pass True or False.")
+        shape = self._arrange_kernel(self.in_channels, self.out_channels).shape
+        self.weight = torch.nn.Parameter(torch.empty(shape, **factory))
+        self.register_parameter("bias", None)
+        if flag("bias", bias):
+            self.bias = torch.nn.Parameter(torch.empty(self.out_channels, **factory))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draw the parameters as `torch.nn.Conv2d` and its relatives do from the same seed."""
+        form = self._arrange_kernel(self.in_channels, self.out_channels)
+        *window, source, target = form.canonical
+        bound = 1 / math.sqrt(source * math.prod(window))
+        usual = self.weight.new_empty(target, source, *window).uniform_(-bound, bound)
+        b, canonical = backend_of("weight", usual.movedim((1, 0), (-2, -1)))
+        self.weight.copy_(from_canonical(b, canonical, form))
+        if self.bias is not None:
+            self.bias.uniform_(-bound, bound)
+
+    def extra_repr(self) -> str:
+        bias = ", bias=False" if self.bias is None else ""
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{bias}"
+
+
+class Conv(_Convolution):
+    """`transom.conv` with a `weight` and `bias` like those of `torch.nn.Conv2d`, at any rank.
+
+    The other arguments are those of `transom.conv`.
+
+    Args:
+        in_channels: The channels of the input, in all groups together.
+        out_channels: The channels of the result.
+        window: The kernel's spatial sizes. A `layout` with "*" needs one for each axis.
+        kernel_layout: The axes of `weight`. The default is PyTorch's "OI*", whatever the `layout`.
+        bias: Whether to learn a bias.
+        device: Where to make the parameters.
+        dtype: Their dtype.
+    """
+
+    op = "conv"
+    _usual_kernel_layout = "OI*"
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        window: Ints,
+        *,
+        layout: str,
+        kernel_layout: str | None = None,
+        stride: Ints = 1,
+        dilation: Ints = 1,
+        padding: Padding = "valid",
+        pad_mode: str = "constant",
+        groups: int = 1,
+        bias: bool = True,
+        algorithm: str = "auto",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self._keep(
+            window=window,
+            layout=layout,
+            kernel_layout=kernel_layout,
+            stride=stride,
+            dilation=dilation,
+            padding=padding,
+            pad_mode=pad_mode,
+            groups=groups,
+            algorithm=algorithm,
+        )
+        self._add_parameters(in_channels, out_channels, bias, device=device, dtype=dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return tr.conv(x, self.weight, bias=self.bias, **self._arguments())
+
+
+class ConvTranspose(_Convolution):
+    """`transom.conv_transpose` with the parameters of `torch.nn.ConvTranspose2d`, at any rank.
+
+    The arguments are those of `Conv` and `transom.conv_transpose`. The default `kernel_layout` is
+    PyTorch's "IO*".
+    """
+
+    op = "conv_transpose"
+    _usual_kernel_layout = "IO*"
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        window: Ints,
+        *,
+        layout: str,
+        kernel_layout: str | None = None,
+        stride: Ints = 1,
+        dilation: Ints = 1,
+        padding: Padding = "valid",
+        output_size: Ints | None = None,
+        groups: int = 1,
+        bias: bool = True,
+        algorithm: str = "auto",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self._keep(
+            window=window,
+            layout=layout,
+            kernel_layout=kernel_layout,
+            stride=stride,
+            dilation=dilation,
+            padding=padding,
+            output_size=output_size,
+            groups=groups,
+            algorithm=algorithm,
+        )
+        self._add_parameters(in_channels, out_channels, bias, device=device, dtype=dtype)
+
+    def forward(self, x: Tensor, output_size: Ints | None = None) -> Tensor:
+        """`output_size`, the result's spatial sizes, replaces the constructor's for this call."""
+        arguments = self._arguments()
+        if output_size is not None:
+            arguments["output_size"] = output_size
+        return tr.conv_transpose(x, self.weight, bias=self.bias, **arguments)

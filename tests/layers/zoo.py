@@ -1,0 +1,94 @@
+"""Layers with an input for each, built in either framework and checked against the reference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from tests import cases, reference
+
+OPS = {
+    "Patches": "patches",
+    "Fold": "fold",
+    "Conv": "conv",
+    "ConvTranspose": "conv_transpose",
+    "MaxPool": "max_pool",
+    "AvgPool": "avg_pool",
+    "AdaptiveAvgPool": "adaptive_avg_pool",
+    "AdaptiveMaxPool": "adaptive_max_pool",
+}
+USUAL_KERNEL_LAYOUTS = {
+    "keras": {"Conv": "*IO", "ConvTranspose": "*OI"},
+    "torch": {"Conv": "OI*", "ConvTranspose": "IO*"},
+}
+
+
+@dataclass
+class Entry:
+    layer: str
+    #: The window, or an adaptive pool's output size.
+    size: object
+    #: The input's shape without its first axis, which is the batch.
+    shape: tuple
+    settings: dict
+    #: A convolution's input and output channels.
+    channels: tuple = ()
+
+    def build(self, module):
+        """Make the layer from `transom.layers.keras` or `transom.layers.torch`."""
+        channels = self.channels if module.__name__.endswith("torch") else self.channels[1:]
+        return getattr(module, self.layer)(*channels, self.size, **self.settings)
+
+    def input(self, batch, shape=None):
+        values = np.random.default_rng(batch).integers(-9, 10, (batch, *(shape or self.shape)))
+        return values.astype("float32")
+
+    def expected(self, x, weights, framework):
+        """The reference's results, as a tuple, given the layer's kernel and bias."""
+        op = getattr(reference, OPS[self.layer])
+        if not self.channels:
+            return cases.results(op(x, self.size, **self.settings))
+        usual = {"kernel_layout": USUAL_KERNEL_LAYOUTS[framework][self.layer]}
+        return (op(x, weights[0], bias=weights[1], **usual | self.settings),)
+
+    def check(self, results, x, weights, framework):
+        expected = self.expected(x, weights, framework)
+        assert [y.shape for y in results] == [y.shape for y in expected], self
+        for got, want in zip(results, expected):
+            assert_allclose(got, want, 1e-4, 1e-4, err_msg=repr(self))
+
+
+def entry(layer, size, shape, *channels, **settings):
+    return Entry(layer, size, shape, settings, channels)
+
+
+#: One of each layer. The fixture files hold these, so they must not change.
+BASIC = [
+    entry("Patches", 3, (5, 6, 2), layout="NHWC", padding="same", stride=(1, 2), pad_value=0.5),
+    entry("Fold", 3, (3, 3, 2), layout="NWC", output_size=7, stride=2, reduce="mean"),
+    entry("Conv", 3, (4, 5, 6), 4, 6, layout="NCHW", padding=[(1, 0), 1], pad_mode="reflect", groups=2),
+    entry("ConvTranspose", 3, (3, 4, 2), 2, 3, layout="NHWC", stride=2, padding="same"),
+    entry("MaxPool", (2, 3), (5, 7, 2), layout="N*C", ceil=True, return_indices=True),
+    entry("AvgPool", 3, (2, 8), layout="NCW", stride=2, padding=1, count_padding=True),
+    entry("AdaptiveAvgPool", (3, 4), (7, 9, 2), layout="NHWC"),
+    entry("AdaptiveMaxPool", 3, (2, 7, 5), layout="channels_first"),
+]  # fmt: skip
+
+#: With the above, what the frameworks' own layers cannot export, and each route to a runtime.
+DEPLOYED = [
+    *BASIC,
+    entry("Patches", 2, (5, 4, 6, 2), layout="NDHWC", dilation=2, padding="same"),
+    entry("Patches", 2, (8, 4, 3, 5), layout="NCDHW", dilation=(2, 1, 3), patch_layout="N(Cdhw)(DHW)"),
+    entry("Fold", 2, (12, 12), layout="NCHW", output_size=(4, 5), patch_layout="N(Chw)(HW)"),
+    entry("Fold", 2, (3, 3, 3, 2, 2, 2, 2), layout="N*C", output_size=(3, 3, 3), padding="same", pad_mode="wrap"),
+    entry("Conv", 3, (6, 5, 2), 2, 3, layout="NHWC", padding="same", stride=2),
+    entry("Conv", 3, (9, 4), 4, 4, layout="NWC", padding="causal", dilation=2, groups=4),
+    entry("Conv", 2, (4, 5, 4, 2), 2, 3, layout="NDHWC", dilation=(1, 2, 1), padding=1),
+    entry("ConvTranspose", 3, (2, 2, 3, 2), 2, 3, layout="NCDHW", stride=2, padding="same"),
+    entry("ConvTranspose", 4, (4, 4), 4, 2, layout="NWC", stride=3, padding="same", groups=2),
+    entry("MaxPool", 3, (7, 6, 2), layout="NHWC", stride=2, padding="same"),
+    entry("MaxPool", 2, (2, 5, 4, 5), layout="NCDHW", dilation=2, stride=1),
+    entry("AvgPool", 2, (5, 4, 3, 2), layout="NDHWC", padding="same"),
+    entry("AdaptiveAvgPool", (2, 5, 3), (2, 5, 3, 7), layout="NCDHW"),
+    entry("AdaptiveMaxPool", (3, 2), (7, 5, 2), layout="NHWC", return_indices=True),
+]  # fmt: skip
