@@ -34,10 +34,10 @@ class Entry:
     #: A convolution's input and output channels.
     channels: tuple = ()
 
-    def build(self, module):
+    def build(self, module, **more):
         """Make the layer from `transom.layers.keras` or `transom.layers.torch`."""
         channels = self.channels if module.__name__.endswith("torch") else self.channels[1:]
-        return getattr(module, self.layer)(*channels, self.size, **self.settings)
+        return getattr(module, self.layer)(*channels, self.size, **self.settings, **more)
 
     def input(self, batch, shape=None):
         values = np.random.default_rng(batch).integers(-9, 10, (batch, *(shape or self.shape)))
@@ -92,3 +92,24 @@ DEPLOYED = [
     entry("AdaptiveAvgPool", (2, 5, 3), (2, 5, 3, 7), layout="NCDHW"),
     entry("AdaptiveMaxPool", (3, 2), (7, 5, 2), layout="NHWC", return_indices=True),
 ]  # fmt: skip
+
+
+def inputs(entries, batch):
+    """An input for each entry, under the names that exported models have."""
+    return {f"x{i:02}": entry.input(batch) for i, entry in enumerate(entries)}
+
+
+def outputs(results):
+    """Each layer's one or two results, under the names that exported models have."""
+    return {
+        f"y{i:02}_{j}": y
+        for i, result in enumerate(results)
+        for j, y in enumerate(cases.results(result))
+    }
+
+
+def check(entries, named, batch, weights, framework):
+    """Assert that the `outputs` for `inputs(entries, batch)` are the reference's."""
+    for i, (entry, own) in enumerate(zip(entries, weights, strict=True)):
+        results = [np.asarray(named[name]) for name in sorted(named) if name.startswith(f"y{i:02}_")]
+        entry.check(results, entry.input(batch), own, framework)

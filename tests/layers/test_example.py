@@ -1,0 +1,19 @@
+"""The Bayesian network of the examples."""
+
+import torch
+
+import transom as tr
+from examples import bayesian_conv
+
+
+def test_it_learns_to_read_and_denoise():
+    scores = bayesian_conv.main(["--epochs", "5"])
+    assert scores["accuracy"] > 0.85
+    assert scores["pixel error after"] < scores["pixel error before"]
+    assert scores["doubt where wrong"] > scores["doubt where right"]
+
+
+def test_equal_examples_get_different_kernels():
+    for convolve in (tr.conv, tr.conv_transpose):
+        first, second = bayesian_conv.BayesianConvolution(convolve, 1, 2)(torch.ones(2, 1, 4, 4))
+        assert not torch.allclose(first, second)
