@@ -45,7 +45,7 @@ class Nested(keras.Model):
 
 @pytest.fixture(scope="module")
 def deployed(tmp_path_factory):
-    """Both models, and what each export of them gave in its runtime at two batch sizes."""
+    """The nested model, and what each export gave in its runtime at two batch sizes."""
     folder = tmp_path_factory.mktemp("exports")
     model, nested = parallel(zoo.DEPLOYED), Nested()
     nested(values(1, 7, 2))
@@ -62,18 +62,18 @@ def deployed(tmp_path_factory):
     jobs += [("saved_model", folder / name, one) for name in ("nested", "saved", "saved again")]
     jobs += [("litert", folder / "nested.tflite", one)]
     results = runtimes.run(folder, jobs)
-    return model, nested, folder, dict(zip([path.name for _, path, _ in jobs], results))
+    return nested, folder, dict(zip([path.name for _, path, _ in jobs], results))
 
 
 @pytest.mark.parametrize("name", ["exported", "model.tflite"])
 def test_exports_run_without_transom(deployed, name):
-    model, _, _, results = deployed
+    *_, results = deployed
     for batch, named in zip((1, 3), results[name], strict=True):
-        zoo.check(zoo.DEPLOYED, named, batch, weights(model), "keras")
+        zoo.check(zoo.DEPLOYED, named, batch, weights(zoo.DEPLOYED), "keras")
 
 
 def test_nested_layers_keep_every_weight_and_still_train(deployed):
-    _, model, folder, results = deployed
+    model, folder, results = deployed
     for name in ("nested", "saved", "saved again", "nested.tflite"):
         for batch, named in zip((1, 3), results[name], strict=True):
             assert_allclose(named["y"], model(values(batch, 7, 2))["y"], atol=1e-5)

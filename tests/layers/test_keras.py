@@ -7,6 +7,14 @@ from pathlib import Path
 
 import pytest
 
+#: What each backend runs beside the checks that all do.
+MORE = {
+    "torch": ["keras_settings_checks.py"],
+    "tensorflow": ["tensorflow_checks.py"],
+    "jax": [],
+    "openvino": [],
+}
+
 
 @pytest.fixture(scope="module")
 def exchange(tmp_path_factory):
@@ -14,13 +22,14 @@ def exchange(tmp_path_factory):
     return tmp_path_factory.mktemp("exchange")
 
 
-@pytest.mark.parametrize("backend", ["torch", "tensorflow", "jax", "openvino"])
+@pytest.mark.parametrize("backend", MORE)
 def test_layers_on(backend, exchange):
-    names = ["keras_checks.py"] + ["tensorflow_checks.py"] * (backend == "tensorflow")
-    files = [Path(__file__).with_name(name) for name in names]
+    files = [Path(__file__).with_name(name) for name in ["keras_checks.py", *MORE[backend]]]
+    settings = {"KERAS_BACKEND": backend, "SAVED_MODELS": str(exchange)}
+    settings["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Compiling takes longer than running here.
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *files],
-        env=os.environ | {"KERAS_BACKEND": backend, "SAVED_MODELS": str(exchange)},
+        env=os.environ | settings,
         capture_output=True,
         text=True,
     )
