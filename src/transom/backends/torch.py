@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from transom.backends import torch_convolution, torch_patches, torch_pooling
+from transom.backends import torch_convolution, torch_jit, torch_patches, torch_pooling
 from transom.backends.base import Backend
-from transom.backends.torch_context import Context, context_of
+from transom.backends.torch_context import Context, channels_first, channels_last, context_of
 from transom.geometry.arguments import Fixable, Shape, Size
 from transom.geometry.call import Call
 from transom.geometry.padding import Pair
@@ -87,7 +87,7 @@ class TorchBackend(Backend):
     def finish(self, x: Tensor) -> Tensor:
         # As in PyTorch's own operations, a channels-last input gives a channels-last result.
         if x.ndim == self.context.channels_last_ndim:
-            return x.movedim(1, -1).contiguous().movedim(-1, 1)
+            return channels_first(channels_last(x).contiguous())
         return x.contiguous()
 
     def _without_autocast(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -99,8 +99,13 @@ class TorchBackend(Backend):
 
     def shape(self, x: Tensor) -> Shape:
         if self.context.exported and torch.jit.is_tracing():
-            return tuple([int(size) for size in x.shape])  # There they are tensors.
+            return torch_jit.shape(x)
         return tuple(x.shape)
+
+    def _sizes(self, shape: Sequence[Size]) -> Sequence[Size]:
+        if self.context.exported and torch.jit.is_tracing():
+            return torch_jit.recorded(shape)
+        return shape
 
     def dtype(self, x: Tensor) -> str:
         return _NAMES[x.dtype]
@@ -124,13 +129,13 @@ class TorchBackend(Backend):
         return x if x.dtype == _DTYPES[dtype] else x.to(_DTYPES[dtype])
 
     def reshape(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
-        return x.reshape(shape)
+        return x.reshape(self._sizes(shape))
 
     def permute(self, x: Tensor, order: Sequence[int]) -> Tensor:
         return x.permute(order)
 
     def broadcast(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
-        return x.expand(shape)
+        return x.expand(self._sizes(shape))
 
     def pad(self, x: Tensor, pads: Sequence[Pair], value: Any = 0) -> Tensor:
         # PyTorch lists the last axis first. `F.pad` would round a large integer value.

@@ -61,7 +61,7 @@ def _is_channels_last(x: Tensor) -> bool:
 
 
 def channels_first(x: Tensor) -> Tensor:
-    return x.movedim(-1, 1)
+    return x.movedim(x.ndim - 1, 1)  # The older ONNX exporter mistranslates a negative source.
 
 
 def channels_last(x: Tensor) -> Tensor:

@@ -68,10 +68,10 @@ def run(
         return kernel.permute(0, *[dim + 1 for dim in spatial], 2, 1)
 
     if call.per_example:
-        kernel = other.movedim((-1, -2), (1, 2)).flatten(0, 1)
+        kernel = other.movedim((call.rank + 2, call.rank + 1), (1, 2)).flatten(0, 1)
         bias = None if bias is None else bias.repeat(call.batch)
     else:
-        kernel = other.permute(-1, -2, *range(call.rank))
+        kernel = other.permute(call.rank + 1, call.rank, *range(call.rank))
     kernel = _plain_strides(kernel, groups)
     if call.op == "conv":
         y = _FORWARD[call.rank - 1](x, kernel, bias, stride, padding, dilation, groups)

@@ -59,7 +59,20 @@ def unsupported(context: Context, call: Call, dtype: str) -> str | None:
     # `ceil_mode` holds for all axes, and surplus windows can be cut only from a known count.
     if any(slide is None or (slide.ceil and not known(*call.sizes)) for slide in slides):
         return "PyTorch's pooling cannot pad or dilate so"
+    if context.exported and not _rounds_alike(call, [slide for slide in slides if slide]):
+        return "other runtimes read this `ceil_mode` differently"
     return None
+
+
+def _rounds_alike(call: Call, slides: list[_Slide]) -> bool:
+    """OpenVINO counts the overhang as padding, and keeps a last window that PyTorch drops."""
+    if not any(slide.ceil for slide in slides):
+        return True
+    for axis, slide in zip(call.axes, slides):
+        room = axis.size + 2 * slide.padding - axis.extent
+        if room + -room % axis.stride >= axis.size + slide.padding:
+            return False
+    return not call.count_padding
 
 
 def prefers(context: Context, call: Call, dtype: str) -> str | None:
