@@ -171,6 +171,9 @@ class TorchBackend(Backend):
         return torch.maximum(a, b)
 
     def index_add(self, x: Tensor, indices: Tensor, values: Tensor, axis: int) -> Tensor:
+        if self.context.exported:  # The older ONNX exporter's `index_add` takes no repeated index.
+            column = indices.reshape([-1 if dim == axis else 1 for dim in range(x.ndim)])
+            return x.scatter_add(axis, column.expand_as(values), values)
         return x.index_add(axis, indices, values)
 
     def scatter(self, x: Tensor, indices: Tensor, size: Size) -> Tensor:
