@@ -17,7 +17,7 @@ from transom.ops.pooling import (
 )
 
 if TYPE_CHECKING:
-    from transom import compat, curvature, random, transforms
+    from transom import compat, curvature, layers, random, transforms
     from transom.chunked.tiling import tiled
     from transom.porting import explain, translate
 else:
@@ -51,6 +51,7 @@ __all__ = [
     "fold",
     "geometry",
     "get_num_threads",
+    "layers",
     "lp_pool",
     "max_pool",
     "max_unpool",
