@@ -26,7 +26,7 @@ except ModuleNotFoundError as error:
 
 FEATURES = 16
 BATCH = 64
-#: The standard deviations of the noise added to the pixels, of a pixel's likelihood and of the prior.
+#: The standard deviations of the added noise, of a pixel's likelihood and of the prior.
 NOISE, PIXEL_SCALE, PRIOR_SCALE = 0.2, 0.5, 1.0
 SETTINGS = {"layout": "NCHW", "kernel_layout": "NOIHW", "stride": 2, "padding": "same"}
 

@@ -76,7 +76,13 @@ if BACKEND != "openvino":
         same = {"layout": "NWC", "padding": "same", "dtype": "mixed_bfloat16"}
         bins = {"layout": "NWC", "dtype": "mixed_bfloat16"}
         keras.utils.set_random_seed(0)
-        first = layers.Conv(4, 3, kernel_regularizer=keras.regularizers.L2(1e-4), kernel_constraint="non_neg", **same)
+        first = layers.Conv(
+            4,
+            3,
+            kernel_regularizer=keras.regularizers.L2(1e-4),
+            kernel_constraint="non_neg",
+            **same,
+        )
         model = keras.Sequential(
             [
                 keras.Input((6, 1)),

@@ -39,7 +39,9 @@ def test_constructors_take_their_operations_arguments(name, op):
             assert own[parameter.name].default == parameter.default
 
 
-@pytest.mark.parametrize(("name", "own"), [("Conv", "Conv2D"), ("ConvTranspose", "Conv2DTranspose")])
+@pytest.mark.parametrize(
+    ("name", "own"), [("Conv", "Conv2D"), ("ConvTranspose", "Conv2DTranspose")]
+)
 def test_convolutions_start_as_those_of_keras_and_load_their_weights(name, own, tmp_path):
     def start():
         return {"kernel_initializer": keras.initializers.HeNormal(seed=1), "activation": "relu"}

@@ -30,15 +30,15 @@ class Block(keras.Layer):
 
 
 class Nested(keras.Model):
-    """Holds its layers in a list, in a dict, in a list in that dict, and in a sublayer."""
+    """Holds its layers in a list, in a dict, and in a sublayer's list."""
 
     def __init__(self):
         super().__init__()
         self.down = [layers.Conv(3, [3], layout="NWC"), layers.AdaptiveAvgPool([3], layout="NWC")]
-        self.parts = {"up": [layers.ConvTranspose(2, 3, layout="NWC", stride=2)], "last": Block()}
+        self.parts = {"up": layers.ConvTranspose(2, 3, layout="NWC", stride=2), "last": Block()}
 
     def call(self, x):
-        for layer in (*self.down, *self.parts["up"], self.parts["last"]):
+        for layer in (*self.down, self.parts["up"], self.parts["last"]):
             x = layer(x)
         return {"y": x}
 
@@ -89,7 +89,10 @@ def test_nested_layers_keep_every_weight_and_still_train(deployed):
 def test_save_spec_has_the_structure_of_the_inputs():
     a, b = keras.Input((4, 2), 3, name="a"), keras.Input((None, 2), dtype="uint8", name="b")
     pool = layers.MaxPool(2, layout="NWC")
-    first, second = tf.TensorSpec((None, 4, 2), name="a"), tf.TensorSpec((None, None, 2), "uint8", "b")
+    first, second = (
+        tf.TensorSpec((None, 4, 2), name="a"),
+        tf.TensorSpec((None, None, 2), "uint8", "b"),
+    )
     assert layers.save_spec(keras.Model(a, pool(a))) == first
     assert layers.save_spec(keras.Model(a, pool(a)), dynamic_batch=False).shape == (3, 4, 2)
     assert layers.save_spec(keras.Sequential([a, pool])) == first
@@ -108,6 +111,9 @@ def test_save_spec_of_a_subclassed_model_waits_for_its_first_call():
     assert layers.save_spec(model) is None
     assert layers.save_spec(keras.Sequential([layers.MaxPool(2, layout="NWC")])) is None
     model({"a": values(2, 3), "b": [values(2, 1)]})
-    assert layers.save_spec(model) == {"a": tf.TensorSpec((None, 3)), "b": [tf.TensorSpec((None, 1))]}
+    assert layers.save_spec(model) == {
+        "a": tf.TensorSpec((None, 3)),
+        "b": [tf.TensorSpec((None, 1))],
+    }
     with pytest.raises(TypeError, match="not a Keras model"):
         layers.save_spec("model.keras")

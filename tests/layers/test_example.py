@@ -1,12 +1,22 @@
 """The Bayesian network of the examples."""
 
+import pytest
 import torch
 
 import transom as tr
 from examples import bayesian_conv
 
 
-def test_it_learns_to_read_and_denoise():
+@pytest.fixture
+def one_thread():
+    """On operations this small, threads wait for one another longer than they work."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_it_learns_to_read_and_denoise(one_thread):
     scores = bayesian_conv.main(["--epochs", "5"])
     assert scores["accuracy"] > 0.85
     assert scores["pixel error after"] < scores["pixel error before"]

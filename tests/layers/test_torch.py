@@ -45,7 +45,7 @@ def check(entries, model, run=None, batch=2):
 
 
 def test_layers_match_the_reference():
-    check(zoo.DEPLOYED, parallel(zoo.DEPLOYED))
+    check(zoo.VARIED, parallel(zoo.VARIED))
 
 
 def test_four_spatial_axes():
@@ -78,7 +78,10 @@ def test_convolutions_start_as_pytorchs_and_load_its_checkpoints(name, rank, bia
     x = torch.randn(2, 4, *[5] * rank)
     y, expected = last(x.movedim(1, -1)).movedim(-1, 1), theirs(x)
     assert_close(y, expected)
-    gradients = [torch.autograd.grad(z.square().sum(), [*m.parameters()]) for z, m in [(y, last), (expected, theirs)]]
+    gradients = [
+        torch.autograd.grad(z.square().sum(), [*m.parameters()])
+        for z, m in [(y, last), (expected, theirs)]
+    ]
     assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
@@ -99,7 +102,9 @@ def test_a_layout_without_channels():
 def test_device_and_dtype():
     layer = nn.utils.skip_init(layers.Conv, 2, 3, 3, layout="NCW", dtype=torch.float64)
     assert layer.weight.dtype == layer.bias.dtype == torch.float64
-    assert layers.Conv(2, 3, 3, layout="NCW", device="meta")(torch.empty(1, 2, 5, device="meta")).shape == (1, 3, 3)
+    assert layers.Conv(2, 3, 3, layout="NCW", device="meta")(
+        torch.empty(1, 2, 5, device="meta")
+    ).shape == (1, 3, 3)
 
 
 def test_output_size_may_come_with_the_call():
@@ -151,7 +156,11 @@ def test_compile_makes_one_graph():
         (lambda: layers.Conv(2, 3, 3, layout="NCW", kernel_layout="OW"), ValueError, "has no I"),
         (lambda: layers.Conv(1, 1, 3, layout="NCW", bias=torch.ones(1)), TypeError, "its own"),
         (lambda: layers.Conv(1, 1, 3, layout="NCW", algorithm="fft"), ValueError, "'fft'"),
-        (lambda: layers.ConvTranspose(1, 1, 3, layout="NCW", padding="causal"), ValueError, "ahead"),
+        (
+            lambda: layers.ConvTranspose(1, 1, 3, layout="NCW", padding="causal"),
+            ValueError,
+            "ahead",
+        ),
         (lambda: layers.Patches((2, 2, 2), layout="NCHW"), ValueError, "has 3 entries"),
         (lambda: layers.Patches(2, layout="NC*", stride=0), ValueError, "stride=0"),
         (lambda: layers.Fold(2, layout="NCW", output_size=4, reduce="max"), ValueError, "'max'"),
@@ -178,12 +187,31 @@ def test_an_exported_program_takes_another_batch_size(exported):
     check(zoo.DEPLOYED, model, program.module(), batch=3)
 
 
-def test_onnx_runs_without_transom(exported, tmp_path):
-    model, program = exported
-    batches, path = {n: zoo.inputs(zoo.DEPLOYED, n) for n in (1, 3)}, tmp_path / "model.onnx"
-    names = {"input_names": [*batches[1]], "output_names": [*model(*tensors(zoo.DEPLOYED, 1))]}
-    torch.onnx.export(program, f=path, verbose=False, **names)
+def names(model, entries):
+    return {
+        "input_names": [*zoo.inputs(entries, 1)],
+        "output_names": [*model(*tensors(entries, 1))],
+    }
+
+
+def check_onnx(entries, model, path):
+    batches = {batch: zoo.inputs(entries, batch) for batch in (1, 3)}
     jobs = [(runtime, path, [*batches.values()]) for runtime in ("onnx_runtime", "openvino")]
-    for results in runtimes.run(tmp_path, jobs):
+    for results in runtimes.run(path.parent, jobs):
         for batch, named in zip(batches, results, strict=True):
-            zoo.check(zoo.DEPLOYED, named, batch, weights(model), "torch")
+            zoo.check(entries, named, batch, weights(model), "torch")
+
+
+def test_onnx_runs_without_transom(exported, tmp_path):
+    (model, program), path = exported, tmp_path / "model.onnx"
+    torch.onnx.export(program, f=path, verbose=False, **names(model, zoo.DEPLOYED))
+    check_onnx(zoo.DEPLOYED, model, path)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_onnx_from_the_torchscript_exporter_keeps_the_batch_open(tmp_path):
+    model, path = parallel(zoo.VARIED), tmp_path / "model.onnx"
+    options = names(model, zoo.VARIED)
+    options["dynamic_axes"] = {name: {0: "batch"} for name in options["input_names"]}
+    torch.onnx.export(model, tensors(zoo.VARIED, 2), path, dynamo=False, **options)
+    check_onnx(zoo.VARIED, model, path)

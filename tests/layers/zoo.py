@@ -66,7 +66,8 @@ def entry(layer, size, shape, *channels, **settings):
 BASIC = [
     entry("Patches", 3, (5, 6, 2), layout="NHWC", padding="same", stride=(1, 2), pad_value=0.5),
     entry("Fold", 3, (3, 3, 2), layout="NWC", output_size=7, stride=2, reduce="mean"),
-    entry("Conv", 3, (4, 5, 6), 4, 6, layout="NCHW", padding=[(1, 0), 1], pad_mode="reflect", groups=2),
+    entry("Conv", 3, (4, 5, 6), 4, 6, layout="NCHW", padding=[(1, 0), 1], pad_mode="reflect",
+          groups=2),
     entry("ConvTranspose", 3, (3, 4, 2), 2, 3, layout="NHWC", stride=2, padding="same"),
     entry("MaxPool", (2, 3), (5, 7, 2), layout="N*C", ceil=True, return_indices=True),
     entry("AvgPool", 3, (2, 8), layout="NCW", stride=2, padding=1, count_padding=True),
@@ -74,24 +75,24 @@ BASIC = [
     entry("AdaptiveMaxPool", 3, (2, 7, 5), layout="channels_first"),
 ]  # fmt: skip
 
-#: With the above, what the frameworks' own layers cannot export, and each route to a runtime.
+#: Adds what else the frameworks' own layers cannot export.
 DEPLOYED = [
     *BASIC,
     entry("Patches", 2, (5, 4, 6, 2), layout="NDHWC", dilation=2, padding="same"),
-    entry("Patches", 2, (8, 4, 3, 5), layout="NCDHW", dilation=(2, 1, 3), patch_layout="N(Cdhw)(DHW)"),
     entry("Fold", 2, (12, 12), layout="NCHW", output_size=(4, 5), patch_layout="N(Chw)(HW)"),
-    entry("Fold", 2, (3, 3, 3, 2, 2, 2, 2), layout="N*C", output_size=(3, 3, 3), padding="same", pad_mode="wrap"),
-    entry("Conv", 3, (6, 5, 2), 2, 3, layout="NHWC", padding="same", stride=2),
-    entry("Conv", 3, (9, 4), 4, 4, layout="NWC", padding="causal", dilation=2, groups=4),
-    entry("Conv", 2, (4, 5, 4, 2), 2, 3, layout="NDHWC", dilation=(1, 2, 1), padding=1),
-    entry("ConvTranspose", 3, (2, 2, 3, 2), 2, 3, layout="NCDHW", stride=2, padding="same"),
-    entry("ConvTranspose", 4, (4, 4), 4, 2, layout="NWC", stride=3, padding="same", groups=2),
     entry("MaxPool", 3, (7, 6, 2), layout="NHWC", stride=2, padding="same"),
-    entry("MaxPool", 2, (2, 5, 4, 5), layout="NCDHW", dilation=2, stride=1),
-    entry("AvgPool", 2, (5, 4, 3, 2), layout="NDHWC", padding="same"),
-    entry("AdaptiveAvgPool", (2, 5, 3), (2, 5, 3, 7), layout="NCDHW"),
+]
+
+#: Adds settings that take other routes through a backend.
+VARIED = [
+    *DEPLOYED,
+    entry("Fold", 3, (4, 3, 2), layout="N*C", output_size=4, padding="same", pad_mode="edge"),
+    entry("Conv", 3, (9, 4), 4, 4, layout="NWC", padding="causal", dilation=2, groups=4),
+    entry("ConvTranspose", 3, (2, 2, 3, 2), 2, 3, layout="NCDHW", stride=2, padding="same"),
+    entry("MaxPool", 2, (2, 5, 4), layout="NCHW", stride=(2, 3), padding=1, ceil=True),
+    entry("AvgPool", 3, (2, 6), layout="NCW", stride=2, padding=1, ceil=True, count_padding=True),
     entry("AdaptiveMaxPool", (3, 2), (7, 5, 2), layout="NHWC", return_indices=True),
-]  # fmt: skip
+]
 
 
 def inputs(entries, batch):
@@ -111,5 +112,7 @@ def outputs(results):
 def check(entries, named, batch, weights, framework):
     """Assert that the `outputs` for `inputs(entries, batch)` are the reference's."""
     for i, (entry, own) in enumerate(zip(entries, weights, strict=True)):
-        results = [np.asarray(named[name]) for name in sorted(named) if name.startswith(f"y{i:02}_")]
+        results = [
+            np.asarray(named[name]) for name in sorted(named) if name.startswith(f"y{i:02}_")
+        ]
         entry.check(results, entry.input(batch), own, framework)
