@@ -48,7 +48,7 @@ def deployed(tmp_path_factory):
     """The nested model, and what each export gave in its runtime at two batch sizes."""
     folder = tmp_path_factory.mktemp("exports")
     model, nested = parallel(zoo.DEPLOYED), Nested()
-    nested(values(1, 7, 2))
+    nested(keras.Input((7, 2)))  # `tf.saved_model.save` keeps the first call's batch size.
     model.export(folder / "exported", verbose=False)
     to_litert(model, folder / "model.tflite")
     nested.export(folder / "nested", verbose=False)
