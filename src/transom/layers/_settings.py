@@ -231,7 +231,7 @@ class Convolution(Settings):
         integer("groups", settings["groups"])
         window = integers("window", settings["window"], form.rank)
         # One channel stands for any number, so `groups` waits until those are known.
-        arguments = self._for_operation(settings) | {"groups": 1}
+        arguments = self._for_operation(settings | {"groups": 1})
         kernel = self._kernel_form(arguments["kernel_layout"], form).arrangement(None, window, 1, 1)
         image = form.arrangement([None] * len(form.batch), [None] * form.rank, 1)
         output_shape(self.op, image.shape, kernel.shape, **arguments)

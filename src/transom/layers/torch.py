@@ -15,6 +15,7 @@ from typing import Any
 
 try:
     import torch
+    from torch import Tensor
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"transom.layers.torch needs the package {error.name}, which is not installed. "
@@ -39,8 +40,6 @@ __all__ = [
     "MaxPool",
     "Patches",
 ]
-
-Tensor = torch.Tensor
 
 
 class _Module(_settings.Settings, torch.nn.Module):
