@@ -1,0 +1,114 @@
+"""The interface to a library, with the behaviour of one that runs each operation at once."""
+
+import random
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from transom.legacy.beam_search import search_batch
+
+Tensor: TypeAlias = Any
+#: Takes the carry and one slice of each sequence; returns the next carry and a nest of outputs.
+Step: TypeAlias = Callable[[Any, list[Tensor]], tuple[Any, Any]]
+
+VJP_REMEDY = (
+    "Differentiate a function instead:\n"
+    "    value, pullback = transom.transforms.vjp(lambda x: loss_of(x), x)\n"
+    "    (gradient,) = pullback(K.ones_like(value))"
+)
+
+
+def unrolled_scan(step: Step, carry: Any, sequences: list[Tensor]) -> tuple[Any, Any]:
+    """`Native.scan` as a Python loop, for sequences of a known length."""
+    outputs = []
+    # Indexing at each step would make each step's gradient as large as the whole sequence.
+    for items in zip(*[ops.unstack(sequence) for sequence in sequences]):
+        carry, output = step(carry, list(items))
+        outputs.append(output)
+    return carry, tree.map_structure(lambda *steps: ops.stack(list(steps)), *outputs)
+
+
+class Native:
+    """A subclass overrides what its library does differently."""
+
+    #: The class of the variables that `K.variable` makes.
+    variable_class: type = keras.Variable
+
+    def __init__(self) -> None:
+        self.streams: dict[int, np.random.Generator] = {}
+
+    def tracing(self) -> bool:
+        """Whether operations are being recorded rather than run."""
+        return False
+
+    def known(self, x: Tensor) -> np.ndarray | None:
+        """The values of `x`, or None if it has none yet."""
+        return ops.convert_to_numpy(x)
+
+    def held(self, dtype: str) -> str:
+        """The dtype in which the library holds values of `dtype`."""
+        return dtype
+
+    def sizes_stay_on_host(self) -> bool:
+        """Whether a size that went into a tensor now could no longer serve as a size."""
+        return False
+
+    def shape(self, x: Tensor) -> Tensor:
+        """The shape of `x` as an int32 vector."""
+        return ops.convert_to_tensor(np.array(x.shape, "int32"))
+
+    def size(self, name: str, value: Tensor) -> Any:
+        """A scalar tensor in the form that the library takes for the length of an axis."""
+        return int(value)
+
+    def scan(self, step: Step, carry: Any, sequences: list[Tensor]) -> tuple[Any, Any]:
+        """Run `step` along the first axis, which is not empty, and stack its outputs.
+
+        The first step runs outside any compiled loop. So it may build layers, and its carry
+        may differ in structure from those that follow.
+        """
+        return unrolled_scan(step, carry, sequences)
+
+    def stream(self, seed: int | None) -> np.random.Generator:
+        """The generator behind `fresh_seed`. `keras.utils.set_random_seed` fixes unseeded ones."""
+        if seed is None:
+            return np.random.default_rng(random.getrandbits(64))
+        return self.streams.setdefault(seed, np.random.default_rng(seed % 2**64))
+
+    def fresh_seed(self, seed: int | None) -> Tensor:
+        """Two integers for `keras.random`, new each time that even compiled code runs."""
+        return self.stream(seed).integers(2**30, size=2, dtype="uint32")
+
+    def beam_search(
+        self, scores: Tensor, lengths: Tensor, width: int, paths: int
+    ) -> tuple[Tensor, Tensor]:
+        """`search_batch` on tensors."""
+        labels, totals = search_batch(*map(ops.convert_to_numpy, (scores, lengths)), width, paths)
+        return ops.convert_to_tensor(labels), ops.convert_to_tensor(totals)
+
+    def gradients(self, losses: list[Tensor], variables: list[Tensor]) -> list[Tensor | None]:
+        """The gradient of the sum of `losses`; None for a variable that it does not depend on."""
+        raise NotImplementedError(
+            f"K.gradients cannot work on the {keras.backend.backend()} backend, where a tensor "
+            f"keeps no record of how it was computed. {VJP_REMEDY}"
+        )
+
+    def is_sparse(self, x: Any) -> bool:
+        return False
+
+    def to_dense(self, x: Tensor) -> Tensor:
+        return ops.convert_to_tensor(x, sparse=False)
+
+    def sparse(self, indices: Tensor, values: Tensor, shape: Any) -> Tensor:
+        """A sparse tensor from one row of `indices` for each value."""
+        raise NotImplementedError(
+            f"Keras has no sparse tensors on the {keras.backend.backend()} backend. Use a dense "
+            "one: matrix.toarray() for SciPy's; K.ctc_batch_cost takes dense labels and lengths."
+        )
+
+    def sparse_where(self, keep: Tensor, x: Tensor) -> Tensor:
+        """The elements of `x` at which `keep` holds, as a sparse tensor."""
+        return self.sparse(None, None, x.shape)

@@ -1,0 +1,201 @@
+"""Lets every function take the symbolic tensors of a functional model.
+
+Such a call becomes one node of the model. The function itself then only ever sees real tensors, or
+the library's own stand-ins while the node's shape is worked out.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import wraps
+from itertools import chain, combinations, islice, product
+from typing import Any, TypeVar, cast
+
+import keras
+import numpy as np
+from keras import tree
+
+from transom.geometry.arguments import option
+from transom.legacy import scopes, size_arithmetic
+from transom.legacy.native import native
+from transom.ops.foreign import unconverted
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: What a node can run, by name. Saved models refer to these names.
+_FUNCTIONS: dict[str, Callable[..., Any]] = dict(size_arithmetic.OPERATORS)
+
+#: Unknown sizes take each of these in turn; a size of the result that changes is unknown too.
+_TRIAL_SIZES = (24, 48)
+_MOST_PINNINGS = 32
+
+#: Where these functions are told the shape of their result. Trials would fail for them, since the
+#: unknown sizes in that shape are seldom those of the first argument.
+_SHAPE_ARGUMENTS = {"reshape": 1, "conv2d_transpose": 2}
+
+
+def holds(kind: type, value: Any) -> bool:
+    """Whether there is an instance of `kind` in the nest `value`."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return any(holds(kind, item) for item in value)
+    return isinstance(value, kind)
+
+
+def node(function: Function) -> Function:
+    """Decorate a function, so that a call on symbolic tensors becomes a node."""
+    return _deferring(function, keras.KerasTensor)
+
+
+def inline(function: Function) -> Function:
+    """Decorate a function whose operations take symbolic tensors, though not symbolic sizes.
+
+    It suits those that trial sizes would mislead, such as a window that is longer than they are.
+    """
+    return _deferring(function, Sizes)
+
+
+def _deferring(function: Function, kind: type) -> Function:
+    name = function.__name__
+
+    @wraps(unconverted(function))
+    def deferring(*args: Any, **kwargs: Any) -> Any:
+        if holds(kind, (args, kwargs)):
+            bound = inspect.signature(function).bind(*args, **kwargs)
+            bound.apply_defaults()
+            return BackendCall(name)(*map(_storable, bound.args))
+        if size_arithmetic.applies(name, args, kwargs) and native.sizes_stay_on_host():
+            result = size_arithmetic.compute(name, args, kwargs)
+            if result is not None:
+                return result
+        return function(*args, **kwargs)
+
+    _FUNCTIONS[name] = deferring
+    return cast(Function, deferring)
+
+
+def _storable(value: Any) -> Any:
+    """An argument in a form that a saved model can hold."""
+    if isinstance(value, range):
+        return list(value)
+    if isinstance(value, (np.dtype, type)) or type(value).__name__.lower() == "dtype":
+        return keras.backend.standardize_dtype(value)
+    return value
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: "Sizes", other: Any) -> Any:
+        if not isinstance(other, (int, np.integer, slice, Sizes)):
+            return getattr(keras.KerasTensor, f"__{'r' if reflected else ''}{name}__")(self, other)
+        return BackendCall(name)(*((other, self) if reflected else (self, other)))
+
+    return method
+
+
+class Sizes(keras.KerasTensor):
+    """A symbolic shape, or integers computed from one, with its value for each trial size."""
+
+    def __init__(self, trials: list[Any]) -> None:
+        self.trials = [np.asarray(trial)[()] for trial in trials]
+        super().__init__(self.trials[0].shape, self.trials[0].dtype.name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self[i] for i in range(len(self.trials[0]))])
+
+    __getitem__ = _operator("getitem")
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __floordiv__, __mod__ = _operator("floordiv"), _operator("mod")
+
+
+@keras.saving.register_keras_serializable(package="transom")
+class BackendCall(keras.Operation):
+    """A function of `transom.legacy.backend` as a node of a functional model.
+
+    Saved models hold this class's name and configuration, so neither may change.
+    """
+
+    def __init__(self, function: str, name: str | None = None) -> None:
+        super().__init__(name=name or f"k_{function}_{keras.backend.get_uid(f'k_{function}')}")
+        self.function = option("function", function, tuple(_FUNCTIONS))
+
+    def call(self, *args: Any) -> Any:
+        return _FUNCTIONS[self.function](*args)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "function": self.function}
+
+    def compute_output_spec(self, *args: Any) -> Any:
+        try:
+            return self._infer(args, {})
+        except Exception as error:  # Each library has its own errors for shapes that differ.
+            for pinned in islice(_pinnings(args), _MOST_PINNINGS):
+                with suppress(Exception):
+                    return self._infer(args, pinned)
+            error.add_note(f"K.{self.function} was tried with {_TRIAL_SIZES} for unknown sizes.")
+            raise
+
+    def _infer(self, args: tuple[Any, ...], pinned: dict[int, int]) -> Any:
+        trials = [_with_trial_sizes(args, trial, pinned) for trial in range(len(_TRIAL_SIZES))]
+        if self.function in _SHAPE_ARGUMENTS:
+            first, second = (trial[_SHAPE_ARGUMENTS[self.function]] for trial in trials)
+            shape = [int(m) if m == n and m not in (None, -1) else None for m, n in zip(first, second)]
+            return keras.KerasTensor(shape, args[0].dtype)
+        if self.function == "shape":
+            return Sizes([np.array(np.shape(x), "int32") for (x,) in trials])
+        if size_arithmetic.applies(self.function, trials[0], {}):
+            values = [size_arithmetic.compute(self.function, trial, {}) for trial in trials]
+            if values[0] is not None:
+                return Sizes(values)
+        return tree.map_structure(_common_spec, *map(self._result_spec, trials))
+
+    def _result_spec(self, args: tuple[Any, ...]) -> Any:
+        leaves = tree.flatten(args)
+
+        def call(*stand_ins: Any) -> Any:  # JAX would trace the settings too, were they passed.
+            given = iter(stand_ins)
+            real = [next(given) if isinstance(x, keras.KerasTensor) else x for x in leaves]
+            return self.call(*tree.pack_sequence_as(args, real))
+
+        specs = [x for x in leaves if isinstance(x, keras.KerasTensor)]
+        return scopes.result_spec(call, *specs)
+
+
+def _pinnings(args: tuple[Any, ...]) -> Iterator[dict[int, int]]:
+    """Guesses at unknown sizes, by axis, for when one argument fixes those of another."""
+    shapes = [tuple(x.shape) for x in tree.flatten(args) if hasattr(x, "shape")]
+    axes = sorted({axis for shape in shapes for axis, size in enumerate(shape) if size is None})
+
+    def candidates(axis: int) -> list[int]:
+        aligned = [size for shape in shapes for size in shape[axis : axis + 1]]
+        known = dict.fromkeys([*aligned, *chain(*shapes)])
+        return [size for size in known if size not in (None, 1)]
+
+    for count in range(1, len(axes) + 1):
+        for chosen in combinations(axes, count):
+            for sizes in product(*map(candidates, chosen)):
+                yield dict(zip(chosen, sizes))
+
+
+def _with_trial_sizes(args: tuple[Any, ...], trial: int, pinned: dict[int, int]) -> Any:
+    def filled(x: Any) -> Any:
+        if isinstance(x, Sizes):
+            return x.trials[trial]
+        if not isinstance(x, keras.KerasTensor):
+            return x
+        shape = [
+            pinned.get(axis, _TRIAL_SIZES[trial]) if size is None else size
+            for axis, size in enumerate(x.shape)
+        ]
+        return keras.KerasTensor(shape, x.dtype, sparse=x.sparse)
+
+    return tree.map_structure(filled, args)
+
+
+def _common_spec(a: Any, b: Any) -> Any:
+    if a is None:
+        return None
+    shape = [m if m == n else None for m, n in zip(a.shape, b.shape)]
+    return keras.KerasTensor(shape, a.dtype, sparse=getattr(a, "sparse", False))

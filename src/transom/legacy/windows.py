@@ -1,0 +1,236 @@
+"""Convolution and pooling, as calls of Transom's operations."""
+
+import math
+from typing import Any
+
+from keras import ops
+
+from transom.geometry.arguments import option
+from transom.legacy.arguments import alike, channels_first, check_rank, differ, sizes, tensor
+from transom.legacy.native.base import Tensor
+from transom.legacy.symbolic import inline
+from transom.ops.convolution import conv, conv_transpose
+from transom.ops.patches import patches
+from transom.ops.pooling import avg_pool, max_pool
+
+_PADDINGS = ("valid", "same")
+
+
+def _layout(x: Tensor, rank: int, data_format: str | None) -> tuple[str, str]:
+    """Transom's layout for `x`, and its spatial letters."""
+    check_rank("x", x, rank + 2)
+    spatial = "DHW"[-rank:]
+    return (f"NC{spatial}" if channels_first(data_format) else f"N{spatial}C"), spatial
+
+
+def _conv(
+    rank: int, x: Any, kernel: Any, strides: Any, padding: str, data_format: Any, dilation: Any
+) -> Tensor:
+    x, kernel = alike(x, kernel)
+    layout, spatial = _layout(x, rank, data_format)
+    check_rank("kernel", kernel, rank + 2)
+    # As in TensorFlow, a kernel with a fraction of the input's channels makes groups.
+    channels, taken = x.shape[layout.index("C")], kernel.shape[-2]
+    grouped = isinstance(channels, int) and isinstance(taken, int) and channels % taken == 0
+    return conv(
+        x,
+        kernel,
+        layout=layout,
+        kernel_layout=f"{spatial}IO",
+        stride=strides,
+        dilation=dilation,
+        padding=option("padding", padding, (*_PADDINGS, "causal") if rank == 1 else _PADDINGS),
+        groups=channels // taken if grouped else 1,
+    )
+
+
+@inline
+def conv1d(
+    x: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+) -> Tensor:
+    """Convolve with a kernel `(width, in, out)`; `padding` may also be "causal"."""
+    return _conv(1, x, kernel, strides, padding, data_format, dilation_rate)
+
+
+@inline
+def conv2d(
+    x: Tensor,
+    kernel: Tensor,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = (1, 1),
+) -> Tensor:
+    """Convolve with a kernel `(height, width, in, out)`."""
+    return _conv(2, x, kernel, strides, padding, data_format, dilation_rate)
+
+
+@inline
+def conv3d(
+    x: Tensor,
+    kernel: Tensor,
+    strides: Any = (1, 1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = (1, 1, 1),
+) -> Tensor:
+    """Convolve with a kernel `(depth, height, width, in, out)`."""
+    return _conv(3, x, kernel, strides, padding, data_format, dilation_rate)
+
+
+@inline
+def depthwise_conv2d(
+    x: Tensor,
+    depthwise_kernel: Tensor,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = (1, 1),
+) -> Tensor:
+    """Convolve each channel alone, with a kernel `(height, width, in, multiplier)`."""
+    x, kernel = alike(x, depthwise_kernel)
+    layout, _ = _layout(x, 2, data_format)
+    check_rank("depthwise_kernel", kernel, 4)
+    height, width, channels, multiplier = kernel.shape
+    if differ(x.shape[layout.index("C")], channels):
+        raise ValueError(
+            f"depthwise_kernel is for {channels} channels, but x has shape {tuple(x.shape)} as "
+            f"{layout}. Give a kernel (height, width, channels, multiplier), or set data_format."
+        )
+    kernel = ops.reshape(kernel, (height, width, 1, channels * multiplier))
+    return _conv(2, x, kernel, strides, padding, data_format, dilation_rate)
+
+
+@inline
+def separable_conv2d(
+    x: Tensor,
+    depthwise_kernel: Tensor,
+    pointwise_kernel: Tensor,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = (1, 1),
+) -> Tensor:
+    """`depthwise_conv2d`, then a convolution with a kernel `(1, 1, in * multiplier, out)`."""
+    x = depthwise_conv2d(x, depthwise_kernel, strides, padding, data_format, dilation_rate)
+    return conv2d(x, pointwise_kernel, data_format=data_format)
+
+
+@inline
+def conv2d_transpose(
+    x: Tensor,
+    kernel: Tensor,
+    output_shape: Any,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = (1, 1),
+) -> Tensor:
+    """The adjoint of `conv2d` on an input of `output_shape`; kernel `(height, width, out, in)`."""
+    x, kernel = alike(x, kernel)
+    layout, spatial = _layout(x, 2, data_format)
+    check_rank("kernel", kernel, 4)
+    shape = sizes("output_shape", output_shape)
+    if len(shape) != 4 or differ(shape[layout.index("C")], kernel.shape[2]):
+        raise ValueError(
+            f"output_shape={shape} is not the shape of a result with {kernel.shape[2]} channels. "
+            f"Give four sizes, as {layout}."
+        )
+    return conv_transpose(
+        x,
+        kernel,
+        layout=layout,
+        kernel_layout="HWOI",
+        stride=strides,
+        dilation=dilation_rate,
+        padding=option("padding", padding, _PADDINGS),
+        output_size=[shape[layout.index(axis)] for axis in spatial],
+    )
+
+
+def _pool(
+    rank: int, x: Any, window: Any, strides: Any, padding: str, data_format: Any, mode: str
+) -> Tensor:
+    x = tensor(x)
+    layout, _ = _layout(x, rank, data_format)
+    pool = max_pool if option("pool_mode", mode, ("max", "avg")) == "max" else avg_pool
+    return pool(
+        x, window, layout=layout, stride=strides, padding=option("padding", padding, _PADDINGS)
+    )
+
+
+@inline
+def pool2d(
+    x: Tensor,
+    pool_size: Any,
+    strides: Any = (1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    pool_mode: str = "max",
+) -> Tensor:
+    """The "max" or "avg" of each window of a batch of images. Note the default stride of 1."""
+    return _pool(2, x, pool_size, strides, padding, data_format, pool_mode)
+
+
+@inline
+def pool3d(
+    x: Tensor,
+    pool_size: Any,
+    strides: Any = (1, 1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+    pool_mode: str = "max",
+) -> Tensor:
+    """The "max" or "avg" of each window of a batch of volumes. Note the default stride of 1."""
+    return _pool(3, x, pool_size, strides, padding, data_format, pool_mode)
+
+
+def _local_conv(
+    x: Tensor, kernel: Tensor, window: Any, strides: Any, grid: tuple[int, ...], data_format: Any
+) -> Tensor:
+    layout, spatial = _layout(x, len(grid), data_format)
+    check_rank("kernel", kernel, 3)
+    first = layout[1] == "C"
+    # A kernel's features run through a window in the order of the input's own axes.
+    features = f"C{spatial.lower()}" if first else f"{spatial.lower()}C"
+    rows = patches(x, window, layout=layout, stride=strides, patch_layout=f"N{spatial}({features})")
+    rows = rows[(slice(None), *map(slice, grid))]
+    needed = (math.prod(grid), rows.shape[-1])
+    if any(map(differ, rows.shape[1:-1], grid)) or any(map(differ, kernel.shape, needed)):
+        raise ValueError(
+            f"kernel has shape {tuple(kernel.shape)} for an output of {grid}, but inputs has "
+            f"{tuple(rows.shape[1:-1])} windows of {needed[1]} features there. Give a kernel "
+            "(positions, features, filters) that matches."
+        )
+    y = ops.einsum("npf,pfo->npo", ops.reshape(rows, (-1, *kernel.shape[:2])), kernel)
+    y = ops.reshape(y, (-1, *grid, kernel.shape[2]))
+    return ops.moveaxis(y, -1, 1) if first else y
+
+
+@inline
+def local_conv1d(
+    inputs: Tensor, kernel: Tensor, kernel_size: Any, strides: Any, data_format: str | None = None
+) -> Tensor:
+    """Convolve with other weights at each position: a kernel `(positions, features, filters)`."""
+    inputs, kernel = alike(inputs, kernel)
+    return _local_conv(inputs, kernel, kernel_size, strides, (kernel.shape[0],), data_format)
+
+
+@inline
+def local_conv2d(
+    inputs: Tensor,
+    kernel: Tensor,
+    kernel_size: Any,
+    strides: Any,
+    output_shape: Any,
+    data_format: str | None = None,
+) -> Tensor:
+    """`local_conv1d` for images, with positions that run row by row through `output_shape`."""
+    inputs, kernel = alike(inputs, kernel)
+    grid = sizes("output_shape", output_shape)
+    return _local_conv(inputs, kernel, kernel_size, strides, grid, data_format)

@@ -1,0 +1,60 @@
+"""Signatures, values, dtypes and gradients, beside those of the real Keras 2."""
+
+import inspect
+import os
+import pickle
+from pathlib import Path
+
+import keras
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.legacy.cases import CASES
+from tests.legacy.running import BACKEND, differentiated, loose_shapes, to_numpy
+from transom.legacy import backend as K
+
+SIGNATURES, OUTCOMES = pickle.loads(Path(os.environ["KERAS2_RESULTS"]).read_bytes())
+
+
+def assert_same(results, expected, tolerance):
+    for got, want in zip(results, expected, strict=True):
+        dtype = "int32" if BACKEND == "jax" and want.dtype == "int64" else want.dtype
+        assert (got.shape, got.dtype) == (want.shape, dtype)
+        assert_allclose(got, want, tolerance, tolerance)
+
+
+def test_signatures():
+    for name in K.__all__:
+        parameters = inspect.signature(getattr(K, name)).parameters.values()
+        bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+        assert str(bare) == SIGNATURES[name], name
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_in_a_training_step(name):
+    case, (values, gradients) = CASES[name], OUTCOMES[name]
+    floating = [i for i, x in enumerate(case.arrays) if x.dtype.kind == "f" and case.gradient]
+    got = differentiated(lambda *tensors: case.run(K, *tensors), case.arrays, floating)
+    assert_same(got[0], values, case.tolerance)
+    assert_same(got[1], gradients, 5 * case.tolerance)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_eagerly_as_a_functional_model(name):
+    case, (values, _) = CASES[name], OUTCOMES[name]
+    inputs = [
+        keras.Input(batch_shape=shape, dtype=x.dtype.name)
+        for shape, x in zip(loose_shapes(case.arrays), case.arrays)
+    ]
+    outputs = keras.tree.flatten(case.run(K, *inputs))
+    if not inputs:
+        assert_same(to_numpy(outputs), values, case.tolerance)
+        return
+    results = to_numpy(
+        keras.Function(inputs, outputs)([*map(keras.ops.convert_to_tensor, case.arrays)])
+    )
+    assert_same(results, values, case.tolerance)
+    for spec, y in zip(outputs, results):
+        assert spec.dtype == y.dtype.name
+        assert all(size in (None, n) for size, n in zip(spec.shape, y.shape, strict=True))
+        assert spec.shape.count(None) <= 1  # Only the batch size was unknown.
