@@ -66,7 +66,8 @@ def underlying(name: str, value: Any) -> Any:
 
 def _wrapper(value: Any) -> ModuleType | None:
     # Import statements, because torch.compile cannot trace importlib.
-    if type(value).__module__.partition(".")[0] in ("keras", "keras_openvino"):
+    packages = [cls.__module__.partition(".")[0] for cls in type(value).__mro__]
+    if "keras" in packages or "keras_openvino" in packages:
         import transom.keras as keras
 
         return keras
