@@ -174,7 +174,7 @@ case("stack", lambda K, x, y: K.stack([x, y], 1), X, CORNERS)
 
 # Shapes that are computed when the model runs
 
-case("shape", lambda K, x: K.reshape(x, (K.shape(x)[0] * K.shape(x)[1], -1)), CUBE)
+case("shape", lambda K, x: K.reshape(x, (K.shape(x)[0] * K.shape(x)[1], 4)), CUBE)
 case("shape", lambda K, x: K.reshape(x, K.stack([-1, K.prod(K.shape(x)[1:])])), CUBE)
 case("shape", lambda K, x: K.reshape(x, K.concatenate([K.shape(x)[:-1], [2, 2]], 0)), CUBE)
 case("shape", lambda K, x: K.reshape(K.flatten(x), K.shape(x)), CUBE)

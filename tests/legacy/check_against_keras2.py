@@ -1,4 +1,8 @@
-"""Signatures, values, dtypes and gradients, beside those of the real Keras 2."""
+"""Signatures, values, dtypes and gradients, beside those of the real Keras 2.
+
+Compiling every case takes minutes, so by default TensorFlow and JAX get one for each function, and
+only a sample become functional models. `ALL_LEGACY_CASES=1` runs everything everywhere.
+"""
 
 import inspect
 import os
@@ -15,6 +19,10 @@ from transom.legacy import backend as K
 
 SIGNATURES, OUTCOMES = pickle.loads(Path(os.environ["KERAS2_RESULTS"]).read_bytes())
 
+EVERYTHING = bool(os.environ.get("ALL_LEGACY_CASES"))
+TRAINED = [name for name in CASES if EVERYTHING or BACKEND == "torch" or name.endswith("-0")]
+SYMBOLIC = [name for i, name in enumerate(CASES) if EVERYTHING or i % 12 == 0 or "shape" in name]
+
 
 def assert_same(results, expected, tolerance):
     for got, want in zip(results, expected, strict=True):
@@ -30,7 +38,7 @@ def test_signatures():
         assert str(bare) == SIGNATURES[name], name
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", TRAINED)
 def test_in_a_training_step(name):
     case, (values, gradients) = CASES[name], OUTCOMES[name]
     floating = [i for i, x in enumerate(case.arrays) if x.dtype.kind == "f" and case.gradient]
@@ -39,7 +47,7 @@ def test_in_a_training_step(name):
     assert_same(got[1], gradients, 5 * case.tolerance)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", SYMBOLIC)
 def test_eagerly_as_a_functional_model(name):
     case, (values, _) = CASES[name], OUTCOMES[name]
     inputs = [

@@ -1,7 +1,5 @@
 """What a comparison of values cannot show: state, randomness, sparsity and refusals."""
 
-import sys
-
 import keras
 import numpy as np
 import pytest
@@ -14,10 +12,6 @@ from transom.legacy import backend as K
 
 ONES = np.ones((2, 3), "float32")
 FRAMES = np.full((1, 2, 3), 1 / 3, "float32")
-
-
-def test_only_the_backend_is_imported():
-    assert ("tensorflow" in sys.modules) == (BACKEND == "tensorflow")
 
 
 def test_descriptions():
@@ -137,7 +131,10 @@ def test_sparse_tensors():
     matrix = scipy.sparse.eye(2, dtype="float32") * 2
     assert not K.is_sparse(K.constant(1))
     if BACKEND == "torch":
-        for make in (lambda: K.ctc_label_dense_to_sparse(labels, lengths), lambda: K.variable(matrix)):
+        for make in (
+            lambda: K.ctc_label_dense_to_sparse(labels, lengths),
+            lambda: K.variable(matrix),
+        ):
             with pytest.raises(NotImplementedError, match="no sparse tensors"):
                 make()
         return

@@ -113,7 +113,9 @@ def ctc_loss(y_true, y_pred):
 def test_a_ctc_model_learns_to_read():
     labels = rng.integers(3, size=(16, 2))
     frames = np.eye(4, dtype="float32")[np.insert(labels, [0, 1, 2], 3, axis=1)]
-    model = keras.Sequential([keras.Input((None, 4)), Recurrent(), keras.layers.Dense(4, "softmax")])
+    model = keras.Sequential(
+        [keras.Input((None, 4)), Recurrent(), keras.layers.Dense(4, "softmax")]
+    )
     steps = losses(model, ctc_loss, frames, labels, epochs=40, jit_compile=K.backend() != "torch")
     assert steps[-1] < steps[0] / 10
     (decoded,), _ = K.ctc_decode(model(frames), np.full(16, 5))
@@ -131,10 +133,9 @@ class Noisy(keras.layers.Layer):
         def step(item, states):
             return item * self.w * K.random_uniform((1,)), states
 
-        ones = K.ones_like(x)
         draws = [
-            K.sum(K.dropout(ones, 0.5) * POINTS),
-            K.sum(K.dropout(ones, 0.5, seed=1) * POINTS),
+            K.sum(K.dropout(x, 0.5)),
+            K.sum(K.dropout(x, 0.5, seed=1)),
             K.truncated_normal(()),
         ]
         steps = K.rnn(step, K.ones((1, 4, 1)), [])[1]
@@ -170,7 +171,7 @@ def test_a_functional_model_with_unknown_sizes_saves_and_loads(tmp_path):
     batch, steps, _ = K.shape(x)
     rows = K.relu(K.reshape(x, (-1, 2)), max_value=1.0) + K.constant([1, 2])
     y = K.cast(K.reshape(rows, (batch, steps * 2, 1)), np.float32)
-    y = K.in_train_phase(K.dropout(y, 0.5), K.conv1d(y, np.ones((1, 1, 3))) [..., :1])
+    y = K.in_train_phase(K.dropout(y, 0.5), K.conv1d(y, np.ones((1, 1, 3)))[..., :1])
     keras.Model(x, y).save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
     assert model.output_shape == (None, None, 1)

@@ -9,9 +9,6 @@ if BACKEND == "tensorflow":
     import tensorflow as tf
 elif BACKEND == "jax":
     import jax
-
-    # These programs are tiny, and optimising them would take most of the time.
-    FAST_COMPILE = {"xla_backend_optimization_level": 0}
 else:
     import torch
 
@@ -24,7 +21,7 @@ def compiled(function):
     """`function` under XLA; PyTorch's `fit` runs eagerly."""
     if BACKEND == "tensorflow":
         return tf.function(function, jit_compile=True)
-    return jax.jit(function, compiler_options=FAST_COMPILE) if BACKEND == "jax" else function
+    return jax.jit(function) if BACKEND == "jax" else function
 
 
 def differentiated(function, arrays, floating):
@@ -34,7 +31,10 @@ def differentiated(function, arrays, floating):
     """
 
     def weighted(*tensors):
-        results = [y.value if isinstance(y, keras.Variable) else y for y in keras.tree.flatten(function(*tensors))]
+        results = [
+            y.value if isinstance(y, keras.Variable) else y
+            for y in keras.tree.flatten(function(*tensors))
+        ]
         total = 0.0
         for y in results if floating else ():
             count = tf.size(y) if BACKEND == "tensorflow" else int(np.prod(y.shape))
@@ -73,6 +73,4 @@ def differentiated(function, arrays, floating):
 
 def loose_shapes(arrays):
     """The shapes, with the first array's batch size unknown in all that have its shape."""
-    return [
-        (None, *x.shape[1:]) if x.shape == arrays[0].shape else x.shape for x in arrays
-    ]
+    return [(None, *x.shape[1:]) if x.shape == arrays[0].shape else x.shape for x in arrays]

@@ -32,9 +32,11 @@ def keras2_results(tmp_path_factory):
 def test_legacy_backend_on(backend, keras2_results):
     done = python(
         *("-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"),
+        *("-p", "tests.legacy.alone"),
         *sorted(HERE.glob("check_*.py")),
         KERAS_BACKEND=backend,
         KERAS2_RESULTS=keras2_results,
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
     )
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -39,7 +39,7 @@ def search_batch(
     labels = np.full((paths, *scores.shape[:2]), -1, "int32")
     totals = np.empty((len(scores), paths), "float32")
     for example, length in enumerate(lengths):
-        beam = {(): _Score(0.0, -np.inf, 0.0)}
+        beam: dict[Prefix, _Score] = {(): _Score(0.0, -np.inf, 0.0)}
         for frame in scores[example, :length]:
             beam = _advance(beam, frame, width)
         if len(beam) < paths:

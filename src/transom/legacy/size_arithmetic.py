@@ -63,7 +63,7 @@ def _is_plain(value: Any) -> bool:
         return value.dtype.kind in "iO" and value.ndim <= 1 and value.size <= _LONGEST_SHAPE
     if isinstance(value, (int, str, slice, type, np.dtype)) or value is None:
         return True
-    return hasattr(value, "dimension_as_value")  # JAX's symbol for an unknown size.
+    return type(value).__name__ == "_DimExpr"  # JAX's symbol for an unknown size.
 
 
 def applies(function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -141,7 +141,9 @@ class BackendCall(keras.Operation):
         trials = [_with_trial_sizes(args, trial, pinned) for trial in range(len(_TRIAL_SIZES))]
         if self.function in _SHAPE_ARGUMENTS:
             first, second = (trial[_SHAPE_ARGUMENTS[self.function]] for trial in trials)
-            shape = [int(m) if m == n and m not in (None, -1) else None for m, n in zip(first, second)]
+            shape = [
+                int(m) if m == n and m not in (None, -1) else None for m, n in zip(first, second)
+            ]
             return keras.KerasTensor(shape, args[0].dtype)
         if self.function == "shape":
             return Sizes([np.array(np.shape(x), "int32") for (x,) in trials])

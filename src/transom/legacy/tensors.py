@@ -33,7 +33,9 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "int32") ->
         start, stop = 0, start
     bounds = [_number(x) for x in (start, stop, step)]
     dtype = dtype_name(dtype)
-    if dtype == "int32" and any(isinstance(x, float) or (is_tensor(x) and "float" in dtype_of(x)) for x in bounds):
+    if dtype == "int32" and any(
+        isinstance(x, float) or (is_tensor(x) and "float" in dtype_of(x)) for x in bounds
+    ):
         dtype = "float32"
     if all(isinstance(x, (int, float)) for x in bounds):
         if bounds[2] == 0:

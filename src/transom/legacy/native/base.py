@@ -86,7 +86,8 @@ class Native:
         self, scores: Tensor, lengths: Tensor, width: int, paths: int
     ) -> tuple[Tensor, Tensor]:
         """`search_batch` on tensors."""
-        labels, totals = search_batch(*map(ops.convert_to_numpy, (scores, lengths)), width, paths)
+        scores, lengths = ops.convert_to_numpy(scores), ops.convert_to_numpy(lengths)
+        labels, totals = search_batch(scores, lengths, width, paths)
         return ops.convert_to_tensor(labels), ops.convert_to_tensor(totals)
 
     def gradients(self, losses: list[Tensor], variables: list[Tensor]) -> list[Tensor | None]:

@@ -1,5 +1,6 @@
 """JAX: pure functions, which reach the host's state only through callbacks."""
 
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,9 @@ from keras import tree
 from transom.legacy import scopes
 from transom.legacy.beam_search import search_batch
 from transom.legacy.native.base import Native, Step, Tensor
+
+#: The counters of the loops that are being traced, outermost first.
+_LOOP_COUNTERS: ContextVar[tuple[Tensor, ...]] = ContextVar("loop_counters", default=())
 
 
 def _tracing() -> bool:
@@ -80,10 +84,15 @@ class Jax(Native):
         carry, first = step(carry, [x[0] for x in sequences])
 
         def body(before: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-            after, output = step(tree.pack_sequence_as(carry, before), items)
+            token = _LOOP_COUNTERS.set((*_LOOP_COUNTERS.get(), items[0]))
+            try:
+                after, output = step(tree.pack_sequence_as(carry, before), items[1:])
+            finally:
+                _LOOP_COUNTERS.reset(token)
             return tree.flatten(after), tree.flatten(output)
 
-        last, rest = jax.lax.scan(body, tree.flatten(carry), [x[1:] for x in sequences])
+        later = [x[1:] for x in (jnp.arange(sequences[0].shape[0]), *sequences)]
+        last, rest = jax.lax.scan(body, tree.flatten(carry), later)
         stacked = [jnp.concatenate([y[None], ys]) for y, ys in zip(tree.flatten(first), rest)]
         return tree.pack_sequence_as(carry, last), tree.pack_sequence_as(first, stacked)
 
@@ -94,7 +103,9 @@ class Jax(Native):
         if not _tracing():
             return jnp.asarray(draw())
         # An old layer has no SeedGenerator among its state, so the host must supply each key.
-        return io_callback(lambda: draw(), jax.ShapeDtypeStruct((2,), "uint32"))
+        # Without the counters, differentiation would lift the call out of a loop.
+        spec = jax.ShapeDtypeStruct((2,), "uint32")
+        return io_callback(lambda *_: draw(), spec, *_LOOP_COUNTERS.get())
 
     def beam_search(
         self, scores: Tensor, lengths: Tensor, width: int, paths: int
