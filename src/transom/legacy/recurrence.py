@@ -81,7 +81,7 @@ def rnn(
     scan = unrolled_scan if unroll else native.scan
     masks = [] if keep is None else [keep]
     (states, last), outputs = scan(step, (initial_states, None), sequences + masks)
-    if repeats and zero_output_for_mask:
+    if keep is not None and unroll and zero_output_for_mask:
         # Unrolled, Keras 2 zeroed by the mask as given, even when going backwards.
         last = _where(keep[-1], last, tree.map_structure(ops.zeros_like, last))
         outputs = _where(mask, outputs, tree.map_structure(ops.zeros_like, outputs))

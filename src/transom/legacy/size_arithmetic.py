@@ -37,7 +37,7 @@ def _constant(value: Any, dtype: Any = None, shape: Any = None, name: Any = None
     return _cast(value, dtype) if shape is None else None
 
 
-_ON_HOST: dict[str, Callable[..., Any]] = {
+_ON_HOST: dict[str, Any] = {
     **OPERATORS,
     "cast": _cast,
     "concatenate": lambda tensors, axis=-1: np.concatenate(tensors, axis),
