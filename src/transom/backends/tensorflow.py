@@ -240,7 +240,10 @@ class TensorFlowBackend(GraphBackend):
 
     def sum(self, x: Array, axis: int) -> Array:
         shape = self.shape(x)
-        return self._shaped(tf.reduce_sum(x, axis), (*shape[:axis], *shape[axis + 1 :]))
+        result = (*shape[:axis], *shape[axis + 1 :])
+        if len(shape) <= _MOST_AXES + 1:  # LiteRT sums over an axis of at most six.
+            return self._shaped(tf.reduce_sum(x, axis), result)
+        return self.reshape(self._along(x, axis, 1, lambda x, at, _: tf.reduce_sum(x, at)), result)
 
     def argmax(self, x: Array, axis: int) -> Array:
         def first(x: Array, axis: int, _: Shape) -> Array:
