@@ -84,6 +84,8 @@ def test_an_out_that_overlaps_the_input_is_refused(tmp_path):
         (mapped[:6], np.load(tmp_path / "x.npy", "r+")[2:]),
         (array, zarr.open_array(tmp_path / "z" / ".." / "z", mode="r+")),
         (da.from_zarr(tmp_path / "z"), array),
+        (da.from_zarr(tmp_path / "z", inline_array=True), array),
+        (da.from_array(array, inline_array=True) * 1, array),
     ]
     for x, out in pairs:
         with pytest.raises(ValueError, match="out overlaps x"):
@@ -121,3 +123,15 @@ def test_integers_never_wrap_around_in_out():
         tr.tiled(
             identity, np.array([1, 300]), 2, layout="W", blend="crop", out=np.zeros(2, "uint8")
         )
+
+
+def test_masked_chunks_are_refused():
+    with pytest.raises(TypeError, match="x has masked chunks"):
+        tr.tiled(identity, da.ma.masked_equal(da.arange(4.0), 1), 2, layout="W")
+
+
+@pytest.mark.parametrize("first, later", [("uint8", 300), ("float64", 1j)])
+def test_a_later_batch_that_the_result_cannot_hold_is_refused(first, later):
+    results = iter([np.zeros((1, 2), first), np.full((1, 2), later)])
+    with pytest.raises(TypeError, match=f"after {first}, which could not hold it"):
+        tr.tiled(lambda _: next(results), np.zeros(4), 2, layout="W", blend="crop")

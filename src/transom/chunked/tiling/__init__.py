@@ -70,6 +70,7 @@ def tiled(
     blend = option("blend", blend, ("mean", "gaussian", "crop"))
     batch_size, progress = integer("batch_size", batch_size), flag("progress", progress)
     x = underlying("x", x)
+    storage.check_unmasked(x)
     b, x = (NUMPY, x) if storage.is_stored(x) else backend_of("x", x)
     grid = Grid.of(layout, b.shape(x), window, overlap, align)
     if out is not None:

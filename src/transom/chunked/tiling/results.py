@@ -37,7 +37,7 @@ class Converter:
         dtype, viewable = b.dtype(result), self._leaves or _is_plain_memory(b, result)
         if not self._dtype:
             self.backend, self._dtype = NUMPY if viewable else self.source, dtype
-        if is_integer(self._dtype) and not is_integer(dtype):
+        if dtype != self._dtype and not _holds(self._dtype, dtype):
             raise TypeError(
                 f"fn returned {dtype} after {self._dtype}, which could not hold it. "
                 "Return the same dtype for every batch."
@@ -54,6 +54,13 @@ class Converter:
     def restore(self, stitched: np.ndarray) -> Array:
         """A result that NumPy stitched, in the library of `x`, without a copy."""
         return stitched if self.source is NUMPY else sys.modules["torch"].from_numpy(stitched)
+
+
+def _holds(first: str, later: str) -> bool:
+    """Whether a result begun in the dtype `first` loses no more than rounding of `later`."""
+    if is_integer(first):
+        return is_integer(later) and bool(np.can_cast(later, first))
+    return first.startswith("complex") or not later.startswith("complex")
 
 
 def _is_plain_memory(b: Backend, x: Array) -> bool:

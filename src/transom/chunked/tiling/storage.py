@@ -28,6 +28,15 @@ def _is_torch(x: Any) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
 
+def check_unmasked(x: Any) -> None:
+    """Refuse a Dask array of masked chunks, whose hidden values `fn` would get as data."""
+    if _is_dask(x) and hasattr(x._meta, "mask"):
+        raise TypeError(
+            "x has masked chunks, whose masks would be lost. "
+            "Fill it first: dask.array.ma.filled(x, 0)."
+        )
+
+
 def check_out(out: Any, x: Any) -> None:
     """Refuse an `out` that cannot be written to, or whose writing would change `x`."""
     in_memory = isinstance(out, np.ndarray) or _is_torch(out)
@@ -49,8 +58,13 @@ def _sources(x: Any) -> list[Any]:
     """`x`, and the stored arrays that it is a lazy view of."""
     if not _is_dask(x):
         return [x]
-    layers = [layer for name, layer in x.dask.layers.items() if name.startswith("original-")]
-    return [x, *[array for layer in layers for array in layer.values()]]
+    sources = [x]
+    for name, layer in x.dask.layers.items():
+        if name.startswith("original-"):
+            sources += layer.values()
+        # With `inline_array` a store has no layer of its own, and is an argument of every read.
+        sources += [value for value, _ in getattr(layer, "indices", ()) if is_stored(value)]
+    return sources
 
 
 def _overlap(a: Any, b: Any) -> bool:
