@@ -35,3 +35,17 @@ def test_an_empty_batch_has_no_norms(width):
 def test_refusals_come_while_the_graph_is_built(x, settings, error, message):
     with pytest.raises(error, match=message):
         tr.curvature.input_factor(da.from_array(x, 3), 2, layout="NW", **settings)
+
+
+def test_a_lazy_factor_is_computed_once_to_be_averaged_or_inverted():
+    factor, reads = np.array([[[3.0, 0], [0, 1]]]), []
+    lazy = da.from_array(factor).map_blocks(lambda a: reads.append(a) or a, meta=factor[:0])
+    running = tr.curvature.RunningFactor(0.5)
+    running.update(lazy)
+    assert running.state_dict()["value"].tolist() == factor.tolist()
+    assert len(reads) == 1
+
+    grad = np.full((2, 1), 12.0)
+    step = tr.curvature.precondition(grad, lazy, [[[2.0]]], kernel_layout="IO", damping=1)
+    np.testing.assert_allclose(step, [[1], [2]])
+    assert len(reads) == 2

@@ -87,6 +87,8 @@ def test_a_factor_of_zeros_leaves_the_damping():
         ({"damping": -1}, ValueError, "damping=-1 is out of range"),
         ({"damping": np.nan}, ValueError, "damping=nan"),
         ({"damping": "1"}, TypeError, "damping='1' is not a real number"),
+        ({"damping": 0, "input_factor": 0 * A}, ValueError, "input_factor has an eigenvalue of 0"),
+        ({"damping": 0, "output_factor": G * [[[1]], [[0]]]}, ValueError, "output_factor has an"),
         ({"bias_grad": None}, ValueError, "pass bias_grad just if"),
         ({"bias_grad": BIAS[:5]}, ValueError, r"bias_grad has shape \(5,\)"),
         ({"kernel_layout": "OIHW"}, ValueError, "kernel_layout='OIHW'"),

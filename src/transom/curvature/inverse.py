@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 from transom.backends import backend_of, companion
 from transom.backends.base import Array, Backend
-from transom.curvature.libraries import adopt, check_finite, eigh, real_number
+from transom.curvature.libraries import (
+    adopt,
+    adopt_factor,
+    check_finite,
+    eigh,
+    fails_somewhere,
+    real_number,
+)
 from transom.curvature.running import RunningFactor
 from transom.geometry.arguments import Shape, known, show
 from transom.geometry.layout import axis_tokens
@@ -34,7 +41,7 @@ def decompose(factor: Any) -> Decomposition:
 
 
 def _decompose(name: str, factor: Any) -> Decomposition:
-    b, factor, _ = adopt(name, factor.value if isinstance(factor, RunningFactor) else factor)
+    b, factor = adopt_factor(name, factor.value if isinstance(factor, RunningFactor) else factor)
     _check_square(name, b.shape(factor))
     check_finite(b, name, factor, "Compute it from finite inputs and gradients.")
     values, vectors = eigh(b, factor)
@@ -79,6 +86,9 @@ def precondition(
     root = _damping(b, damping, working) ** 0.5
     a = _read_factor(b, "input_factor", input_factor, working)
     g = _read_factor(b, "output_factor", output_factor, working)
+    if isinstance(root, float) and root == 0 and b.eager:
+        _check_invertible(b, "input_factor", a)
+        _check_invertible(b, "output_factor", g)
 
     rest = [dim for dim in range(len(shape)) if dim not in outputs]
     length, filters = [math.prod([shape[dim] for dim in dims]) for dims in (rest, outputs)]
@@ -139,6 +149,14 @@ def _check_square(name: str, shape: Shape) -> None:
         raise ValueError(
             f"{name} has shape {show(shape)}, but a factor has the known, non-empty shape "
             "(groups, D, D). Pass what input_factor or output_factor returned."
+        )
+
+
+def _check_invertible(b: Backend, name: str, factor: Decomposition) -> None:
+    if fails_somewhere(b, factor.values != 0):
+        raise ValueError(
+            f"{name} has an eigenvalue of 0, so with damping=0 it has no inverse. "
+            "Pass a small positive damping, such as 1e-3."
         )
 
 

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ def adopt(name: str, value: Any) -> tuple[Backend, Array, str]:
     return b, b.cast(array, "float64" if dtype == "float64" else "float32"), dtype
 
 
+def adopt_factor(name: str, value: Any) -> tuple[Backend, Array]:
+    """`adopt` for a factor. A lazy one is computed, or every use would read all its data again."""
+    lazy = "dask.array" in sys.modules and isinstance(value, sys.modules["dask.array"].Array)
+    b, array, _ = adopt(name, value.compute() if lazy else value)
+    return b, array
+
+
 def real_number(name: str, value: Any, least: float, most: float, remedy: str) -> float:
     """Check a finite number, which may come as a library's scalar."""
     scalar = getattr(value, "shape", None) == () and "bool" not in str(value.dtype)
@@ -30,10 +38,15 @@ def real_number(name: str, value: Any, least: float, most: float, remedy: str) -
     return float(value)
 
 
+def fails_somewhere(b: Backend, condition: Array) -> bool:
+    """Whether some element is false. Values that cannot be read pass."""
+    bounds = b.bounds(b.cast(condition, "int32"))
+    return bounds is not None and bounds[0] == 0
+
+
 def check_finite(b: Backend, name: str, x: Array, remedy: str) -> None:
     """Refuse NaN and infinity, if the values can be read."""
-    bounds = b.bounds(b.cast(abs(x) < math.inf, "int32")) if b.eager else None
-    if bounds is not None and bounds[0] == 0:
+    if b.eager and fails_somewhere(b, abs(x) < math.inf):
         raise ValueError(f"{name} of shape {show(b.shape(x))} holds NaN or infinity. {remedy}")
 
 

@@ -9,7 +9,14 @@ import numpy as np
 
 from transom.backends import NUMPY, backend_of
 from transom.backends.base import Array, Backend
-from transom.curvature.libraries import adopt, check_finite, detached, real_number, to_numpy
+from transom.curvature.libraries import (
+    adopt,
+    adopt_factor,
+    check_finite,
+    detached,
+    real_number,
+    to_numpy,
+)
 from transom.geometry.arguments import show
 
 _VERSION = 1
@@ -21,7 +28,7 @@ class RunningFactor:
 
     After updates with factors `Fᵢ` of weights `wᵢ`, the value is `Σ cᵢ Fᵢ / Σ cᵢ`, where `cᵢ` is
     `wᵢ` times `decay` for every later update. It stays in the factors' library, in at least single
-    precision. A call that raises leaves the state as it was.
+    precision; a Dask factor is computed. A call that raises leaves the state as it was.
 
     Args:
         decay: From 0, which keeps the last factor alone, to 1, which forgets nothing.
@@ -66,7 +73,7 @@ class RunningFactor:
             weight: How much this factor counts. If batches differ in size, pass the size.
         """
         weight = real_number("weight", weight, sys.float_info.min, math.inf, _WEIGHT_REMEDY)
-        b, factor, _ = adopt("factor", factor)
+        b, factor = adopt_factor("factor", factor)
         if not b.eager:
             raise TypeError(
                 f"factor={show(factor)} is being traced, and the average would keep the tracer. "
