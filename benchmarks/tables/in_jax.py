@@ -9,6 +9,7 @@ import numpy as np
 import transom as tr
 
 from ..rows import Comparison, Contest, Runner, compare, normal
+from ..tracing import tracing_row
 
 MAPS = (8, 56, 56, 64)
 
@@ -127,4 +128,10 @@ def rows(layout: str) -> list[Comparison]:
     return found
 
 
-ROWS = [*rows("NHWC"), *rows("NCHW")]
+def trace_gradient(function: Callable, shape: tuple[int, ...]) -> None:
+    import jax
+
+    jax.jit(jax.grad(lambda x: function(x).sum())).lower(jax.ShapeDtypeStruct(shape, "float32"))
+
+
+ROWS = [*rows("NHWC"), *rows("NCHW"), tracing_row(trace_gradient)]

@@ -7,6 +7,7 @@ import transom as tr
 
 from ..contests import TORCH, peer
 from ..rows import Comparison, Contest, Runner, compare, normal
+from ..tracing import tracing_row
 
 SETTINGS = {"layout": "NCHW", "padding": 1}
 UNFOLDED = SETTINGS | {"patch_layout": "N(Chw)(HW)"}
@@ -79,6 +80,13 @@ def max_pool(
     )
 
 
+def trace_gradient(function: Callable, shape: tuple[int, ...]) -> None:
+    import torch
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    make_fx(torch.func.grad(lambda x: function(x).sum()), tracing_mode="fake")(torch.empty(shape))
+
+
 ROWS = [
     *conv("channels-first"),
     *conv("channels-last"),
@@ -101,4 +109,5 @@ ROWS = [
     *max_pool(10, MAPS, 13, 1, "channels-last"),
     # Here PyTorch's own pooling is the best there is, so Transom calls it.
     *max_pool(0.9, LARGE_MAPS, 3, 2, "channels-last"),
+    tracing_row(trace_gradient),
 ]

@@ -1,8 +1,10 @@
 """Inside TensorFlow: each operation, forward and backward, beside the library's own."""
 
+from collections.abc import Callable
 from importlib import import_module
 
 from ..rows import Comparison, Contest, compare
+from ..tracing import tracing_row
 
 MAPS = (8, 56, 56, 64)
 LARGE_MAPS = (8, 112, 112, 64)
@@ -17,6 +19,18 @@ def both(work: str, targets: tuple[float | None, float | None], *args) -> list[C
         compare(f"{work}, {way}", target, contest, *args, backward=way == "backward")
         for way, target in zip(("forward", "backward"), targets)
     ]
+
+
+def trace_gradient(function: Callable, shape: tuple[int, ...]) -> None:
+    import tensorflow as tf
+
+    def gradient(x: tf.Tensor) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            total = tf.reduce_sum(function(x))
+        return tape.gradient(total, x)
+
+    tf.function(gradient, autograph=False).get_concrete_function(tf.TensorSpec(shape))
 
 
 ROWS = [
@@ -34,4 +48,5 @@ ROWS = [
     ),
     *both("max_pool 13x13, 8x56x56x64", (None, None), "pool", "max_pool", MAPS, 13, 1),
     *both("avg_pool 13x13, 8x56x56x64", (None, None), "pool", "avg_pool", MAPS, 13, 1),
+    tracing_row(trace_gradient),
 ]
