@@ -2,6 +2,7 @@
 #   make demo [PHOTO=cat.jpg]
 #   make test [ARGS="-k pool"]
 #   make lint
+#   make docs
 #   make bench [ARGS="--only conv --quick"]
 
 PYTHON ?= python3
@@ -17,7 +18,7 @@ INSTALL := -m pip install --quiet
 INSTALL_LARGE := $(INSTALL) --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: $(LIGHT)/.demo
 	$(LIGHT)/bin/transom demo $(if $(PHOTO),"$(PHOTO)")
@@ -30,6 +31,9 @@ lint: $(FULL)/.lint
 	$(FULL)/bin/ruff format --check .
 	$(FULL)/bin/mypy src
 	$(FULL)/bin/lint-imports
+
+docs: $(FULL)/.docs
+	$(FULL)/bin/mkdocs build --strict
 
 # These two variables would hold NumPy's BLAS to an older CPU's code.
 bench: $(FULL)/.bench
@@ -54,6 +58,6 @@ $(FULL)/.torch: $(FULL)/.package
 
 $(FULL)/.test $(FULL)/.bench: $(FULL)/.torch
 
-$(FULL)/.lint $(FULL)/.test $(FULL)/.bench: $(FULL)/.%: $(FULL)/.package
+$(FULL)/.lint $(FULL)/.docs $(FULL)/.test $(FULL)/.bench: $(FULL)/.%: $(FULL)/.package
 	$(FULL)/bin/python $(INSTALL_LARGE) --group $*
 	touch $@
