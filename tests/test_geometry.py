@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests import cases
-from transom.geometry import Axis, Bins, Layout, Window, output_shape
+from transom.geometry import Axis, Bins, Window, output_shape
+from transom.geometry.layout import Layout
 
 
 def shape_of(case, hide=lambda shape: shape):

@@ -7,14 +7,17 @@ real tensors or variables goes to the library that Keras runs on.
 import inspect
 from typing import Any
 
-import keras
 import numpy as np
 
 from transom.backends import backend_of, companion
 from transom.backends.base import Backend
+from transom.extras import needs
 from transom.geometry.arguments import option, plain
 from transom.ops.foreign import ARRAYS, OPERATIONS, Operation
 from transom.ops.inference import Spec, infer
+
+with needs("keras", __name__):
+    import keras
 
 __all__: list[str] = []
 

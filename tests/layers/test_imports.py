@@ -21,7 +21,7 @@ def test_the_pytorch_layers_do_not_import_keras():
 def test_a_missing_framework_names_its_extra(framework, monkeypatch):
     monkeypatch.setitem(sys.modules, framework, None)
     monkeypatch.delitem(sys.modules, f"transom.layers.{framework}", raising=False)
-    with pytest.raises(ModuleNotFoundError, match=rf"transom\[{framework}"):
+    with pytest.raises(ModuleNotFoundError, match=rf"pip install \"\.\[{framework}"):
         importlib.import_module(f"transom.layers.{framework}")
 
 

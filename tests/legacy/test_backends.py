@@ -45,4 +45,4 @@ def test_a_missing_keras_names_the_extra():
     done = python(
         "-c", "import sys; sys.modules['keras'] = None; from transom.legacy import backend"
     )
-    assert 'pip install "transom[keras]"' in done.stderr
+    assert 'pip install ".[keras]"' in done.stderr

@@ -115,6 +115,6 @@ def test_refusals(attributes, words):
 def test_operators_names_the_missing_extra():
     code = "import sys; sys.modules['onnx'] = None; from transom.compat.onnx import OPERATORS"
     assert (
-        "'onnx' extra"
+        'pip install ".[onnx]"'
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )

@@ -12,6 +12,7 @@ from transom.compat._shared import backend_of, describe, reshape, run, run_fold,
 from transom.conventions import onnx as convention
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.conventions.settings import constant, each_axis, switch
+from transom.extras import needs
 from transom.geometry.arguments import known, product, show
 from transom.geometry.plan_windows import same_shape
 from transom.ops import pooling
@@ -219,12 +220,8 @@ def _check_kernel_shape(operation: Operation, kernel_shape: Any) -> None:
 
 @cache
 def _operators() -> list[type]:
-    try:
+    with needs("onnx", "OPERATORS"):
         from onnx.reference.op_run import OpRun
-    except ImportError as error:
-        raise ImportError(
-            "OPERATORS needs the onnx package. Install Transom with its 'onnx' extra."
-        ) from error
 
     def evaluate(self: Any, *inputs: Any, **attributes: Any) -> tuple[Any, ...]:
         if self.op_type == "MaxPool" and len(self.output) > 1:

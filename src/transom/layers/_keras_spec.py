@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 
+from transom.extras import needs
 from transom.geometry.arguments import flag, show
 
 
@@ -49,13 +50,7 @@ def _specs(inputs: Any, dtype: str, dynamic_batch: bool) -> Any:
 
 
 def _spec(shape: Any, dtype: str, name: str | None, dynamic_batch: bool) -> Any:
-    try:
+    with needs("tensorflow", "save_spec"):
         import tensorflow as tf
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"save_spec needs the package {error.name}, which is not installed. "
-            'Install the extra "tensorflow": pip install "transom[tensorflow]".',
-            name=error.name,
-        ) from error
     sizes = [None if dynamic_batch and i == 0 else size for i, size in enumerate(shape)]
     return tf.TensorSpec(sizes, dtype, name)

@@ -8,15 +8,10 @@ configurations, so neither may change.
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-try:
+from transom.extras import needs
+
+with needs("keras", __name__):
     import keras
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"transom.layers.keras needs the package {error.name}, which is not installed. Install the "
-        'extra "keras" and that of a backend, as in: pip install "transom[keras,jax]". Then name '
-        "the backend in the environment variable KERAS_BACKEND.",
-        name=error.name,
-    ) from error
 
 import transom as tr
 from transom.geometry.arguments import Ints, Shape, flag, integer, show

@@ -13,15 +13,11 @@ import inspect
 import math
 from typing import Any
 
-try:
+from transom.extras import needs
+
+with needs("torch", __name__):
     import torch
     from torch import Tensor
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"transom.layers.torch needs the package {error.name}, which is not installed. "
-        'Install the extra "torch": pip install "transom[torch]".',
-        name=error.name,
-    ) from error
 
 import transom as tr
 from transom.backends import backend_of

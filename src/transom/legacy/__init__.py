@@ -3,11 +3,7 @@
 `backend` is the public module. The others hold its functions, one topic each.
 """
 
-from importlib.util import find_spec
+from transom.extras import needs
 
-if find_spec("keras") is None:
-    raise ModuleNotFoundError(
-        "transom.legacy needs Keras 3, which is not installed. "
-        'Install it with: pip install "transom[keras]"',
-        name="keras",
-    )
+with needs("keras", __name__):
+    import keras  # noqa: F401
