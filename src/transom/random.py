@@ -63,7 +63,7 @@ def uniform(
         dtype: "float16", "bfloat16", "float32" or "float64", or a library's own object for one.
         like: An array whose library and device the result gets; NumPy's by default.
 
-    Example:
+    Examples:
         >>> tr.random.uniform(3, -1, 1, seed=0)
         array([ 0.27392337, -0.46042657, -0.918053  ], dtype=float32)
     """

@@ -1,7 +1,7 @@
 """Calls, and their shapes with sizes left open, for the libraries that build graphs."""
 
 from tests.frameworks.calls import LAST, make
-from transom.geometry import Layout
+from transom.geometry.layout import Layout
 
 STRIDED = {"stride": 2, **LAST}
 

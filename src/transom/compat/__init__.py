@@ -2,7 +2,7 @@
 
 None of them imports the library that it follows.
 
-Example:
+Examples:
     >>> from transom.compat import torch as F
     >>> F.max_pool1d(np.array([[1.0, 5, 2, 4, 9]]), 2, ceil_mode=True)
     array([[5., 4., 9.]])

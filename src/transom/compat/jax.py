@@ -36,7 +36,7 @@ def conv_general_dilated(
 ) -> ArrayT:
     """Convolve `lhs` with the kernel `rhs`, which are NCHW and OIHW by default.
 
-    Example:
+    Examples:
         >>> conv_general_dilated(np.ones((1, 1, 2)), np.ones((1, 1, 2)), [1], [(1, 1)], [2])
         array([[[1., 1., 1., 1.]]])
     """

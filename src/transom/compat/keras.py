@@ -97,7 +97,7 @@ def conv_transpose(
 ) -> ArrayT:
     """Transposed convolution, with a `kernel` of (*window, outputs, inputs).
 
-    Example:
+    Examples:
         >>> conv_transpose(np.ones((1, 2, 1)), np.ones((3, 1, 1)), 2, "same")[0, :, 0]
         array([1., 1., 2., 1.])
     """
@@ -192,7 +192,7 @@ def compute_conv_transpose_output_shape(
 ) -> list[Any]:
     """The shape of `conv_transpose`'s result, with `None` where the input's size is `None`.
 
-    Example:
+    Examples:
         >>> compute_conv_transpose_output_shape((None, 5, None, 3), (3, 3), 8, 2, "same")
         [None, 10, None, 8]
     """

@@ -50,7 +50,7 @@ def Conv(
 ) -> ArrayT:
     """Convolve with `W` of (outputs, inputs // group, *window).
 
-    Example:
+    Examples:
         >>> Conv(np.ones((1, 1, 4)), np.ones((1, 1, 2)), auto_pad="SAME_LOWER")
         array([[[1., 2., 2., 2.]]])
     """

@@ -65,7 +65,7 @@ def convolution(
 ) -> ArrayT:
     """Convolve with `filters` of (*window, inputs // groups, outputs), under any batch axes.
 
-    Example:
+    Examples:
         >>> convolution(np.ones((1, 4, 1)), np.ones((3, 1, 1)), 2, "SAME")[0, :, 0]
         array([3., 2.])
     """

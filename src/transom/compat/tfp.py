@@ -69,7 +69,7 @@ def im2row_index(
 
     Both are NumPy arrays, and an unknown batch size is -1. `transpose` reverses the taps.
 
-    Example:
+    Examples:
         >>> im2row_index((4, 1), 3, rank=1, transpose=True)[0].tolist()
         [[2, 1, 0], [3, 2, 1]]
     """
@@ -108,7 +108,7 @@ def make_convolution_fn(
 ) -> Callable[[ArrayT, Any], ArrayT]:
     """A function `(x, kernel)` that convolves.
 
-    Example:
+    Examples:
         >>> convolve = make_convolution_fn(2, 1, 1, "VALID")
         >>> convolve(np.ones((3, 1)), np.arange(4.0).reshape(2, 2, 1))[..., 0]
         array([[1., 1.],

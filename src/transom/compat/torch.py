@@ -53,7 +53,7 @@ def unfold(
 ) -> ArrayT:
     """Cut images into columns of (batch, channels * taps, positions).
 
-    Example:
+    Examples:
         >>> unfold(np.arange(6).reshape(1, 2, 3), 2)
         array([[0, 1],
                [1, 2],

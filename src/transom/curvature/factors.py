@@ -50,7 +50,7 @@ def input_factor(
         approximation: "expand" is `Σₙ Σₜ a aᵀ / N`, and "reduce" is `Σₙ (Σₜ a)(Σₜ a)ᵀ / N`.
         positions: "sum", or "mean" to divide by `T` for "expand" and by `T²` for "reduce".
 
-    Example:
+    Examples:
         >>> tr.curvature.input_factor(np.array([1.0, 2, 3]), 2, layout="W", positions="sum")
         array([[[ 5.,  8.],
                 [ 8., 13.]]])
@@ -78,7 +78,7 @@ def output_factor(
         grad: The gradient of each example's own loss with respect to the convolution's result. If
             the loss is a mean over the batch, multiply its gradient by the batch size.
 
-    Example:
+    Examples:
         >>> tr.curvature.output_factor(np.array([[1.0, 2], [3, 4]]), layout="WC")
         array([[[10., 14.],
                 [14., 20.]]])

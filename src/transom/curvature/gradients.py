@@ -44,7 +44,7 @@ def diagonal_factor(
     This is the exact diagonal of the empirical Fisher matrix. The arguments are those of
     `conv_kernel_grad`, and the rows those of `input_factor`: with `bias`, the last is the bias's.
 
-    Example:
+    Examples:
         >>> x, grad = np.array([[1.0, 2], [3, 4]]), np.array([[1.0], [-1]])
         >>> tr.curvature.diagonal_factor(x, grad, 2, layout="NW")
         array([[[ 5.],
@@ -91,7 +91,7 @@ def per_example_norms(
     The arguments are those of `conv_kernel_grad`. With `bias`, the bias's gradient counts too.
     Several batch axes come flattened into one.
 
-    Example:
+    Examples:
         >>> x, grad = np.array([[3.0, 4], [5, 12]]), np.array([[1.0], [-2]])
         >>> tr.curvature.per_example_norms(x, grad, 2, layout="NW")
         array([ 5., 26.])

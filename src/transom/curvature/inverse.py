@@ -33,7 +33,7 @@ def decompose(factor: Any) -> Decomposition:
     Args:
         factor: A factor of (groups, D, D), or a `RunningFactor`.
 
-    Example:
+    Examples:
         >>> tr.curvature.decompose(np.array([[[2.0, 1], [1, 2]]])).values
         array([[1., 3.]])
     """
@@ -74,7 +74,7 @@ def precondition(
         bias_grad: The gradient of the bias, if `A` has `bias=True`. The result is then the pair of
             the kernel's direction and the bias's.
 
-    Example:
+    Examples:
         >>> a, g = np.array([[[3.0, 0], [0, 1]]]), np.array([[[2.0]]])
         >>> tr.curvature.precondition(np.array([[12.0], [12]]), a, g, kernel_layout="IO", damping=1)
         array([[1.],

@@ -33,7 +33,7 @@ class RunningFactor:
     Args:
         decay: From 0, which keeps the last factor alone, to 1, which forgets nothing.
 
-    Example:
+    Examples:
         >>> running = tr.curvature.RunningFactor(0.5)
         >>> running.update(np.array([[[4.0]]]))
         >>> running.update(np.array([[[1.0]]]))

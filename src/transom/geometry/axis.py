@@ -29,7 +29,7 @@ class Phase(NamedTuple):
 class Axis:
     """A window bound to one spatial axis of `size` elements, or of `None` if that is unknown.
 
-    Example:
+    Examples:
         >>> axis = Axis("W", size=10, window=3, stride=2, pad=(1, 1))
         >>> axis.output_size
         5
@@ -166,7 +166,7 @@ class Axis:
 class Bins:
     """An axis of `size` elements cut into `output_size` adaptive bins, which may overlap.
 
-    Example:
+    Examples:
         >>> [Bins("W", 5, 3).bounds(i) for i in range(3)]
         [(0, 2), (1, 4), (3, 5)]
     """

@@ -54,7 +54,7 @@ def batch_labels(count: int) -> list[str]:
 class Layout:
     """A layout string with "..." and "*" expanded. `Layout.of` reads a caller's argument.
 
-    Example:
+    Examples:
         >>> layout = Layout.of("...HWC", 5)
         >>> layout.batch_axes, layout.spatial_axes, layout.channel_axis
         ((0, 1), (2, 3), 4)

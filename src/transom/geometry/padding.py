@@ -75,9 +75,8 @@ def named_padding(name: str, size: Size, extent: int, stride: int) -> Pair:
 
 def _remainder(value: Size, divisor: int) -> Size:
     # PyTorch's algebra cancels the quotient from the padded size, and gets lost in a remainder.
-    if isinstance(value, (int, Fixable)):
-        return value - value // divisor * divisor
-    return value % divisor
+    by_quotient = isinstance(value, (int, Fixable))
+    return value - value // divisor * divisor if by_quotient else value % divisor
 
 
 def not_negative(value: Size, bound: int) -> Size:

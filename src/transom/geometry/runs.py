@@ -40,7 +40,7 @@ class Run(NamedTuple):
 def padded_runs(begin: int, end: int, size: int, pad_mode: str) -> tuple[Run, ...]:
     """What the positions `begin` to `end - 1` read, of an axis of `size` elements.
 
-    Example:
+    Examples:
         >>> padded_runs(-2, 3, 10, "reflect")
         (Run(start=2, length=2, step=-1), Run(start=0, length=3, step=1))
     """

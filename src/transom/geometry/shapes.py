@@ -47,7 +47,7 @@ def output_shape(op: str, *arguments: Any, **settings: Any) -> tuple[int | None,
 
     `None` stands for an unknown size. Bad settings raise just as they do in the operation.
 
-    Example:
+    Examples:
         >>> output_shape("conv", (None, 32, None, 3), (5, 5, 3, 8), layout="NHWC", stride=2)
         (None, 14, None, 8)
         >>> output_shape("patches", (1, 3, 8, 8), 2, layout="NCHW", patch_layout="N(Chw)(HW)")

@@ -11,7 +11,7 @@ from transom.geometry.axis import Axis
 class Tiles:
     """Tiles of `window` elements, `step` apart but for the final one, which starts at `last`.
 
-    Example:
+    Examples:
         >>> tiles = Tiles.of("W", size=21, window=8, overlap=2, align=2)
         >>> [tiles.bounds(i) for i in range(tiles.count)]
         [(0, 8), (6, 14), (12, 20), (14, 21)]

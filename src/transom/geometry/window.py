@@ -12,7 +12,7 @@ from transom.geometry.padding import Padding, Pair, named_padding, read_padding
 class Window:
     """A sliding window with one entry per spatial axis. `Window.of` reads a caller's arguments.
 
-    Example:
+    Examples:
         >>> window = Window.of(3, rank=2, stride=2, padding="same")
         >>> [axis.output_size for axis in window.bind([7, None])]
         [4, None]

@@ -28,7 +28,7 @@ _local = threading.local()
 def set_num_threads(n: int) -> None:
     """Set how many threads the NumPy kernels may use, for the whole process.
 
-    Example:
+    Examples:
         >>> before = tr.get_num_threads()
         >>> tr.set_num_threads(1)
         >>> tr.get_num_threads()

@@ -3,7 +3,7 @@
 Each takes the arguments of its operation, without the arrays, and keeps them as attributes. Pickles
 hold these classes' names and attributes, so neither may change.
 
-Example:
+Examples:
     >>> from transom.layers.torch import Conv
     >>> Conv(3, 8, 5, layout="NCHW", stride=2, padding="same")
     Conv(3, 8, 5, layout='NCHW', stride=2, padding='same')

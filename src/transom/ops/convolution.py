@@ -47,7 +47,7 @@ def conv(
         algorithm: "auto", "native", "direct", "im2row" or "winograd", which is F(4x4, 3x3) on
             NumPy arrays. One that cannot serve the call raises a `ValueError`.
 
-    Example:
+    Examples:
         >>> tr.conv(np.array([1.0, 2, 4, 8]), np.array([-1.0, 1]), layout="W")
         array([1., 2., 4.])
     """
@@ -82,7 +82,7 @@ def conv_transpose(
         algorithm: "auto", "native", "dilation" (interleave zeros, then convolve), "subkernels"
             (a convolution for each output phase) or "subkernel_matrix" (all phases in one).
 
-    Example:
+    Examples:
         >>> tr.conv_transpose(np.array([1.0, 10]), np.array([1.0, 2, 3]), layout="W", stride=2)
         array([ 1.,  2., 13., 20., 30.])
     """
@@ -148,7 +148,7 @@ def conv_kernel_grad(
         per_example: Keep the batch axes of `x` in front, rather than sum over them. A
             `kernel_layout` with a leading N or "..." does so too.
 
-    Example:
+    Examples:
         >>> tr.conv_kernel_grad(np.array([1.0, 2, 4]), np.array([1.0, 10]), 2, layout="W")
         array([21., 42.])
     """

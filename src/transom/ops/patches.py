@@ -40,7 +40,7 @@ def patches(
             inside the window, and parentheses to merge axes, as in "N(Chw)(HW)". By default the
             offsets follow the last spatial axis.
 
-    Example:
+    Examples:
         >>> tr.patches(np.arange(5), 3, layout="W", stride=2)
         array([[0, 1, 2],
                [2, 3, 4]])
@@ -78,7 +78,7 @@ def fold(
         reduce: "sum", or "mean" to divide each element by the number of taps that reached it.
             The mean inverts `patches`, and gives 0 where no window reached.
 
-    Example:
+    Examples:
         >>> tr.fold(np.ones((2, 3)), 3, layout="W", output_size=5, stride=2)
         array([1., 1., 2., 1., 1.])
     """

@@ -90,7 +90,7 @@ def max_pool(
         return_indices: Also return where each maximum is, row-major over the spatial axes of `x`.
             A tie goes to the first element, and a window with no input element has -1.
 
-    Example:
+    Examples:
         >>> tr.max_pool(np.array([1, 5, 2, 4, 9]), 2, layout="W", ceil=True)
         array([5, 4, 9])
     """
@@ -121,7 +121,7 @@ def avg_pool(
         quantize: A function applied to the window sums and again to the quotient, to simulate
             fixed-point arithmetic. It gets arrays in `layout`.
 
-    Example:
+    Examples:
         >>> tr.avg_pool(np.array([2.0, 4, 6]), 2, layout="W", padding="same")
         array([3., 6.])
     """
@@ -159,7 +159,7 @@ def lp_pool(
     Args:
         p: A positive number; `inf` gives the largest magnitude.
 
-    Example:
+    Examples:
         >>> tr.lp_pool(np.array([3.0, -4, 5, 12]), 2, layout="W")
         array([ 5., 13.])
     """
@@ -207,7 +207,7 @@ def max_unpool(x: ArrayT, indices: Any, *, layout: str, output_size: Ints) -> Ar
         layout: One letter an axis, such as "NHWC".
         output_size: The spatial sizes of the result.
 
-    Example:
+    Examples:
         >>> tr.max_unpool(np.array([5, 4]), np.array([1, 3]), layout="W", output_size=4)
         array([0, 5, 0, 4])
     """
@@ -240,7 +240,7 @@ def adaptive_avg_pool(x: ArrayT, output_size: Ints, *, layout: str) -> ArrayT:
         output_size: The number of bins: an integer, or one per spatial axis. 1 pools globally.
         layout: One letter an axis, such as "NHWC".
 
-    Example:
+    Examples:
         >>> tr.adaptive_avg_pool(np.array([1.0, 2, 3, 4, 5]), 2, layout="W")
         array([2., 4.])
     """
@@ -274,7 +274,7 @@ def adaptive_max_pool(
 ) -> ArrayT | tuple[ArrayT, ArrayT]:
     """Take the maxima of the bins of `adaptive_avg_pool`, with indices as in `max_pool`.
 
-    Example:
+    Examples:
         >>> tr.adaptive_max_pool(np.array([1, 7, 3, 4, 5]), 2, layout="W", return_indices=True)
         (array([7, 5]), array([1, 4]))
     """

@@ -136,7 +136,7 @@ def explain(op: str, input_shape: Any, window: Any, *, layout: str, **settings: 
             many as the input's by default. `like`: an array of the library to name the algorithm
             for, NumPy by default. `dtype`: that of `like`, or "float32" by default.
 
-    Example:
+    Examples:
         >>> found = tr.explain("conv", (1, 8, 3), 3, layout="NWC", stride=2, filters=16)
         >>> found.output_shape, found.axes[0].unread, found.axes[0].overlap
         ((1, 3, 16), (7,), (0, 2))

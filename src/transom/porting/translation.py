@@ -81,7 +81,7 @@ def translate(
             the answer depends on it, and the code then refuses sizes that it would get wrong.
         **settings: The source's keyword arguments.
 
-    Example:
+    Examples:
         >>> settings = {"kernel_shape": (3, 8, 4), "strides": 2, "padding": "same"}
         >>> up = tr.translate("conv_transpose", "keras", "torch", **settings)
         >>> up.arguments["padding"], up.code.splitlines()[-1]

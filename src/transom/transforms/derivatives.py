@@ -31,7 +31,7 @@ def jvp(
         `(output, tangent)`, or `(output, tangent, aux)`. The tangent has the output's structure,
         with zeros where that is an integer or does not depend on `primals`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> tr.transforms.jvp(lambda x: x**2, (torch.tensor(3.0),), (1,))
         (tensor(9.), tensor(6.))
@@ -61,7 +61,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
         the output does not depend on it. It may be called many times. On complex numbers it is
         the adjoint (the conjugate transpose) of `jvp`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> y, pullback = tr.transforms.vjp(torch.mul, torch.tensor(2.0), torch.tensor(3.0))
         >>> pullback(10)

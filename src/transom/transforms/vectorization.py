@@ -36,7 +36,7 @@ def vectorize(
             order of the call) and of the outputs, such as "(m,n),(n)->(m)". A number is a fixed
             size. By default all are scalars.
 
-    Example:
+    Examples:
         >>> dot = tr.transforms.vectorize(np.dot, signature="(n),(n)->()")
         >>> dot(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
         array([12, 34])

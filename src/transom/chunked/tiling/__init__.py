@@ -61,7 +61,7 @@ def tiled(
         out: An array to write the result to, one row of tiles at a time, and to return.
         progress: Show a progress bar on standard error.
 
-    Example:
+    Examples:
         >>> tr.tiled(lambda t: t.repeat(2, axis=1), np.arange(5.0), 3, layout="W", overlap=1)
         array([0., 0., 1., 1., 2., 2., 3., 3., 4., 4.])
     """
