@@ -93,6 +93,34 @@ def test_a_scalar_switch_runs_one_branch():
     assert K.switch(K.constant(0), lambda: 1 / 0, lambda: 5) == 5
 
 
+@pytest.mark.parametrize(
+    "loss, activation",
+    [(K.binary_crossentropy, K.sigmoid), (K.categorical_crossentropy, K.softmax)],
+)
+def test_from_logits_does_not_apply_an_activation_twice(loss, activation):
+    target, logits = K.constant([[0, 1, 0]]), K.constant([[3, -2, 1]])
+    assert_allclose(
+        K.eval(loss(target, activation(logits), True)), K.eval(loss(target, logits, True))
+    )
+
+
+def test_zeros_of_either_sign_tie():
+    def first(x):
+        return K.stack([K.argmax(x), K.argmin(-x)])
+
+    x = K.constant([-1, -0.0, 0.0])
+    assert_array_equal([K.eval(first(x)), K.eval(compiled(first)(x))], 1)
+
+
+def test_an_axis_may_be_a_numpy_integer():
+    assert_allclose(K.eval(K.softmax(ONES, np.int64(0))), ONES / 2)
+
+
+def test_sizes_are_stacked_by_keyword_in_compiled_code():
+    turn = compiled(lambda x: K.reshape(x, K.stack(x=[-1, K.shape(x)[0]])))
+    assert K.int_shape(turn(K.constant(ONES))) == (3, 2)
+
+
 def test_empty_sequences():
     empty = K.constant(np.zeros((0, 3)))
     assert K.int_shape(K.map_fn(K.sum, empty)) == (0,)
@@ -171,6 +199,8 @@ def step(item, states):
         (lambda: K.tile(ONES, 2), ValueError, "one count"),
         (lambda: K.squeeze(ONES, 0), ValueError, "size 2"),
         (lambda: K.gather(ONES, [2]), IndexError, "2 rows"),
+        (lambda: K.sum(ONES > 0), TypeError, "dtype bool"),
+        (lambda: K.cumsum(ONES > 0), TypeError, "dtype bool"),
         (lambda: K.var([1, 2]), TypeError, "cast_to_floatx"),
         (lambda: K.temporal_padding(FRAMES, (1, -1)), ValueError, "not negative"),
         (lambda: K.switch(FRAMES, ONES, ONES), ValueError, "more axes"),

@@ -1,6 +1,7 @@
 """Activation functions."""
 
 import weakref
+from numbers import Integral
 from typing import Any
 
 from keras import ops
@@ -42,8 +43,8 @@ def softmax(x: Tensor, axis: Any = -1) -> Tensor:
     """Probabilities along one axis or several, of a tensor that has at least two."""
     x = tensor(x)
     check_rank("x", x, 2, or_more=True)
-    if isinstance(axis, int):
-        return _remembering(x, ops.softmax(x, axis))
+    if isinstance(axis, Integral):
+        return _remembering(x, ops.softmax(x, int(axis)))
     return _remembering(x, ops.exp(x - ops.logsumexp(x, tuple(axis), keepdims=True)))
 
 

@@ -20,7 +20,8 @@ from transom.legacy.symbolic import node
 
 def _prediction(output: Any, from_logits: bool) -> tuple[Tensor, bool]:
     """The tensor to work from, and whether it holds logits."""
-    logits = None if from_logits else logits_of(output)
+    # Whatever `from_logits` says: old models pair a softmax with it by mistake, and Keras 2 coped.
+    logits = logits_of(output)
     return (tensor(output), from_logits) if logits is None else (logits, True)
 
 

@@ -33,6 +33,19 @@ def _floating(x: Any) -> Tensor:
     return x
 
 
+def _summable(x: Any) -> Tensor:
+    x = tensor(x)
+    if dtype_of(x) == "bool":
+        raise TypeError("x has dtype bool, which cannot hold its sum. Use K.cast_to_floatx(x).")
+    return x
+
+
+def _comparable(x: Any) -> Tensor:
+    """Without -0.0, which a mask makes of a negative score, and `keras.ops` may rank below 0.0."""
+    x = _numeric(x)
+    return ops.where(ops.equal(x, 0), ops.zeros_like(x), x) if "float" in dtype_of(x) else x
+
+
 def _integer_mean(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     total = ops.sum(x, axis, keepdims)
     count = ops.sum(ops.ones_like(x), axis, keepdims)
@@ -55,7 +68,7 @@ def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
 @node
 def sum(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The sum."""
-    return _reduce(ops.sum, tensor(x), axis, keepdims)
+    return _reduce(ops.sum, _summable(x), axis, keepdims)
 
 
 @node
@@ -109,19 +122,19 @@ def all(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
 @node
 def argmax(x: Tensor, axis: int = -1) -> Tensor:
     """The int64 index of the first maximum."""
-    return tensor(ops.argmax(_numeric(x), 0 if axis is None else axis), "int64")
+    return tensor(ops.argmax(_comparable(x), 0 if axis is None else axis), "int64")
 
 
 @node
 def argmin(x: Tensor, axis: int = -1) -> Tensor:
     """The int64 index of the first minimum."""
-    return tensor(ops.argmin(_numeric(x), 0 if axis is None else axis), "int64")
+    return tensor(ops.argmin(_comparable(x), 0 if axis is None else axis), "int64")
 
 
 @node
 def cumsum(x: Tensor, axis: int = 0) -> Tensor:
     """Running sums."""
-    x = tensor(x)
+    x = _summable(x)
     return ops.cast(ops.cumsum(x, axis), dtype_of(x))
 
 

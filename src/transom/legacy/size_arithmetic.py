@@ -47,7 +47,7 @@ _ON_HOST: dict[str, Any] = {
     "maximum": lambda x, y: np.maximum(x, y),
     "minimum": lambda x, y: np.minimum(x, y),
     "prod": _reduction(np.prod),
-    "stack": lambda tensors, axis=0: np.stack(tensors, axis),
+    "stack": lambda x, axis=0: np.stack(x, axis),
     "sum": _reduction(np.sum),
 }
 
