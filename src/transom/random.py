@@ -67,7 +67,7 @@ def uniform(
         >>> tr.random.uniform(3, -1, 1, seed=0)
         array([ 0.27392337, -0.46042657, -0.918053  ], dtype=float32)
     """
-    b = NUMPY if like is None else backend_of("like", like)[0]
+    b, like = (NUMPY, None) if like is None else backend_of("like", like)
     entries = shape if is_sequence(shape) else (shape,)
     sizes = [integer("shape", entries[i], 0, shape) for i in range(len(entries))]
     name = _dtype_name(dtype)
@@ -80,7 +80,7 @@ def uniform(
     # `operator.index` makes torch.compile fix a size that it would have left open.
     values = _draw(tuple([operator.index(size) for size in sizes]), low, high, _seed(seed), name)
     if b is not NUMPY:
-        return b.finish(b.cast(b.from_numpy(values), name))
+        return b.finish(b.beside(b.cast(b.from_numpy(values), name), like))
     if name == "bfloat16":
         try:
             import ml_dtypes  # noqa: F401  It teaches NumPy the name.

@@ -1,5 +1,8 @@
 """`random.uniform`, against NumPy's generator and the dtypes' own rounding."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -83,6 +86,32 @@ def test_torch_compile_follows_changing_arguments():
 
 def test_like_gives_the_device():
     assert uniform(2, seed=0, like=load("torch").xp.ones(1, device="meta")).is_meta
+
+
+def test_like_gives_the_device_in_jax():
+    import jax
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    sharded = NamedSharding(Mesh(jax.devices(), ["batch"]), PartitionSpec("batch"))
+    for place in jax.devices()[1], sharded:
+        like = jax.device_put(normal(4), place)
+        values = uniform(3, seed=0, like=like)
+        assert values.devices() == like.devices()
+        assert_array_equal(values, uniform(3, seed=0))
+
+
+def test_like_gives_the_device_in_tensorflow():
+    # A second device can only be made before TensorFlow's first operation.
+    code = """if True:
+        import tensorflow as tf, transom as tr
+        two = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
+        with tf.device("CPU:1"):
+            likes = tf.ones(2) + 1, tf.Variable([1.0])
+        for like in likes:
+            assert tr.random.uniform(3, seed=0, like=like).device.endswith("CPU:1")
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])

@@ -68,6 +68,10 @@ class Backend(ABC):
         """Put a result in the memory order that the library's users expect."""
         return x
 
+    def beside(self, x: Array, like: Array) -> Array:
+        """Move a new array to the device of `like`, where the backend did not make it there."""
+        return x
+
     # Primitives
 
     def shape(self, x: Array) -> Shape:

@@ -81,6 +81,17 @@ class JaxBackend(Backend):
         custom.defjvp(rule, symbolic_zeros=True)
         return custom(*arrays)
 
+    def beside(self, x: Array, like: Array) -> Array:
+        if not self.eager or isinstance(x, jax.core.Tracer):
+            return x
+        if not like.committed and like.devices() == x.devices():
+            return x  # It stays as free to move as `like` is.
+        place = like.sharding
+        if isinstance(place, jax.sharding.NamedSharding):
+            # The shapes may differ, so every device of the mesh gets the whole.
+            place = jax.sharding.NamedSharding(place.mesh, jax.sharding.PartitionSpec())
+        return jax.device_put(x, place)
+
     def dtype(self, x: Array) -> str:
         return x.dtype.name
 

@@ -118,6 +118,12 @@ class TensorFlowBackend(GraphBackend):
     def dtype(self, x: Array) -> str:
         return x.dtype.name
 
+    def beside(self, x: Array, like: Array) -> Array:
+        if not like.device or like.device == x.device:
+            return x
+        with tf.device(like.device):
+            return tf.identity(x)
+
     def from_numpy(self, x: np.ndarray) -> Array:
         return tf.convert_to_tensor(np.array(x, x.dtype.newbyteorder("=")))
 
