@@ -167,3 +167,9 @@ def test_calls_that_break_the_signature(lib, signature, shapes, error, message):
 def test_results_of_unequal_sizes_are_refused():
     with pytest.raises(ValueError, match="inconsistent sizes"):
         vectorize(np.arange, signature="()->(k)")([1, 2])
+
+
+@pytest.mark.parametrize("x", [[0, 1], [1, 0]])
+def test_a_changing_number_of_outputs_is_refused(x):
+    with pytest.raises(ValueError, match="1 outputs for one element and 2 for another"):
+        vectorize(lambda a: (a, a) if a else a)(np.array(x))

@@ -192,6 +192,11 @@ class _Call:
         # NumPy gives scalars for an index without "...", which the standard requires.
         rest = () if self.common.backend is NUMPY else (...,)
         rows = [self._apply([x[index + rest] for x in arrays]) for index in np.ndindex(self.batch)]
+        if len(counts := sorted({len(row) for row in rows})) > 1:
+            raise ValueError(
+                f"fun returned {counts[0]} outputs for one element and {counts[-1]} for another. "
+                "Return the same number for each."
+            )
         found = self._checked(rows[0])
         stacks = [self._stack(xp, [row[i] for row in rows]) for i in range(len(found))]
         return tuple([xp.reshape(y, (*self.batch, *y.shape[1:])) for y in stacks])
