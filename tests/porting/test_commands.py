@@ -49,6 +49,11 @@ def test_translate_prints_the_code(run):
     assert (found["code"], found["arguments"]["stride"]) == (expected.code, [2, 1])
 
 
+def test_json_has_no_bare_infinity(run):
+    out = run("translate patches transom transom window=2 padding=1 pad_value=-inf --json")[1]
+    assert json.loads(out, parse_constant=pytest.fail)["arguments"]["pad_value"] == "-Infinity"
+
+
 def test_explain_writes_a_new_picture_and_overwrites_none(run):
     line = "explain max_pool 7,8 3 --layout HW 'padding=[(0,1),0]' --svg out.svg"
     expected = tr.explain("max_pool", (7, 8), 3, layout="HW", padding=[(0, 1), 0])
@@ -72,7 +77,7 @@ def test_explain_writes_a_new_picture_and_overwrites_none(run):
         ("translate conv keras caffe", 2, "caffe"),
         ("translate max_pool torch jax 3", 2, "NAME=VALUE"),
         ("explain conv 9 3 --layout W --stride 2", 2, "stride=2"),
-        ("explain conv 9 3", 1, "--layout"),
+        ("explain conv 9 3", 2, "--layout"),
         ("explain conv 2 3 --layout W", 1, "axis W"),
         ("explain conv 9 3 --layout W --svg absent/out.svg", 1, "absent"),
     ],

@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except CommandError as error:
         print(f"transom {options.command}:", *str(error).splitlines(), file=sys.stderr)
-        return 1
+        return error.exit_code
     except KeyboardInterrupt:
         print(f"\ntransom {options.command}: interrupted.", file=sys.stderr)
         return 130

@@ -4,11 +4,10 @@ With --svg it also draws the windows on the grid. No existing file is overwritte
 """
 
 import argparse
-import json
 from pathlib import Path
 
-from transom.cli.errors import CommandError
-from transom.cli.settings import add_settings, collect, refusals_as_errors, value
+from transom.cli.errors import CommandError, UsageError
+from transom.cli.settings import add_settings, as_json, collect, refusals_as_errors, value
 from transom.porting import explain
 
 EXAMPLES = """\
@@ -31,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     settings = collect(options.settings, layout=options.layout)
     if "layout" not in settings:
-        raise CommandError("the layout is missing. Name the axes of SHAPE, as in --layout NHWC.")
+        raise UsageError("the layout is missing. Name the axes of SHAPE, as in --layout NHWC.")
     shape = options.input_shape
     shape = (shape,) if isinstance(shape, int) else shape
     with refusals_as_errors():
@@ -44,4 +43,4 @@ def run(options: argparse.Namespace) -> None:
             raise CommandError(
                 f"cannot write {str(options.svg)!r}: {error.strerror}. Give --svg a new file."
             ) from error
-    print(json.dumps(found.to_dict()) if options.json else found)
+    print(as_json(found.to_dict()) if options.json else found)

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -64,6 +65,11 @@ def collect(settings: Sequence[tuple[str, Any]], **options: Any) -> dict[str, An
             raise CommandError(f"{show(name)} is given twice. Give it once.")
         found[name] = given
     return found
+
+
+def as_json(found: Any) -> str:
+    """Strict JSON, which has no such numbers as "-Infinity" and "NaN": they become strings."""
+    return json.dumps(json.loads(json.dumps(found), parse_constant=str))
 
 
 @contextmanager

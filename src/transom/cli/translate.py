@@ -4,10 +4,9 @@ Shapes are channels-first for torch, jax and onnx, and channels-last for the oth
 """
 
 import argparse
-import json
 from dataclasses import asdict
 
-from transom.cli.settings import add_settings, collect, refusals_as_errors, value
+from transom.cli.settings import add_settings, as_json, collect, refusals_as_errors, value
 from transom.porting import translate
 from transom.porting.request import CONVENTIONS, OPERATIONS
 
@@ -38,4 +37,4 @@ def run(options: argparse.Namespace) -> None:
     settings = collect(options.settings, **shapes)
     with refusals_as_errors():
         translation = translate(options.op, options.source, options.target, **settings)
-    print(json.dumps(asdict(translation)) if options.json else translation.code.rstrip())
+    print(as_json(asdict(translation)) if options.json else translation.code.rstrip())
