@@ -176,3 +176,11 @@ def test_convert_kernel_copies_within_the_library(lib):
 def test_refusals(op, source, target, settings, error, words):
     with pytest.raises(error, match=words):
         tr.translate(op, source, target, **settings)
+
+
+def test_a_jax_window_that_looks_channels_last_is_refused():
+    window = {"window_dimensions": (1, 3, 3, 1)}
+    with pytest.raises(ValueError, match=r"ambiguous.*\(1, 1, 3, 3\), or give input_shape"):
+        tr.translate("max_pool", "jax", "torch", **window)
+    found = tr.translate("max_pool", "jax", "transom", input_shape=(1, 2, 5, 5, 5, 5), **window)
+    assert found.arguments["window"] == (1, 3, 3, 1)

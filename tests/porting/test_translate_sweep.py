@@ -89,6 +89,7 @@ def test_code_is_exact_or_raises_at_other_sizes(op, source):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_without_sizes_the_code_is_exact_or_they_are_asked_for(op):
+    succeeded = set()
     for call, expected in calls("transom", op, 6):
         for target in ("torch", "keras", "onnx"):
             try:
@@ -98,6 +99,8 @@ def test_without_sizes_the_code_is_exact_or_they_are_asked_for(op):
                 assert too_small or "input_shape" in str(error)
             else:
                 assert_same(result, expected, (call, target))
+                succeeded.add(target)
+    assert succeeded == {"torch", "keras", "onnx"}
 
 
 @pytest.mark.parametrize("op", OPERATIONS[:4])
@@ -130,3 +133,25 @@ def test_a_crop_beside_padding_does_not_reach_xla():
     draw = Draw(0)
     call = Call("transom", "conv", draw.array(2, 7, 2), draw.array(4, 2, 3), {"padding": [(-1, 1)]})
     assert_same(run(translate(call, "jax"), call), call.real())
+
+
+@pytest.mark.parametrize("target", LIBRARIES)
+@pytest.mark.parametrize("value", [-np.inf, np.nan])
+def test_patches_keep_padding_that_is_not_finite(target, value):
+    settings = {"window": 2, "padding": 1, "pad_value": value}
+    call = Call("transom", "patches", Draw(0).array(2, 3, 4, 2), None, settings)
+    np.testing.assert_array_equal(run(translate(call, target), call), call.real())
+
+
+@pytest.mark.parametrize("op", OPERATIONS)
+def test_keras_code_ignores_the_global_data_format(op):
+    from keras import config
+
+    for call, expected in calls("keras", op, 2):
+        translation, before = translate(call, "keras"), config.image_data_format()
+        assert translation.arguments["data_format"] == "channels_last"
+        config.set_image_data_format("channels_first")
+        try:
+            assert_same(run(translation, call), expected, call)
+        finally:
+            config.set_image_data_format(before)

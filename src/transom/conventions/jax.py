@@ -39,6 +39,12 @@ def rank_of(settings: Mapping[str, Any]) -> int | None:
     every = constant("window_dimensions", settings.get("window_dimensions"))
     if isinstance(every, tuple) and len(every) > 2 and every[:2] == (1, 1):
         return len(every) - 2
+    if isinstance(every, tuple) and len(every) > 2 and every[0] == every[-1] == 1:
+        raise ValueError(
+            f"window_dimensions={show(every)} is ambiguous: it may have {len(every)} spatial axes, "
+            "or be channels-last. Write it channels-first, as "
+            f"{show((1, 1, *every[1:-1]))}, or give input_shape."
+        )
     return longest(settings, ["window_dimensions", "filter_shape"])
 
 

@@ -21,6 +21,8 @@ from transom.geometry.window import Window
 CHANNELS_FIRST = False
 WINDOW = {"max_pool": "pool_size", "avg_pool": "pool_size", "patches": "size"}
 _PADDINGS = ("valid", "same")
+#: Left out, it would be whatever Keras's global setting is.
+_LAYOUT = {"data_format": "channels_last"}
 
 kernel_layout = tensorflow.kernel_layout
 patch_layout = tensorflow.patch_layout
@@ -136,7 +138,7 @@ def write(operation: Operation, shapes: Shapes) -> Arguments | None:
     padding = tensorflow.named_padding_of(operation)
     if padding is None or operation.count_padding:
         return None
-    result: Arguments = {"strides": window.stride, "padding": padding}
+    result: Arguments = {"strides": window.stride, "padding": padding, **_LAYOUT}
     if op in ("max_pool", "avg_pool"):
         return None if operation.dilated else {"pool_size": window.shape, **result}
     result["dilation_rate"] = window.dilation
@@ -164,6 +166,7 @@ def _write_transposed(window: Window) -> Arguments | None:
                 "padding": padding,
                 "output_padding": extra,
                 "dilation_rate": window.dilation,
+                **_LAYOUT,
             }
     return None
 

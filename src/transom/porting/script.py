@@ -122,7 +122,10 @@ class Script:
             groups=operation.groups,
             patch_layout=operation.patch_layout,
         )
-        if self._call(bare, replace(self.shapes, sizes=(None,) * operation.rank)):
+        # These cut patches by a convolution, whose zeros would turn such padding into NaN.
+        spoiled = self.target in ("jax", "keras") and not abs(operation.pad_value) < inf
+        unsized = replace(self.shapes, sizes=(None,) * operation.rank)
+        if not (spoiled and operation.op == "patches") and self._call(bare, unsized):
             return
         if operation.op == "conv":
             raise self._no_such_call(operation)
