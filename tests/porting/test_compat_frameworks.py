@@ -12,6 +12,7 @@ from tests.porting.sweep import Draw, assert_same
 from transom import compat
 
 X, KERNEL = Draw(0).array(2, 4, 6, 4), Draw(1).array(4, 2, 2, 4)
+INTEGERS = np.random.default_rng(0).integers(-999, 999, X.shape, "int32")
 
 
 def tour(x, w):
@@ -58,6 +59,47 @@ def test_tour(asarray, make):
         assert type(ours) is type(x)
         indices = expected.dtype.kind == "i"
         assert_same(np.asarray(ours).astype("int64") if indices else ours, expected, i)
+
+
+def test_openvino_nodes_in_and_nodes_out():
+    from tests.frameworks.libraries.openvino import LIBRARY
+
+    def steps(x, w, integers):
+        F, lax, onnx = compat.torch, compat.jax, compat.onnx
+        maxima, places = onnx.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2], return_indices=True)
+        return (
+            places,
+            onnx.MaxUnpool(maxima, places, kernel_shape=[2, 2], strides=[2, 2]),
+            F.avg_pool2d(x, 3, 2, 1, divisor_override=4),
+            F.avg_pool2d(integers, 3, 2, 1, count_include_pad=False),
+            F.lp_pool2d(x, 2, 2),
+            F.lp_pool2d(x, -np.inf, 2),
+            compat.tensorflow.max_pool_with_argmax(x, 3, 2, "SAME")[1],
+            lax.conv_transpose(x, w, (2, 1), "SAME", transpose_kernel=True),
+            lax.conv_general_dilated(x, w, (1, 2), "VALID", feature_group_count=2),
+            lax.conv_general_dilated_patches(x, (2, 2), (1, 1), [(1, 1)] * 2, (2, 1)),
+        )
+
+    arrays = X, KERNEL, INTEGERS
+    for i, (ours, expected) in enumerate(zip(LIBRARY.run(steps, *arrays), steps(*arrays))):
+        assert_same(ours.astype(expected.dtype), expected, i)
+
+
+@pytest.mark.parametrize(("asarray", "trace"), [(jnp.asarray, jit), (tf.constant, tf.function)])
+def test_integer_pools_under_tracing(asarray, trace):
+    def steps(x):
+        return compat.torch.avg_pool2d(x, 3, 2, 1, True, False), compat.torch.lp_pool2d(x, 2, 2)
+
+    means, norms = trace(steps)(asarray(INTEGERS))
+    np.testing.assert_array_equal(means, steps(INTEGERS)[0], strict=True)
+    np.testing.assert_allclose(norms, steps(INTEGERS)[1], 1e-5)
+
+
+def test_a_symbolic_keras_tensor_is_refused_by_calls_with_steps_of_their_own():
+    import keras
+
+    with pytest.raises(TypeError, match="KerasTensor"):
+        compat.torch.lp_pool1d(keras.Input((2, 4)), 2, 2)
 
 
 def test_torch_compile_captures_one_graph():

@@ -118,3 +118,10 @@ def test_operators_names_the_missing_extra():
         'pip install ".[onnx]"'
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_an_empty_window_has_the_index_minus_one(order):
+    settings = {"kernel_shape": [2], "pads": [2, 0], "storage_order": order}
+    _, places = compat.MaxPool(np.arange(6.0).reshape(1, 2, 3), **settings, return_indices=True)
+    assert places.tolist() == [[[-1, 0, 1, 2], [-1, 3, 4, 5]]]

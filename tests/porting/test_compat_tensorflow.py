@@ -95,3 +95,9 @@ def test_refusals(settings, words):
     settings = {"output_shape": [1, 8, 8, 1], "strides": 2, **settings}
     with pytest.raises(ValueError, match=words):
         compat.conv2d_transpose(np.ones((1, 4, 4, 1)), np.ones((3, 3, 1, 1)), **settings)
+
+
+def test_an_empty_window_has_the_index_minus_one():
+    x, padding = np.arange(4.0).reshape(2, 1, 1, 2), [(0, 0), (0, 0), (1, 0), (0, 0)]
+    _, places = compat.max_pool_with_argmax(x, 1, 1, padding, include_batch_in_index=True)
+    assert places.ravel().tolist() == [-1, -1, 0, 1, -1, -1, 2, 3]

@@ -84,6 +84,26 @@ def test_integer_means_truncate():
         check("avg_pool2d", x, (7, 7), **settings)
 
 
+@each_library
+@pytest.mark.parametrize("divisor", [None, 1, -7])
+@pytest.mark.parametrize("counted", [False, True])
+def test_means_of_large_integers_are_exact(lib, divisor, counted):
+    x = np.random.default_rng(0).integers(-(2**58), 2**58, (2, 2, 6, 5))
+    x[0, 0] = 1700000000000000
+    settings = 3, 2, 1, True, counted, divisor
+    actual = lib.to_numpy(compat.avg_pool2d(lib.asarray(x), *settings))
+    expected = F.avg_pool2d(torch.tensor(x), *settings).numpy()
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@each_library
+@pytest.mark.parametrize("p", [2, 20, -1, math.inf, -math.inf])
+def test_norms_of_integers_do_not_wrap(lib, p):
+    x = np.array([[[200, 200, 0 if p == -math.inf else 1, 255]]], "uint8")
+    expected = np.linalg.norm(x.reshape(1, 1, 2, 2).astype(float), p, axis=-1)
+    np.testing.assert_allclose(lib.to_numpy(compat.lp_pool1d(lib.asarray(x), p, 2)), expected, 1e-6)
+
+
 @pytest.mark.parametrize(
     ("name", "args", "kwargs", "words"),
     [

@@ -27,7 +27,11 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
         return jax.backend_for(x), x
     if isinstance(x, np.ndarray | np.generic | list | tuple | int | float | complex):
         return NUMPY, _as_numpy(name, x)
-    if (ov := sys.modules.get("openvino")) and isinstance(x, ov.Node | ov.Output):
+    if (ov := sys.modules.get("openvino")) and (
+        isinstance(x, ov.Node | ov.Output)
+        # What this function made of a node earlier, on its way through several steps.
+        or type(x).__module__ == "transom.backends.openvino_value"
+    ):
         import transom.backends.openvino as openvino
 
         return openvino.adopt(name, x)

@@ -49,14 +49,14 @@ def reshape(x: Any, shape: Sequence[Size]) -> Any:
     if _of_keras(x):
         return sys.modules["keras"].ops.reshape(x, [-1 if n is None else n for n in shape])
     b, x = backend_of("x", x)
-    return b.reshape(x, shape)
+    return b.finish(b.reshape(x, shape))
 
 
 def cast(x: Any, dtype: str) -> Any:
     if _of_keras(x):
         return x if x.dtype == dtype else sys.modules["keras"].ops.cast(x, dtype)
     b, x = backend_of("x", x)
-    return b.cast(x, dtype)
+    return b.finish(b.cast(x, dtype))
 
 
 def without_autograph(function: FunctionT) -> FunctionT:

@@ -204,7 +204,7 @@ def _widen(x: Any, preferred_element_type: Any) -> Any:
 def _finish(y: Any, layout: str, result: str, preferred_element_type: Any) -> Any:
     b, y = backend_of("result", y)
     if layout != result:
-        y = b.finish(b.permute(y, [layout.index(letter) for letter in result]))
+        y = b.permute(y, [layout.index(letter) for letter in result])
     if preferred_element_type is None:
-        return y
+        return b.finish(y)
     return cast(y, dtype_name("preferred_element_type", preferred_element_type))

@@ -103,12 +103,14 @@ def MaxPool(
         return run(operation, X, layout)
     maxima, places = run(operation, X, layout, return_indices=True)
     b, places = backend_of("indices", places)
+    found = places >= 0  # A window with no input element keeps its index of -1.
     if column_major:
         rest, places = places, places * 0
         for size in reversed(shapes.sizes):
             rest, places = rest // size, places * size + rest % size
     planes = b.arange(shapes.batch * shapes.channels) * product(shapes.sizes)
-    return maxima, places + b.reshape(planes, (shapes.batch, shapes.channels, *[1] * shapes.rank))
+    places = places + b.reshape(planes, (shapes.batch, shapes.channels, *[1] * shapes.rank))
+    return maxima, b.finish(b.where(found, places, -1))
 
 
 def AveragePool(

@@ -259,10 +259,12 @@ def max_pool_with_argmax(
     operation = convention.max_pool(shapes, ksize, strides, padding)
     maxima, places = run(operation, input, layout, return_indices=True)
     b, places = backend_of("indices", places)
+    found = places >= 0  # A window with no input element keeps its index of -1.
     if switch("include_batch_in_index", include_batch_in_index):
         places = places + along(b, b.arange(shapes.batch), 0, 4) * product(shapes.sizes)
-    places = places * shapes.channels + b.arange(shapes.channels)
-    return MaxPoolWithArgmax(maxima, b.cast(places, b.widest_int if dtype == "int64" else dtype))
+    places = b.where(found, places * shapes.channels + b.arange(shapes.channels), -1)
+    places = b.cast(places, b.widest_int if dtype == "int64" else dtype)
+    return MaxPoolWithArgmax(maxima, b.finish(places))
 
 
 def _describe(

@@ -7,16 +7,18 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from transom.compat._shared import backend_of, cast, describe, dtype_of, run, run_fold, shape_of
+from transom.backends.base import Backend
+from transom.compat._shared import backend_of, describe, dtype_of, run, run_fold, shape_of
 from transom.conventions import torch as convention
 from transom.conventions.operation import Operation, Shapes
 from transom.conventions.settings import constant, switch
 from transom.geometry.arguments import show
+from transom.geometry.plan_windows import plan_pool
+from transom.lowering import dispatch
 from transom.lowering.axes import along
 from transom.ops import pooling
-from transom.ops.canonical import ArrayT
+from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
+from transom.ops.dtypes import is_integer, mean_dtype
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -359,26 +361,42 @@ def _max_pool(rank: int, input: Any, return_indices: Any, *settings: Any) -> Any
 def _avg_pool(rank: int, input: Any, *settings: Any) -> Any:
     shapes, layout = _describe(input, rank)
     operation = convention.avg_pool(shapes, *settings)
+    if "int" in dtype_of("input", input):
+        return _truncated_means(operation, input, layout, shapes)
     means = run(operation, input, layout)
-    if operation.divisor is not None:
-        means = _redivide(operation, means, shapes)
-    dtype = dtype_of("input", input)
-    if "int" not in dtype:
-        return means
-    # PyTorch truncates, and a whole quotient must not come out a rounding error short.
-    return cast(means * (1 + 4 * float(np.finfo(dtype_of("means", means)).eps)), dtype)
+    return means if operation.divisor is None else _redivide(operation, means, shapes)
+
+
+def _truncated_means(operation: Operation, input: Any, layout: str, shapes: Shapes) -> Any:
+    """Sum and divide in integers, which a float could not hold exactly, rounding towards zero."""
+    b, x = backend_of("input", input)
+    window, divisor = operation.window, operation.divisor
+    settings = window.shape, layout, window.stride, window.dilation, window.padding, window.ceil
+    plan = make_plan(b, plan_pool, "sum_pool", b.shape(x), *settings)
+    sums = dispatch.run(b, plan.call, to_canonical(b, x, plan.inputs[0], b.widest_int))
+    _, sums = backend_of("sums", from_canonical(b, sums, plan.result))
+    count = abs(divisor) if divisor else math.prod(_counts(b, operation, shapes, len(b.shape(x))))
+    means = b.where(sums < 0, sums + (count - 1), sums) // count
+    return b.finish(b.cast(-means if divisor and divisor < 0 else means, b.dtype(x)))
+
+
+def _counts(b: Backend, operation: Operation, shapes: Shapes, ndim: int) -> list[Any]:
+    """For each spatial axis, and laid along it, how many taps of each window count."""
+    return [
+        along(b, axis.taps_inside(b.arange(axis.output_size), operation.count_padding), dim, ndim)
+        for dim, axis in enumerate(operation.window.bind(shapes.sizes), ndim - shapes.rank)
+    ]
 
 
 def _redivide(operation: Operation, means: Any, shapes: Shapes) -> Any:
     """Trade each window's own count for the operation's divisor."""
     b, means = backend_of("means", means)
-    dtype, ndim = b.dtype(means), len(b.shape(means))
+    dtype = b.dtype(means)
     # Half precision would overflow between the two steps.
     sums = b.cast(means, "float32") if dtype.endswith("float16") else means
-    for dim, axis in enumerate(operation.window.bind(shapes.sizes), ndim - shapes.rank):
-        counts = axis.taps_inside(b.arange(axis.output_size), operation.count_padding)
-        sums = sums * along(b, b.cast(counts, b.dtype(sums)), dim, ndim)
-    return b.cast(sums / operation.divisor, dtype)
+    for counts in _counts(b, operation, shapes, len(b.shape(means))):
+        sums = sums * b.cast(counts, b.dtype(sums))
+    return b.finish(b.cast(sums / operation.divisor, dtype))
 
 
 def _lp_pool(rank: int, input: Any, norm_type: Any, *settings: Any) -> Any:
@@ -391,13 +409,23 @@ def _lp_pool(rank: int, input: Any, norm_type: Any, *settings: Any) -> Any:
         raise TypeError(f"norm_type={show(p)} is not a number. Pass one such as 2.")
     if p == 0:
         raise ValueError("norm_type=0 has no root. Pass another number, such as 2.")
+
+    def pool(op: str, values: Any) -> Any:
+        return backend_of("input", run(replace(operation, op=op), values, layout))[1]
+
+    # Integers are widened first, or their negatives and their powers would wrap around.
+    dtype = b.dtype(x)
     if abs(p) == math.inf:
-        return run(operation, abs(x), layout) if p > 0 else -run(operation, -abs(x), layout)
-    sums = run(replace(operation, op="avg_pool"), x**p, layout) * math.prod(operation.window.shape)
+        x = abs(b.cast(x, b.widest_int) if is_integer(dtype) else x)
+        return b.finish(b.cast(pool("max_pool", x) if p > 0 else -pool("max_pool", -x), dtype))
+    x = b.cast(x, b.widest_float) if is_integer(dtype) else x
+    sums = pool("avg_pool", x**p) * math.prod(operation.window.shape)
     if p < 0:
-        return sums ** (1 / p)
-    # At 0 a root's gradient is infinite, and PyTorch's is 0.
-    return b.where(sums != 0, b.where(sums != 0, sums, 1) ** (1 / p), 0)
+        norms = sums ** (1 / p)
+    else:
+        # At 0 a root's gradient is infinite, and PyTorch's is 0.
+        norms = b.where(sums != 0, b.where(sums != 0, sums, 1) ** (1 / p), 0)
+    return b.finish(b.cast(norms, mean_dtype(b, "input", dtype)) if is_integer(dtype) else norms)
 
 
 def _adaptive_avg_pool(rank: int, input: Any, output_size: Any) -> Any:
