@@ -22,7 +22,7 @@ class Effort:
     turn_seconds: float
 
 
-FULL = Effort(rounds=15, least_rounds=3, turn_seconds=0.05)
+FULL = Effort(rounds=7, least_rounds=2, turn_seconds=0.05)
 QUICK = Effort(rounds=4, least_rounds=1, turn_seconds=0.03)
 
 
