@@ -20,7 +20,7 @@ def test_operations_keep_their_signature_docstring_and_identity(name):
         == list(inspect.signature(getattr(reference, name)).parameters)[:2]
     )
     assert op.__name__ == name
-    assert "Example:" in op.__doc__
+    assert "Examples:" in op.__doc__
     assert pickle.loads(pickle.dumps(op)) is op
 
 

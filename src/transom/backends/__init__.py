@@ -17,11 +17,11 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
     """The backend of the argument `name`, and the argument as an array of that backend."""
     if type(x) is np.ndarray:
         return NUMPY, x
-    if "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor):
+    if sys.modules.get("torch") is not None and isinstance(x, sys.modules["torch"].Tensor):
         import transom.backends.torch as pytorch
 
         return pytorch.adopt(name, x)
-    if "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array):
+    if sys.modules.get("jax") is not None and isinstance(x, sys.modules["jax"].Array):
         import transom.backends.jax as jax
 
         return jax.backend_for(x), x
@@ -35,7 +35,7 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
         import transom.backends.openvino as openvino
 
         return openvino.adopt(name, x)
-    if "tensorflow" in sys.modules and sys.modules["tensorflow"].is_tensor(x):
+    if sys.modules.get("tensorflow") is not None and sys.modules["tensorflow"].is_tensor(x):
         import transom.backends.tensorflow as tensorflow
 
         return tensorflow.adopt(name, x)

@@ -290,7 +290,7 @@ def slice_along_axis(
 
 
 def _is_channels_first(data_format: str | None) -> bool:
-    if data_format is None and "keras" in sys.modules:
+    if data_format is None and sys.modules.get("keras") is not None:
         data_format = sys.modules["keras"].config.image_data_format()
     return convention.is_channels_first(data_format)
 

@@ -23,7 +23,9 @@ def adopt(name: str, value: Any) -> tuple[Backend, Array, str]:
 
 def adopt_factor(name: str, value: Any) -> tuple[Backend, Array]:
     """`adopt` for a factor. A lazy one is computed, or every use would read all its data again."""
-    lazy = "dask.array" in sys.modules and isinstance(value, sys.modules["dask.array"].Array)
+    lazy = sys.modules.get("dask.array") is not None and isinstance(
+        value, sys.modules["dask.array"].Array
+    )
     b, array, _ = adopt(name, value.compute() if lazy else value)
     return b, array
 

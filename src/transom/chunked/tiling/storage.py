@@ -21,11 +21,13 @@ def is_stored(x: Any) -> bool:
 
 
 def _is_dask(x: Any) -> bool:
-    return "dask.array" in sys.modules and isinstance(x, sys.modules["dask.array"].Array)
+    return sys.modules.get("dask.array") is not None and isinstance(
+        x, sys.modules["dask.array"].Array
+    )
 
 
 def _is_torch(x: Any) -> bool:
-    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+    return sys.modules.get("torch") is not None and isinstance(x, sys.modules["torch"].Tensor)
 
 
 def check_unmasked(x: Any) -> None:
