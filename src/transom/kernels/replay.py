@@ -52,8 +52,7 @@ def call(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
         out = np.empty(shape, arrays[x].dtype)
         launch(arrays[x], arrays[other], arrays[bias], out)
         return out
-    # Arrays that start at one address could not be told apart in the launch.
-    if known in _recipes or not _is_plain(facts) or len(set(map(_start, arrays))) < len(arrays):
+    if known in _recipes or not _is_plain(facts):
         return op(*args, **kwargs)
 
     outer, _local.launches = getattr(_local, "launches", None), []
@@ -81,6 +80,9 @@ def _recipe(launches: list[Any], arrays: list[np.ndarray], result: Any) -> _Reci
     launch, out, inputs = launches[0]
     used = [array for array in inputs if array is not NOTHING]
     if [_start(array) for array in used] != [_start(array) for array in arrays]:
+        return None
+    # `x` comes first, but keywords come in any order, so the others must be told apart by address.
+    if len(set(map(_start, arrays[1:]))) < len(arrays) - 1:
         return None
     if (_start(result), result.nbytes) != (_start(out), out.nbytes) or not result.size:
         return None
