@@ -98,7 +98,8 @@ def optimised_module(name: str, dtype: str) -> Any:
 
     function = getattr(importlib.import_module(f"transom.kernels.code.{name}"), name)
     text, entry = lower(function, None if name in UNTYPED else dtype)
-    module = binding.parse_assembly(text, binding.create_context())
+    # In LLVM's global context: the garbage collector could free a private one before its module.
+    module = binding.parse_assembly(text)
     for value in [*module.functions, *module.global_variables]:
         if value.name == entry:
             value.name, value.linkage = symbol(name, dtype), "external"
