@@ -98,7 +98,7 @@ def fuzz(count, seed, vector):
         real = real._replace(vector=vector, tile_vectors=4)
     state = types.SimpleNamespace(target=real, at_end=True)
     target_module.target = lambda: state.target
-    from transom.kernels import launch, memory, replay
+    from transom.kernels import memory, replay, routines
     from transom.kernels.schedule import choice, winograd
 
     def empty(shape, dtype):
@@ -109,8 +109,8 @@ def fuzz(count, seed, vector):
         copy[...] = array
         return copy
 
-    launch.np = types.SimpleNamespace(**{**vars(np), "empty": empty})
-    memory.scratch = lambda size: empty((size,), np.uint8)
+    routines.np = types.SimpleNamespace(**{**vars(np), "empty": empty})
+    memory.borrow = lambda size: empty((size,), np.uint8)
     usual = choice.choose
     for i in range(seed * count, (seed + 1) * count):
         rng, op = random.Random(i), OPS[i % len(OPS)]
@@ -124,7 +124,7 @@ def fuzz(count, seed, vector):
 
             choice.choose, state.at_end = choose, rng.random() < 0.7
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
-            launch._schedule.cache_clear()
+            routines._routine.cache_clear()
             replay._recipes.clear()
             scale = np.abs(case.expected[0]).max(initial=16) if name == "winograd" else 0
             try:

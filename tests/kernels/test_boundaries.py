@@ -195,6 +195,13 @@ def test_conv_transpose_across_channel_and_position_counts():
         check_transpose((1, channels, width), 10, (5,), stride=3, dilation=2)
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (1, 2), (2, 1)])
+def test_depthwise_kernel_grad_across_group_counts(inputs, outputs):
+    for groups in (4, 8, 9, 16, 17, 40):
+        shape = (2, groups * inputs, 9, 11)
+        check_kernel_grad(shape, groups * outputs, (3, 3), groups=groups, padding=1)
+
+
 def test_kernel_grad_across_channel_and_position_counts():
     for channels, width in zip(CHANNELS, itertools.cycle(range(1, 14))):
         check_kernel_grad((2, 7, 3, width), channels, (3, 3), padding=1)

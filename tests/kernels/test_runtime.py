@@ -1,6 +1,7 @@
 """Threads, forks, interrupts, the compile cache and repeated calls."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import transom as tr
 from tests import cases, reference
 from transom import kernels
 from transom.kernels import compiler
+from transom.kernels.target import target
 
 PRELUDE = """
 import logging, os, sys, threading
@@ -84,6 +86,27 @@ def test_changed_kernel_sources_make_the_cache_stale(filled_cache, tmp_path):
     with open(package / "kernels" / "code" / "nests.py", "a") as source:
         source.write("# changed\n")
     assert run(code, **variables) == "True\n"
+
+
+def test_a_module_outlives_a_collection_of_everything_else():
+    code = """
+    import gc
+    from transom.kernels import compiler
+    module = compiler.optimised_module("serve", "")
+    cycle = [module]
+    cycle.append(cycle)
+    gc.collect()
+    print("transom_serve" in str(module))
+    del module, cycle
+    gc.collect()
+    """
+    assert run(code, MALLOC_PERTURB_=165) == "True\n"
+
+
+def test_no_vector_of_the_matrix_product_is_wider_than_a_register():
+    # LLVM would take one of three registers apart lane by lane, which is 30 times slower.
+    lanes = re.findall(r"<(\d+) x float>", str(compiler.optimised_module("product", "float32")))
+    assert set(map(int, lanes)) == {target().vector // 4}
 
 
 def test_it_works_with_nowhere_to_write_and_with_numba_disabled(tmp_path):
@@ -174,6 +197,37 @@ def test_an_interrupt_ends_a_call_that_would_take_hours_and_leaves_the_library_u
         print(np.array_equal(conv(), expected))
     """
     assert run(code).endswith("True\n")
+
+
+@posix
+def test_a_signal_handler_may_call_the_library_in_the_middle_of_a_call():
+    code = """
+    import signal
+    long, taps = rng.integers(0, 3, 10**6).astype("f"), rng.integers(0, 3, 10**4).astype("f")
+    small, large, inner = conv(), tr.conv(long, taps, layout="W"), []
+    signal.signal(signal.SIGALRM, lambda *_: inner.append(np.array_equal(conv(), small)))
+    signal.setitimer(signal.ITIMER_REAL, 0.002, 0.02)
+    same = np.array_equal(tr.conv(long, taps, layout="W"), large)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    print(same, set(inner))
+    """
+    assert run(code, TRANSOM_NUM_THREADS=3).endswith("True {True}\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' states from /proc")
+def test_more_helpers_than_cores_give_the_same_result_and_then_go_to_sleep():
+    code = """
+    import time
+    tr.set_num_threads(1)
+    expected = conv()
+    tr.set_num_threads(7)
+    assert all(np.array_equal(conv(), expected) for _ in range(200))
+    files = [f"/proc/self/task/{thread.native_id}/stat" for thread in threading.enumerate()[1:]]
+    while any(open(file).read().split()[2] != "S" for file in files):
+        time.sleep(0.01)
+    print(len(files), np.array_equal(conv(), expected))
+    """
+    assert run(code).endswith("6 True\n")
 
 
 def test_weights_that_change_in_place_are_packed_again():

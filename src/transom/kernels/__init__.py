@@ -1,8 +1,8 @@
 """Compiled kernels for NumPy arrays.
 
-`schedule/` turns a call into the tables of `tables.py`, `code/` holds the Numba functions that
-follow them, `compiler.py` builds and loads those, and `launch.py` runs them on the pool of
-`threads.py`. The schedules and the compiler are not imported before the first call.
+`routines.py` has `schedule/` turn a call into the tables of `tables.py`, and `launch.py` runs those
+on the threads of `crew.py`. `code/` holds the Numba functions that follow the tables, which
+`compiler.py` builds and loads. None of these is imported before the first call.
 """
 
 from collections.abc import Callable
@@ -22,11 +22,11 @@ _NOT_BYTES = ("object", "void", "str", "bytes")
 
 
 @lru_cache
-def _launch() -> ModuleType:
+def _routines() -> ModuleType:
     with preparing:
-        from transom.kernels import launch
+        from transom.kernels import routines
 
-    return launch
+    return routines
 
 
 def unsupported(call: Call, dtype: str) -> str | None:
@@ -40,15 +40,16 @@ def unsupported(call: Call, dtype: str) -> str | None:
     if not (call.channels and call.filters and all(call.sizes)):
         return "the input has no elements"
     # The name promises F(4x4, 3x3). Only "auto" takes that kernel to other windows.
-    last = [(axis.window, axis.stride, axis.dilation) for axis in call.axes[-2:]]
-    if call.algorithm == "winograd" and last != [(3, 1, 1)] * 2:
-        return "it needs a 3x3 window, stride 1 and dilation 1 on the last two spatial axes"
+    if call.algorithm == "winograd":
+        last = [(axis.window, axis.stride, axis.dilation) for axis in call.axes[-2:]]
+        if last != [(3, 1, 1)] * 2:
+            return "it needs a 3x3 window, stride 1 and dilation 1 on the last two spatial axes"
     return None
 
 
 def run(call: Call, *arrays: Any) -> Any:
     """Compute a supported call on canonical arrays."""
-    return _launch().run(call, *arrays)
+    return _routines().run(call, *arrays)
 
 
 def describe(call: Call, dtype: str) -> str:
@@ -56,9 +57,10 @@ def describe(call: Call, dtype: str) -> str:
     if call.op not in ("conv", "conv_transpose"):
         return {"conv_kernel_grad": "direct"}.get(call.op, "pool" if "pool" in call.op else call.op)
     from transom.kernels.schedule.choice import choose
+    from transom.kernels.schedule.problem import convolutions
 
     image, kernel = [0] * (call.rank + 2), [0] * len(call.kernel_shape)
-    problems = _launch().convolutions(call, 4 if dtype == "float32" else 8, image, kernel, image, 0)
+    problems = convolutions(call, 4 if dtype == "float32" else 8, image, kernel, image, 0)
     names = " and ".join(sorted({choose(p, call.algorithm) for p in problems})) or "direct"
     return names if call.op == "conv" else f"{names}, by output phase"
 

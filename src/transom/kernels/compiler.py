@@ -21,7 +21,9 @@ from transom.kernels.threads import preparing
 
 #: The units that each unit calls. They are compiled once and linked, not compiled into each caller.
 UNITS: dict[str, tuple[str, ...]] = {
-    "entry": (),
+    "tasks": (),
+    "entry": ("tasks",),
+    "serve": ("tasks",),
     "transfer": (),
     "exchange": ("transfer",),
     "product": (),
@@ -31,11 +33,13 @@ UNITS: dict[str, tuple[str, ...]] = {
     "depthwise": ("exchange",),
     "winograd": ("exchange", "product"),
     "kernel_grad": ("exchange", "product"),
+    "lanewise": (),
+    "depthwise_grad": ("exchange", "lanewise"),
     "pool": ("transfer",),
-    "locate": (),
+    "locate": ("transfer",),
 }
-#: These move bytes, whatever they mean.
-UNTYPED = ("entry", "transfer", "exchange", "patches")
+#: These do no arithmetic on the elements.
+UNTYPED = ("tasks", "entry", "serve", "transfer", "exchange", "patches")
 
 _log = logging.getLogger("transom.kernels")
 _addresses: dict[str, int] = {}
@@ -46,14 +50,13 @@ def symbol(name: str, dtype: str) -> str:
 
 
 @cache
-def entry() -> Callable[[int, tuple[Any, ...], int, int, bool], int]:
-    """`code.entry.entry` for Python. It releases the interpreter lock."""
-    word, pointer = ctypes.c_int64, ctypes.c_void_p
-    kinds = [pointer, pointer, word, ctypes.py_object, word, word, word]
-    function = ctypes.CFUNCTYPE(ctypes.c_int32, *kinds)(load("entry", ""))
+def function(name: str, *kinds: Any) -> Callable[..., int]:
+    """An untyped unit, for Python to call with these `ctypes`. It releases the interpreter lock."""
+    pointer = ctypes.c_void_p
+    unit = ctypes.CFUNCTYPE(ctypes.c_int32, pointer, pointer, *kinds)(load(name, ""))
     # Numba's functions first take a place for their result and one for an exception.
-    unused = ctypes.cast((word * 2)(), pointer)
-    return partial(function, unused, unused)
+    unused = ctypes.cast((ctypes.c_int64 * 2)(), pointer)
+    return partial(unit, unused, unused)
 
 
 def load(name: str, dtype: str) -> int:
@@ -96,8 +99,8 @@ def optimised_module(name: str, dtype: str) -> Any:
 
     from transom.kernels.code.jit import lower
 
-    function = getattr(importlib.import_module(f"transom.kernels.code.{name}"), name)
-    text, entry = lower(function, None if name in UNTYPED else dtype)
+    source = getattr(importlib.import_module(f"transom.kernels.code.{name}"), name)
+    text, entry = lower(source, None if name in UNTYPED else dtype)
     # In LLVM's global context: the garbage collector could free a private one before its module.
     module = binding.parse_assembly(text)
     for value in [*module.functions, *module.global_variables]:

@@ -10,8 +10,8 @@ import numpy as np
 
 #: A load that straddles two cache lines costs two, and NumPy aligns to 16 bytes only.
 ALIGNMENT = 64
-#: A thread keeps scratch space up to this size, which spares later calls its page faults.
-_KEPT_BYTES = 16 << 20
+#: A caller keeps scratch space up to this size, which spares later calls its page faults.
+_KEPT_BYTES = 128 << 20
 _local = threading.local()
 
 
@@ -42,13 +42,15 @@ def check_fits(shape: Sequence[int], itemsize: int, what: str) -> None:
         )
 
 
-def scratch(size: int) -> np.ndarray:
-    """At least `size` aligned bytes that belong to the calling thread."""
-    kept = getattr(_local, "scratch", None)
+def borrow(size: int) -> np.ndarray:
+    """At least `size` aligned bytes. A signal handler's call meanwhile gets others."""
+    kept, _local.scratch = getattr(_local, "scratch", None), None
     if kept is not None and len(kept) >= size:
         return kept
     raw = np.zeros(size + ALIGNMENT, np.uint8)
-    block = raw[-raw.ctypes.data % ALIGNMENT :]
-    if size <= _KEPT_BYTES:
-        _local.scratch = block
-    return block
+    return raw[-raw.ctypes.data % ALIGNMENT :]
+
+
+def give_back(scratch: np.ndarray) -> None:
+    if len(scratch) <= _KEPT_BYTES:
+        _local.scratch = scratch

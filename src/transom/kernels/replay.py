@@ -1,9 +1,9 @@
-"""Repeats a small call without the Python that planned it.
+"""Repeats a call without the Python that planned it.
 
 A kernel needs only the addresses of its arrays. So when a public operation turns out to be one
-launch on the caller's own arrays, whose output it returns as it is, then another call with the same
-settings, shapes, strides and dtypes is that launch again. Nothing here looks at an array's contents
-or identity.
+routine on the caller's own arrays, whose result it returns as it is, then another call with the
+same settings, shapes, strides and dtypes is that routine again. Nothing here looks at an array's
+contents or identity.
 """
 
 import marshal
@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 #: Stands in for an array that a kernel does without, and for a bias of zeros.
-NOTHING = np.zeros(1)
+NOTHING = np.broadcast_to(np.zeros(()), 1)
 _MOST_RECIPES = 1024
 
 
 class _Recipe(NamedTuple):
-    launch: Callable[..., None]
+    routine: Callable[..., np.ndarray]
     shape: tuple[int, ...]
-    #: For each input of the launch, its place among the call's arrays, or -1 for `NOTHING`.
+    #: For each input of the routine, its place among the call's arrays, or -1 for `NOTHING`.
     inputs: tuple[int, ...]
 
 
@@ -47,37 +47,36 @@ def call(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return op(*args, **kwargs)
     recipe = _recipes.get(known)
     if recipe is not None:
-        launch, shape, (x, other, bias) = recipe
+        routine, shape, (x, other, bias) = recipe
         arrays.append(NOTHING)
-        out = np.empty(shape, arrays[x].dtype)
-        launch(arrays[x], arrays[other], arrays[bias], out)
-        return out
+        return routine(arrays[x], arrays[other], arrays[bias]).reshape(shape)
     if known in _recipes or not _is_plain(facts):
         return op(*args, **kwargs)
 
-    outer, _local.launches = getattr(_local, "launches", None), []
+    outer, _local.runs = getattr(_local, "runs", None), []
     try:
         result = op(*args, **kwargs)
-        recipe = _recipe(_local.launches, arrays, result)
+        recipe = _recipe(_local.runs, arrays, result)
     finally:
-        _local.launches = outer
+        _local.runs = outer
     if len(_recipes) >= _MOST_RECIPES:
         _recipes.clear()
     _recipes[known] = recipe
     return result
 
 
-def note(launch: Callable[..., None], out: np.ndarray, *inputs: np.ndarray) -> None:
-    """Report that `launch(*inputs, out)` made all of `out`."""
-    launches = getattr(_local, "launches", None)
-    if launches is not None:
-        launches.append((launch, out, inputs))
+def note(routine: Callable[..., np.ndarray], out: np.ndarray, *inputs: np.ndarray) -> None:
+    """Report that `routine(*inputs)` gave `out`."""
+    runs = getattr(_local, "runs", None)
+    if runs is not None:
+        # A second run rules out a recipe, so its arrays need not be kept.
+        runs.append(None if runs else (routine, out, inputs))
 
 
-def _recipe(launches: list[Any], arrays: list[np.ndarray], result: Any) -> _Recipe | None:
-    if len(launches) != 1 or type(result) is not np.ndarray:
+def _recipe(runs: list[Any], arrays: list[np.ndarray], result: Any) -> _Recipe | None:
+    if len(runs) != 1 or type(result) is not np.ndarray:
         return None
-    launch, out, inputs = launches[0]
+    routine, out, inputs = runs[0]
     used = [array for array in inputs if array is not NOTHING]
     if [_start(array) for array in used] != [_start(array) for array in arrays]:
         return None
@@ -88,7 +87,7 @@ def _recipe(launches: list[Any], arrays: list[np.ndarray], result: Any) -> _Reci
         return None
     places = iter(range(len(used)))
     return _Recipe(
-        launch, result.shape, tuple([-1 if a is NOTHING else next(places) for a in inputs])
+        routine, result.shape, tuple([-1 if a is NOTHING else next(places) for a in inputs])
     )
 
 

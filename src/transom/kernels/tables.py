@@ -19,6 +19,33 @@ SLIDE_ROWS, SLIDE_TAPS = 8, 4
 MAXIMUM, SUM, MEAN = range(3)
 #: Where a pooling step reads or writes, if not at a place in scratch.
 INPUT, OUTPUT = -1, -2
+#: A helper's post is a cache line with its state and the lock that it sleeps on. The state is one
+#: of these two, or the address of a seat that it is offered, or one more once it has taken that.
+POST_BYTES, IDLE, ASLEEP = 64, 0, 1
+#: The turns that a waiting thread spins before it sleeps: some 0.1 to 0.3 ms on x86. Waking can
+#: take longer than that, most of all in a virtual machine.
+SPINS = 8192
+
+
+class Crew(NamedTuple):
+    """The helpers' posts, and Python's C functions for locks."""
+
+    posts: int
+    size: int
+    acquire: int
+    release: int
+    #: A lock that is never released, so that a timed wait for it is a sleep.
+    never: int
+
+
+class Launch(NamedTuple):
+    """Jobs that run as one list of tasks."""
+
+    jobs: Any
+    tasks: int
+    #: The most tasks that a thread takes at a time, and the size of its scratch.
+    longest_run: int
+    seat_bytes: int
 
 
 class Entry(NamedTuple):
@@ -146,6 +173,8 @@ class Direct(NamedTuple):
     filter_axis: int
     starts: Any
     targets: Any
+    #: Whether the input is read where it lies, so that no copy has brought it into the cache.
+    in_place: int
 
 
 class TapRun(NamedTuple):
@@ -211,7 +240,7 @@ class KernelGrad(NamedTuple):
     grad: Any
     out: Any
     out_bytes: int
-    filter_axis: int
+    lane_axis: int
     positions: Any
     starts: Any
     targets: Any
@@ -251,9 +280,8 @@ class PoolStep(NamedTuple):
     target_strides: Any
     #: The axes in the order of the loops.
     order: Any
-    #: Whether neighbouring windows share partial results, and a place for one of those.
+    #: How far apart the windows are that share partial results; 0 if none do.
     shares: int = 0
-    partial: int = 0
 
 
 class Pool(NamedTuple):
@@ -268,12 +296,30 @@ class Pool(NamedTuple):
     outer_counts: int
 
 
-class Table:
-    """A list of rows and all that they refer to, in memory at `address`."""
+class Staged(NamedTuple):
+    """An array whose boxes are worked on at `place` in scratch, or where they lie if that is 0."""
 
-    def __init__(self, rows: list[Any]) -> None:
+    place: int
+    strides: Any
+    pitches: Any
+    itemsize: int
+
+
+class Locate(NamedTuple):
+    grid: Any
+    axes: Any
+    #: The input, the maxima and the indices.
+    arrays: Any
+    #: The place for the index and offset of each row of taps in a window.
+    rows: int
+
+
+class Table:
+    """A row and all that it refers to, in memory at `address`."""
+
+    def __init__(self, row: tuple[Any, ...]) -> None:
         self._blocks: list[np.ndarray] = []
-        self.address = self._put(rows)
+        self.address = self._put(row)
 
     def _put(self, value: Any) -> int:
         if isinstance(value, tuple):

@@ -10,6 +10,7 @@ from typing import Any
 from transom.kernels.code.boxes import find_box, place_of, stage, unstage
 from transom.kernels.code.jit import compiled
 from transom.kernels.code.machine import reader, set_word, stack, word
+from transom.kernels.code.tasks import SLAB
 from transom.kernels.tables import Convolution
 
 _convolution = reader(Convolution)
@@ -27,8 +28,7 @@ def convolution_kernel(compute: Any) -> Any:
         first: int, last: int,
     ) -> None:  # fmt: skip
         plan, box = _convolution(table, 0), stack()
-        # The first word of scratch says which slab it holds, or is -1.
-        held = word(scratch, 0)
+        held = word(scratch, SLAB)
         for task in range(first, last):
             find_box(plan.grid, task, box)
             slab = task // plan.tasks_per_slab
@@ -50,6 +50,6 @@ def convolution_kernel(compute: Any) -> Any:
                 set_word(failed, 0, 1)
             unstage(plan.out, box, out, scratch)
             held = slab
-        set_word(scratch, 0, held)
+        set_word(scratch, SLAB, held)
 
     return kernel

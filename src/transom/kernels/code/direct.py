@@ -22,7 +22,8 @@ def _compute(
     starts, rows = walk(plan.starts, box, scratch)
     targets, _ = walk(plan.targets, box, scratch)
     left, right = (x, starts, rows, offsets, length(offsets)), (weights, width, panel_pitch)
-    _multiply((zero,) + left + right + (word(box, 2 * plan.filter_axis + 1), bias, out, targets))
+    filters = word(box, 2 * plan.filter_axis + 1)
+    _multiply((zero,) + left + right + (filters, bias, out, targets, plan.in_place))
     return True
 
 

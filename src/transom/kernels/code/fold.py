@@ -11,10 +11,12 @@ from transom.kernels.code.boxes import find_box, place_of, unstage
 from transom.kernels.code.jit import compiled, inlined
 from transom.kernels.code.machine import clear, length, reader, set_word, stack, word
 from transom.kernels.code.nests import advance, get_loop, offsets_of, set_loop, simplify
-from transom.kernels.code.vectors import VECTOR, load, size_of, splat, store
+from transom.kernels.code.vectors import VECTOR, load, prefetch, size_of, splat, store
 from transom.kernels.tables import Fold, FoldAxis
 
 _fold, _axis = reader(Fold), reader(FoldAxis)
+#: How far ahead the patches are fetched, in bytes.
+_AHEAD = 2048
 
 
 @inlined
@@ -48,8 +50,7 @@ def _add(zero: Any, nest: int, depth: int, to: int, source: int) -> None:
     depth, size, wide = simplify(nest, depth), size_of(zero), splat(zero)
     outer, middle = get_loop(nest, depth - 3), get_loop(nest, depth - 2)
     count, to_stride, stride = get_loop(nest, depth - 1)
-    vectors = count * size // VECTOR if to_stride == size and stride == size else 0
-    scalars = count - vectors * (VECTOR // size)
+    end = count * size - VECTOR if to_stride == size and stride == size else -1
     step = 0
     while True:
         to_offset, offset, exists = offsets_of(nest, depth - 3, step)
@@ -60,10 +61,17 @@ def _add(zero: Any, nest: int, depth: int, to: int, source: int) -> None:
             for j in range(middle[0]):
                 there = to + to_offset + i * outer[1] + j * middle[1]
                 here = source + offset + i * outer[2] + j * middle[2]
-                for _ in range(vectors):
-                    store(there, load(wide, there) + load(wide, here))
-                    there, here = there + VECTOR, here + VECTOR
-                for _ in range(scalars):
+                if end >= 0:
+                    # The last vector overlaps the one before, so it is read before any is written.
+                    last, at = load(wide, there + end) + load(wide, here + end), 0
+                    while at < end:
+                        prefetch(here + at + _AHEAD)
+                        store(there + at, load(wide, there + at) + load(wide, here + at))
+                        at += VECTOR
+                    prefetch(here + end + _AHEAD)
+                    store(there + end, last)
+                    continue
+                for _ in range(count):
                     store(there, load(zero, there) + load(zero, here))
                     there, here = there + to_stride, here + stride
 

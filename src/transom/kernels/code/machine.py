@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -34,6 +34,50 @@ def set_word(_: Any, address: Any, index: Any, value: Any) -> Any:
         builder.store(args[2], _word_pointer(builder, *args[:2]))
 
     return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def peek(_: Any, address: Any) -> Any:
+    """The integer at `address`, which another thread may change."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(pointer(builder, args[0], WORD), "acquire", 8)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def swap(_: Any, address: Any, old: Any, new: Any) -> Any:
+    """Atomically replace the integer at `address` if it is `old`. Returns whether it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        outcome = builder.cmpxchg(pointer(builder, args[0], WORD), args[1], args[2], "seq_cst")
+        return builder.extract_value(outcome, 1)
+
+    return types.boolean(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def pause(_: Any) -> Any:
+    """One turn of a spinning wait."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if binding.get_process_triple().startswith("x86"):
+            kind, name = ir.FunctionType(ir.VoidType(), []), "llvm.x86.sse2.pause"
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
+
+    return types.void(), emit
+
+
+@intrinsic
+def call_c(_: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
+    """Call a C function that takes at most three integers, and drop its result."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [WORD] * 3)
+        builder.call(pointer(builder, args[0], kind), args[1:])
+
+    return types.void(*[types.int64] * 4), emit
 
 
 @intrinsic

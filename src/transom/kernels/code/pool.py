@@ -9,6 +9,7 @@ drifts, and it carries a NaN on to later windows.
 """
 
 import math
+import operator
 from typing import Any
 
 from transom.kernels.code.boxes import find_box, walk
@@ -91,31 +92,67 @@ def _reduce_many(neutral: Any, to: int, source: int, step: int, taps: int, run: 
         _reduce_run(neutral, to, to, source, size, taps % lanes, size)
 
 
-@compiled
+def _straddler(join: Any) -> Any:
+    """Make the reduction of one column of the windows that straddle a pivot, in registers."""
+
+    @inlined
+    def straddle(neutral: Any, group: Any, to: int, source: int) -> None:
+        windows, first, end, skip, pivot, dilation, to_pitch, pitch = group
+        total, at, j = neutral, pivot, end - skip
+        while j >= first:
+            start = word(windows, 2 * j)
+            while at > start:
+                at -= dilation
+                total = join(total, load(neutral, source + at * pitch))
+            store(to + j * to_pitch, total)
+            j -= skip
+        total, at, j = neutral, pivot, first + skip
+        while j < end:
+            stop = word(windows, 2 * j) + word(windows, 2 * j + 1) * dilation
+            while at < stop:
+                total = join(total, load(neutral, source + at * pitch))
+                at += dilation
+            store(to + j * to_pitch, join(total, load(neutral, to + j * to_pitch)))
+            j += skip
+
+    @compiled
+    def columns(neutral: Any, group: Any, to: int, source: int, run: int) -> None:
+        at = 0
+        while at + 4 * VECTOR <= run:
+            straddle(_splat4(neutral), group, to + at, source + at)
+            at += 4 * VECTOR
+        while at < run:
+            if run >= VECTOR:
+                at = min(at, run - VECTOR)
+                straddle(splat(neutral), group, to + at, source + at)
+                at += VECTOR
+            else:
+                straddle(neutral, group, to + at, source + at)
+                at += size_of(neutral)
+
+    return columns
+
+
+_straddle_maxima, _straddle_sums = _straddler(maximum), _straddler(operator.add)
+
+
+@inlined
 def _reduce_shared(
     neutral: Any, windows: int, count: int, skip: int, dilation: int, to: int, to_pitch: int,
-    source: int, pitch: int, run: int, prefix: int,
+    source: int, pitch: int, run: int,
 ) -> None:  # fmt: skip
     """Van Herk's method on every `skip`-th window, all of whose taps lie on one lattice."""
-    step, i = dilation * pitch, 0
+    i = 0
     while i < count:
         pivot = word(windows, 2 * i) + word(windows, 2 * i + 1) * dilation
         end = i + skip
         while end < count and word(windows, 2 * end) < pivot and word(windows, 2 * end + 1) > 0:
             end += skip
-        j, seed, done = end - skip, 0, pivot
-        while j >= i:
-            first = word(windows, 2 * j)
-            taps = done - first if dilation == 1 else (done - first) // dilation
-            _reduce_run(neutral, to + j * to_pitch, seed, source + first * pitch, step, taps, run)
-            j, seed, done = j - skip, to + j * to_pitch, first
-        j, seed, done = i + skip, 0, pivot
-        while j < end:
-            stop = word(windows, 2 * j) + word(windows, 2 * j + 1) * dilation
-            taps = stop - done if dilation == 1 else (stop - done) // dilation
-            _reduce_run(neutral, prefix, seed, source + done * pitch, step, taps, run)
-            _reduce_run(neutral, to + j * to_pitch, prefix, to + j * to_pitch, 0, 1, run)
-            j, seed, done = j + skip, prefix, stop
+        group = windows, i, end, skip, pivot, dilation, to_pitch, pitch
+        if neutral < 0:
+            _straddle_maxima(neutral, group, to, source, run)
+        else:
+            _straddle_sums(neutral, group, to, source, run)
         i = end
 
 
@@ -235,7 +272,7 @@ def pool(
                 for i in range(min(step.shares, count)):
                     _reduce_shared(
                         neutral, windows + 16 * i, count - i, step.shares, axis.dilation,
-                        there + i * to_pitch, to_pitch, here, pitch, run, scratch + step.partial,
+                        there + i * to_pitch, to_pitch, here, pitch, run,
                     )  # fmt: skip
                 if not step.shares:
                     _reduce_line(neutral, axis, windows, count, there, to_pitch, here, pitch, run)

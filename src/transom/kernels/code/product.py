@@ -20,19 +20,18 @@ _BLOCK = 320
 ACCUMULATE = -1
 
 
-def _panel(vectors: int, narrower: Any) -> Any:
+def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
     """Make the product with one panel of `vectors` vectors; `narrower` takes smaller ones."""
     splat = splatter(vectors)
 
     @compiled
     def multiply(
         zero: Any, size: int, x: int, starts: int, rows: int, offsets: int, depth: int,
-        weights: int, pitch: int, initial: int, out: int, targets: int,
+        weights: int, pitch: int, initial: int, out: int, targets: int, cold: int,
     ) -> None:  # fmt: skip
         if narrower is not None and size <= (vectors - 1) * VECTOR:
-            narrower(
-                zero, size, x, starts, rows, offsets, depth, weights, pitch, initial, out, targets
-            )
+            left = x, starts, rows, offsets, depth
+            narrower(zero, size, *left, weights, pitch, initial, out, targets, cold)
             return
         wide, r0 = splat(zero), 0
         # The next block of weights is fetched at an even pace while this one is in use.
@@ -47,13 +46,15 @@ def _panel(vectors: int, narrower: Any) -> Any:
             for k in range(depth):
                 row, at = load(wide, weights + k * pitch), word(offsets, k)
                 prefetch(ahead)
+                if cold:
+                    prefetch(x + word(starts, min(r0 + 6 + k % 8, rows - 1)) + at)
                 ahead += pace
-                a0 = a0 + broadcast(wide, x0 + at) * row
-                a1 = a1 + broadcast(wide, x1 + at) * row
-                a2 = a2 + broadcast(wide, x2 + at) * row
-                a3 = a3 + broadcast(wide, x3 + at) * row
-                a4 = a4 + broadcast(wide, x4 + at) * row
-                a5 = a5 + broadcast(wide, x5 + at) * row
+                a0 = a0 + fetch(wide, x0 + at) * row
+                a1 = a1 + fetch(wide, x1 + at) * row
+                a2 = a2 + fetch(wide, x2 + at) * row
+                a3 = a3 + fetch(wide, x3 + at) * row
+                a4 = a4 + fetch(wide, x4 + at) * row
+                a5 = a5 + fetch(wide, x5 + at) * row
             y0, y1, y2 = out + word(targets, r0), out + word(targets, r1), out + word(targets, r2)
             y3, y4, y5 = out + word(targets, r3), out + word(targets, r4), out + word(targets, r5)
             if initial == ACCUMULATE:
@@ -70,30 +71,38 @@ def _panel(vectors: int, narrower: Any) -> Any:
     return multiply
 
 
-_multiply: Any = None
-for _vectors in range(1, target().tile_vectors + 1):
-    _multiply = _panel(_vectors, _multiply)
+def make_product(most_vectors: int, fetch: Any) -> Any:
+    """Make the product whose tile is so wide, and whose left side is read by `fetch`."""
+    multiply: Any = None
+    for vectors in range(1, most_vectors + 1):
+        multiply = _panel(vectors, fetch, multiply)
+
+    @compiled
+    def product(
+        zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int,
+        width: int, panel_pitch: int, columns: int, initial: int, out: int, targets: int, cold: int,
+    ) -> None:  # fmt: skip
+        """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
+
+        `weights` holds panels of (depth, width). The sums start from the row at the address
+        `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If the left
+        side is `cold`, not yet in the cache, each tile fetches the next one's.
+        """
+        pitch, size = width * size_of(zero), columns * size_of(zero)
+        blocks = (depth + _BLOCK - 1) // _BLOCK
+        block, at = (depth + blocks - 1) // blocks, 0
+        while at < size:
+            k, start = 0, initial + at if initial > 0 else initial
+            while k < depth:
+                multiply(
+                    zero, min(pitch, size - at), x, starts, rows, offsets + 8 * k,
+                    min(block, depth - k), weights + k * pitch, pitch, start, out + at, targets,
+                    cold and at == 0,
+                )  # fmt: skip
+                k, start = k + block, ACCUMULATE
+            at, weights = at + pitch, weights + panel_pitch
+
+    return product
 
 
-@compiled
-def product(
-    zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int, width: int,
-    panel_pitch: int, columns: int, initial: int, out: int, targets: int,
-) -> None:  # fmt: skip
-    """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
-
-    `weights` holds panels of (depth, width). The sums start from the row at the address `initial`,
-    from zero if that is 0, or from the output if it is `ACCUMULATE`.
-    """
-    pitch, size = width * size_of(zero), columns * size_of(zero)
-    blocks = (depth + _BLOCK - 1) // _BLOCK
-    block, at = (depth + blocks - 1) // blocks, 0
-    while at < size:
-        k, start = 0, initial + at if initial > 0 else initial
-        while k < depth:
-            _multiply(
-                zero, min(pitch, size - at), x, starts, rows, offsets + 8 * k,
-                min(block, depth - k), weights + k * pitch, pitch, start, out + at, targets,
-            )  # fmt: skip
-            k, start = k + block, ACCUMULATE
-        at, weights = at + pitch, weights + panel_pitch
+product = make_product(target().tile_vectors, broadcast)

@@ -14,6 +14,8 @@ from transom.kernels.code.vectors import BLOCK, mover, prefetch, transposer
 
 _move32, _move16, _move8, _move4, _move2, _move1 = [mover(size) for size in (32, 16, 8, 4, 2, 1)]
 _transpose4, _transpose8 = transposer(4), transposer(8)
+#: The hardware follows this many streams, so a loop that is no longer had best be the line.
+_FEW_STREAMS = 16
 _Loop = tuple[int, int, int]
 
 
@@ -102,6 +104,8 @@ def _order_elements(nest: int, depth: int, itemsize: int) -> Any:
     if (itemsize == 4 or itemsize == 8) and min(reads, writes) >= 0 and reads != writes:
         far_reads = abs(get_loop(nest, writes)[2]) > abs(get_loop(nest, reads)[1])
         strip, line = (writes, reads) if far_reads else (reads, writes)
+        if get_loop(nest, strip)[0] <= _FEW_STREAMS < get_loop(nest, line)[0]:
+            strip, line = line, strip
         _sink(nest, strip, depth)
         _sink(nest, line - (line > strip), depth)
         return True

@@ -1,10 +1,12 @@
 """Every vector instruction of the kernels: a Numba type that is an LLVM vector, and its operations.
 
-LLVM splits a vector that is wider than a register, so one value can be a row of a register tile.
+A value may span several registers, as a row of a register tile does. It is then an array of LLVM
+vectors, because LLVM takes a single vector of three registers apart lane by lane.
 Most operations take scalars too, so that the same code handles what is too short for a vector.
 """
 
 import operator
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -23,25 +25,39 @@ _INDEX = ir.IntType(32)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"{dtype}x{lanes}")
+    def __init__(self, dtype: Any, lanes: int, registers: int = 1) -> None:
+        self.dtype, self.lanes, self.registers = dtype, lanes, registers
+        super().__init__(f"{dtype}x{lanes}x{registers}")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
+        one = ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes)
+        several = ir.ArrayType(one, kind.registers)
+        super().__init__(manager, kind, several if kind.registers > 1 else one)
+
+
+def _each(builder: Any, emit: Any, *values: Any) -> Any:
+    """`emit(*values)`, one register at a time."""
+    if not isinstance(values[0].type, ir.ArrayType):
+        return emit(*values)
+    parts = zip(*[cgutils.unpack_tuple(builder, value) for value in values])
+    return cgutils.pack_array(builder, [emit(*registers) for registers in parts])
 
 
 def _shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INDEX, len(picks)), picks))
 
 
-def _splat(builder: Any, value: Any, lanes: int) -> Any:
-    one = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _INDEX(0))
-    return _shuffle(builder, one, one, [0] * lanes)
+def _splat(builder: Any, value: Any, kind: Any) -> Any:
+    """A scalar in every lane of the LLVM type `kind`."""
+    if isinstance(kind, ir.ArrayType):
+        return cgutils.pack_array(builder, [_splat(builder, value, kind.element)] * kind.count)
+    if not isinstance(kind, ir.VectorType):
+        return value
+    one = builder.insert_element(kind(None), value, _INDEX(0))
+    return _shuffle(builder, one, one, [0] * kind.count)
 
 
 def _load(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
@@ -57,7 +73,8 @@ def _row(builder: Any, address: Any, pitch: Any, index: int) -> Any:
 
 
 def _broadcast(builder: Any, address: Any, kind: Any) -> Any:
-    return _splat(builder, _load(builder, address, kind.element), kind.count)
+    register = kind.element if isinstance(kind, ir.ArrayType) else kind
+    return _splat(builder, _load(builder, address, register.element), kind)
 
 
 def splatter(registers: int) -> Any:
@@ -65,8 +82,8 @@ def splatter(registers: int) -> Any:
 
     @intrinsic
     def splat(_: Any, value: Any) -> Any:
-        kind = Vector(value, registers * VECTOR * 8 // value.bitwidth)
-        return kind(value), lambda c, b, s, a: _splat(b, a[0], kind.lanes)
+        kind = Vector(value, VECTOR * 8 // value.bitwidth, registers)
+        return kind(value), lambda c, b, s, a: _splat(b, a[0], c.get_value_type(kind))
 
     return splat
 
@@ -76,9 +93,8 @@ splat = splatter(1)
 
 @intrinsic
 def size_of(_: Any, like: Any) -> Any:
-    """The bytes in a scalar or vector."""
-    bits = like.dtype.bitwidth * like.lanes if isinstance(like, Vector) else like.bitwidth
-    return types.int64(like), lambda c, b, s, a: WORD(bits // 8)
+    """The bytes in a scalar."""
+    return types.int64(like), lambda c, b, s, a: WORD(like.bitwidth // 8)
 
 
 @intrinsic
@@ -121,8 +137,7 @@ def prefetch(_: Any, address: Any) -> Any:
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The larger of each pair, or NaN if either is."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        old, new = args
+    def larger_of(builder: Any, old: Any, new: Any) -> Any:
         bits = ir.IntType(getattr(a, "dtype", a).bitwidth)
         bits = ir.VectorType(bits, a.lanes) if isinstance(a, Vector) else bits
         # The selection keeps an old NaN, and a mask of ones is a new one. That is three fast
@@ -131,7 +146,7 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
         mask = builder.sext(builder.fcmp_unordered("uno", new, new), bits)
         return builder.bitcast(builder.or_(builder.bitcast(larger, bits), mask), old.type)
 
-    return a(a, a), emit
+    return a(a, a), lambda c, b, s, args: _each(b, partial(larger_of, b), *args)
 
 
 @intrinsic
@@ -145,24 +160,23 @@ def any_nan(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def load_marks(_: Any, like: Any, address: Any) -> Any:
-    """As many 64-bit integers as `like` has elements."""
+def fill_marks(_: Any, like: Any, mark: Any) -> Any:
+    """A 64-bit integer for each element of `like`."""
     kind = Vector(types.int64, like.lanes) if isinstance(like, Vector) else types.int64
-    return kind(like, types.int64), lambda c, b, s, a: _load(b, a[1], c.get_value_type(kind))
+    return kind(like, types.int64), lambda c, b, s, a: _splat(b, a[1], c.get_value_type(kind))
 
 
 @intrinsic
-def mark_maxima(_: Any, marks: Any, values: Any, maxima: Any, mark: Any) -> Any:
-    """`marks`, with `mark` wherever `values` equals `maxima` or is NaN."""
+def mark_larger(_: Any, marks: Any, old: Any, new: Any, mark: Any) -> Any:
+    """`marks`, with `mark` wherever `new` is larger than `old` or is NaN."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        old, found, best, new = args
-        new = _splat(builder, new, values.lanes) if isinstance(values, Vector) else new
-        equal = builder.fcmp_ordered("==", found, best)
-        hit = builder.or_(equal, builder.fcmp_unordered("uno", found, found))
-        return builder.select(hit, new, old)
+        kept, best, found, value = args
+        larger = builder.fcmp_ordered(">", found, best)
+        hit = builder.or_(larger, builder.fcmp_unordered("uno", found, found))
+        return builder.select(hit, _splat(builder, value, kept.type), kept)
 
-    return marks(marks, values, values, types.int64), emit
+    return marks(marks, old, old, types.int64), emit
 
 
 def _define_operator(function: Any, instruction: str) -> None:
@@ -177,8 +191,8 @@ def _define_operator(function: Any, instruction: str) -> None:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (kind, other), (a, b) = signature.args, args
         if not isinstance(other, Vector):
-            b = _splat(builder, context.cast(builder, b, other, kind.dtype), kind.lanes)
-        return getattr(builder, instruction)(a, b, flags=["contract"])
+            b = _splat(builder, context.cast(builder, b, other, kind.dtype), a.type)
+        return _each(builder, partial(getattr(builder, instruction), flags=["contract"]), a, b)
 
 
 for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:

@@ -106,7 +106,7 @@ def _compute(
         for at in range(0, plan.tap_bytes, VECTOR):
             for j in range(columns):
                 source = u + at + j * u_plane
-                _expand_weights(zeros, rows, half + j * VECTOR, _ROW, source, 6 * u_plane)
+                _expand_weights(zeros, rows, half + j * VECTOR, _ROW, source, columns * u_plane)
             for i in range(6):
                 to = u + at + 6 * i * u_plane
                 _expand_weights(zeros, columns, to, u_plane, half + i * _ROW, VECTOR)
@@ -128,7 +128,7 @@ def _compute(
     for i in range(36):
         left = (v + i * v_plane, starts, tiles, offsets, length(offsets))
         right = (u + i * u_plane, width, panel_pitch, filters)
-        _multiply((zero,) + left + right + (0, m + i * m_plane, sources))
+        _multiply((zero,) + left + right + (0, m + i * m_plane, sources, 0))
 
     # An inf or NaN spreads over its whole tile, so any at all hands the call to the direct kernel.
     targets, suspect = walk(plan.out_tiles, box, scratch)[0], zeros

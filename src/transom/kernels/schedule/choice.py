@@ -14,7 +14,8 @@ from transom.kernels.schedule.depthwise import depthwise, tiling
 from transom.kernels.schedule.direct import direct
 from transom.kernels.schedule.grid import Job, pieces, round_up
 from transom.kernels.schedule.problem import Problem
-from transom.kernels.tables import PRODUCT_ROWS
+from transom.kernels.tables import PRODUCT_ROWS, SLIDE_ROWS
+from transom.kernels.target import target
 
 SCHEDULES: dict[str, Callable[[Problem], Job]] = {
     "direct": direct,
@@ -42,6 +43,11 @@ def choose(p: Problem, algorithm: str) -> str:
     return min(costs, key=costs.__getitem__)
 
 
+def _turning() -> float:
+    """Blocks are transposed no faster where wider vectors do twice the arithmetic."""
+    return _BLOCK * max(target().vector // 32, 1)
+
+
 def _copies(p: Problem, reading: float, writing: float) -> float:
     inputs = prod([min(axis.reach, axis.output_size * axis.window) for axis in p.axes]) * p.depth
     return p.batch * p.groups * (inputs * reading + prod(p.positions) * p.filters * writing)
@@ -50,7 +56,7 @@ def _copies(p: Problem, reading: float, writing: float) -> float:
 def _dense_copies(p: Problem) -> float:
     def copy(count: int) -> float:
         if p.planar and count > 1:
-            return _BLOCK if count >= 8 else _ALONE
+            return _turning() if count >= 8 else _ALONE
         return _RUN if p.planar or p.groups == 1 else max(_RUN, 4 / count)
 
     return _copies(p, copy(p.depth), copy(p.filters))
@@ -86,7 +92,7 @@ def _across_groups(p: Problem) -> float:
     def copy(count: int) -> float:
         if not p.planar and count == 1:
             return _RUN
-        return _BLOCK if p.groups >= 8 and (p.planar or count >= 8) else _ALONE
+        return _turning() if p.groups >= 8 and (p.planar or count >= 8) else _ALONE
 
     return 1.2 * _slides(p, True) + _copies(p, copy(p.depth), copy(p.filters))
 
@@ -95,7 +101,9 @@ def _along_rows(p: Problem) -> float:
     def copy(count: int) -> float:
         if p.planar or count * p.groups == 1:
             return _RUN + 8 / p.positions[-1]
-        return _BLOCK if count * p.groups >= 8 else _ALONE
+        return _turning() if count * p.groups >= 8 else _ALONE
 
     reading = copy(p.depth) if p.axes[-1].stride == 1 else _ALONE
-    return 1.4 * _slides(p, False) + _copies(p, reading, copy(p.filters))
+    # Each filter reads every channel again, which is slow once a tile's input overflows level 1.
+    spills = p.depth * SLIDE_ROWS * 2 * target().vector > 32 << 10
+    return (4 if spills else 1.4) * _slides(p, False) + _copies(p, reading, copy(p.filters))

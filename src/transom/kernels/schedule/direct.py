@@ -1,4 +1,4 @@
-"""Schedules for the direct kernel and for the kernel gradient, which share the matrix product."""
+"""The direct kernel's schedule, and the two sides of its matrix product."""
 
 from collections.abc import Sequence
 from math import prod
@@ -6,12 +6,9 @@ from math import prod
 import numpy as np
 
 from transom.kernels.schedule.grid import (
-    LONG,
     TASK_CYCLES,
     Job,
     Scratch,
-    as_grid,
-    count_tasks,
     cut,
     pieces,
     round_up,
@@ -20,8 +17,6 @@ from transom.kernels.schedule.problem import (
     CHANNEL,
     EXAMPLE,
     FILTER,
-    GROUP,
-    KERNEL,
     SPACE,
     Problem,
     convolution_job,
@@ -36,11 +31,8 @@ from transom.kernels.schedule.regions import (
     region,
     staging,
 )
-from transom.kernels.tables import PRODUCT_ROWS, Direct, KernelGrad, Loop, Product, Region, Span
+from transom.kernels.tables import PRODUCT_ROWS, Direct, Loop, Product, Region, Span
 from transom.kernels.target import target
-
-#: The kernel gradient's partial sums take at most this many bytes.
-_PARTIAL_BYTES = 8 << 20
 
 
 def direct(p: Problem) -> Job:
@@ -61,20 +53,21 @@ def direct(p: Problem) -> Job:
     units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
     blocks, cycles = cut(totals, start, units, measure, target().cache / 2)
 
-    x, offsets, starts = _input(p, blocks, scratch)
-    weights, panel_pitch = _panels(p, p.weight_spans(), p.weights.base, blocks, scratch)
+    x, offsets, starts = windows(p, blocks, scratch)
+    weights, panel_pitch = panels(p, p.weight_spans(), p.weights.base, blocks, scratch)
     in_place = p.out.filter == size and p.filters % p.lanes == 0
     spans = p.out_spans()
     spans, length = (as_is(spans), 0) if in_place else lay_out(spans, blocks, size, target().vector)
     out = region(spans, p.out.base, None if in_place else scratch.take(length), size)
     targets = [Loop(span.axis, span.pitch) for span in spans[:-2]]
     product = Product(offsets, p.panel, panel_pitch)
-    own = Direct(product, FILTER, scratch.walk(starts, blocks), scratch.walk(targets, blocks))
+    walks = scratch.walk(starts, blocks), scratch.walk(targets, blocks)
+    own = Direct(product, FILTER, *walks, x.in_place)
     bias = p.bias_row(blocks[FILTER], scratch)
     return convolution_job("direct", totals, blocks, cycles, scratch, x, weights, bias, out, own)
 
 
-def _panels(
+def panels(
     p: Problem, spans: Sequence[Span], base: int, blocks: Sequence[int], scratch: Scratch
 ) -> tuple[Region, int]:
     """The product's right side, whose last span is the filters, and the pitch of its panels."""
@@ -83,7 +76,7 @@ def _panels(
     return region([*rows, filters], base, scratch.take(filters.runs * pitch), p.itemsize), pitch
 
 
-def _input(
+def windows(
     p: Problem, blocks: Sequence[int], scratch: Scratch
 ) -> tuple[Region, np.ndarray, list[Loop]]:
     """The input's region, the offsets of a window's elements, and the loops over its windows."""
@@ -97,45 +90,3 @@ def _input(
     offsets = outer_sum([*taps, np.arange(channels) * spans[-1].pitch])
     loops = [Loop(span.axis, span.grow * span.pitch) for span in spans[:-2]]
     return region(spans, 0, None if in_place else scratch.take(length), size), offsets, loops
-
-
-def kernel_grad(p: Problem, result_bytes: int) -> tuple[Job, int]:
-    """The job, and the number of partial results, each of `result_bytes`, that it writes.
-
-    The problem's `out` is the gradient, and its `weights` are the result.
-    """
-    totals, size, scratch, cache = p.totals(), p.itemsize, Scratch(), target().cache
-    blocks = list(totals)
-    blocks[KERNEL] = blocks[GROUP] = 1
-    blocks[FILTER] = p.slab(1, 128)
-    width = round_up(blocks[FILTER], p.panel) * size
-    blocks[CHANNEL] = pieces(p.depth, pieces(p.depth, max(cache // (2 * p.taps * width), 1)))
-
-    def touched() -> int:
-        lengths = [staging(axis, n).length(n) for axis, n in zip(p.axes, blocks[SPACE:])]
-        image = blocks[EXAMPLE] * prod(lengths) * blocks[CHANNEL] * size
-        return image + prod(blocks[EXAMPLE:]) * (width + 8)
-
-    # Only the outermost axis that is left may be cut short: the packed gradient has no gaps.
-    for axis in range(EXAMPLE, len(totals)):
-        while blocks[axis] > 1 and touched() > cache / 2 and prod(blocks[EXAMPLE:]) > 64:
-            blocks[axis] = pieces(blocks[axis], 2)
-        if blocks[axis] > 1:
-            break
-
-    x, starts, positions = _input(p, blocks, scratch)
-    grad, panel_pitch = _panels(p, p.out_spans(), 0, blocks, scratch)
-    spans, out_bytes = lay_out(p.weight_spans(), blocks, size, target().vector)
-    out = region(spans, 0, scratch.take(out_bytes), size)
-    targets = np.arange(len(starts)) * spans[-3].pitch
-
-    boxes = count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:])
-    slabs = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
-    cycles = prod(totals[EXAMPLE:]) * (len(starts) + 8) * pieces(blocks[FILTER], p.lanes)
-    wanted = max(pieces(16, slabs), cycles // LONG)
-    parts = max(min(boxes, wanted, _PARTIAL_BYTES // result_bytes), 1)
-    row = KernelGrad(
-        as_grid(totals, blocks), boxes, parts, result_bytes, x, grad, out, out_bytes, FILTER,
-        scratch.walk(positions, blocks), starts, targets, p.panel, panel_pitch,
-    )  # fmt: skip
-    return scratch.job("kernel_grad", row, slabs * parts, slabs * cycles), parts

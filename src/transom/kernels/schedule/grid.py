@@ -63,12 +63,14 @@ def as_grid(totals: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
     return list(map(Cut, totals, blocks))
 
 
-def traffic(lengths: Sequence[int], totals: Sequence[int], itemsize: int) -> float:
-    """The cost of moving a box of an array; both list their axes in memory order."""
+def traffic(
+    lengths: Sequence[int], totals: Sequence[int], itemsize: int, order: Sequence[int] = ()
+) -> float:
+    """The cost of moving a box of an array, whose axes lie in memory in `order` or as they come."""
     size, stretch = prod(lengths) * itemsize, itemsize
-    for length, total in zip(lengths[::-1], totals[::-1]):
-        stretch *= length
-        if length < total:
+    for axis in reversed(order or range(len(lengths))):
+        stretch *= lengths[axis]
+        if lengths[axis] < totals[axis]:
             break
     return size / 16 + _STRETCH_CYCLES * size / stretch
 

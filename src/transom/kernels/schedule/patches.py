@@ -39,12 +39,6 @@ def _by_axis(call: Call, strides: Sequence[int]) -> tuple[list[int], list[int]]:
     return [*strides[:cut_at], strides[-1]], [0, *strides[cut_at:-1], 0]
 
 
-def _traffic(
-    box: Sequence[int], shape: Sequence[int], order: Sequence[int], itemsize: int
-) -> float:
-    return traffic([box[i] for i in order], [shape[i] for i in order], itemsize)
-
-
 def patches(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int], filled: bool) -> Job:
     axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, out)
     sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
@@ -57,10 +51,8 @@ def patches(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int], fil
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         lengths = [staging(axis, n, even_taps=True).length(n) for axis, n in zip(axes, blocks[1:])]
-        cycles = _traffic(lengths, sizes, x_order, itemsize) + TASK_CYCLES
-        cycles += 2 * _traffic(
-            [*blocks[1:-1], *call.window, blocks[-1]], shape, out_order, itemsize
-        )
+        cycles = traffic(lengths, sizes, itemsize, x_order) + TASK_CYCLES
+        cycles += 2 * traffic([*blocks[1:-1], *call.window, blocks[-1]], shape, itemsize, out_order)
         return prod(lengths) * itemsize, count_tasks(totals, blocks) * cycles
 
     blocks, cycles = cut(totals, totals, {i + 1: 1 for i in order}, measure, target().cache / 4)
@@ -93,8 +85,8 @@ def fold(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         read = [pieces(count * n, size) for count, n, size in zip(counts, blocks[1:], sizes)]
-        cycles = 2 * _traffic(read + loops[len(axes) :], loops, nest, itemsize)
-        cycles += _traffic(blocks[1:], sizes, out_order, itemsize)
+        cycles = 2 * traffic(read + loops[len(axes) :], loops, itemsize, nest)
+        cycles += traffic(blocks[1:], sizes, itemsize, out_order)
         cycles += TASK_CYCLES + 200 * prod(call.window)
         return prod(blocks) * itemsize, count_tasks(totals, blocks) * cycles
 

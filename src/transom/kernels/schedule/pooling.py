@@ -1,7 +1,7 @@
 """Schedules for pooling. Their grid is the result's axes, batch and channels included."""
 
 from collections.abc import Sequence
-from math import gcd, prod
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 from transom.geometry.axis import Axis, Bins
@@ -14,10 +14,23 @@ from transom.kernels.schedule.grid import (
     count_tasks,
     cut,
     pieces,
+    round_up,
     traffic,
 )
 from transom.kernels.schedule.regions import packed_strides
-from transom.kernels.tables import INPUT, MAXIMUM, MEAN, OUTPUT, SUM, Loop, Pool, PoolAxis, PoolStep
+from transom.kernels.tables import (
+    INPUT,
+    MAXIMUM,
+    MEAN,
+    OUTPUT,
+    SUM,
+    Locate,
+    Loop,
+    Pool,
+    PoolAxis,
+    PoolStep,
+    Staged,
+)
 from transom.kernels.target import target
 
 _REDUCTIONS = {
@@ -28,7 +41,7 @@ _REDUCTIONS = {
     "adaptive_avg_pool": MEAN,
 }
 #: Sharing partial results pays once each element is read by this many windows.
-_SHARED_OVERLAP = 8
+_SHARED_OVERLAP = 4
 
 
 class _Dimension(NamedTuple):
@@ -42,7 +55,9 @@ class _Dimension(NamedTuple):
 
     @property
     def taps(self) -> int:
-        return self.size // self.windows + 1 if self.row.bins else min(self.row.window, self.size)
+        """The most that a window has inside the input."""
+        row = self.row
+        return Bins("", self.size, row.bins).longest if row.bins else min(row.window, self.size)
 
     def length(self, windows: int) -> int:
         """The most elements that so many windows span."""
@@ -78,14 +93,19 @@ def _cut(dimensions: Sequence[_Dimension], itemsize: int) -> tuple[list[int], li
         cycles = traffic(lengths, sizes, itemsize) + traffic(blocks[1:], counts, itemsize)
         for i, d in enumerate(dimensions):
             if d.pooled:
-                read = min(blocks[i + 1] * d.taps, 6 * lengths[i] + 2 * blocks[i + 1])
+                read = min(blocks[i + 1] * d.taps, 2 * lengths[i] + 2 * blocks[i + 1])
                 cycles += prod(lengths) // lengths[i] * read * itemsize / 24
                 lengths[i] = blocks[i + 1]
                 size += prod(lengths) * itemsize / 2
         return size, count_tasks(totals, blocks) * (cycles + TASK_CYCLES + 8 * sum(blocks))
 
     units = {i + 1: 1 for i in range(len(dimensions))}
-    return totals, *cut(totals, totals, units, measure, target().cache / 2)
+    # Wide windows make small boxes mostly halo, which costs more than overflowing the cache does.
+    for caches, tolerated in ((0.5, 1.3), (1, 1.7), (2, 2.2), (4, inf)):
+        blocks, cycles = cut(totals, totals, units, measure, caches * target().cache)
+        if cycles <= tolerated * measure(totals)[1]:
+            break
+    return totals, blocks, cycles
 
 
 def _axes(
@@ -129,8 +149,7 @@ def _steps(
         to = OUTPUT if last else scratch.take(prod(lengths) * itemsize)
         new = [d.row.out_stride for d in dimensions]
         new = new if last else packed_strides(lengths, order, itemsize)
-        partial = scratch.take(prod(lengths) // lengths[axis] * itemsize) if shares else 0
-        steps.append(PoolStep(axis, place, to, strides, new, order, shares, partial))
+        steps.append(PoolStep(axis, place, to, strides, new, order, shares))
         place, strides = to, new
 
     wide = [i for i in natural if dimensions[i].size > 1]
@@ -145,7 +164,7 @@ def _steps(
             add(-1)
         common = gcd(row.stride, row.dilation)
         overlap = min(dimensions[i].taps * common // row.stride, blocks[i] * common // row.dilation)
-        shared = not row.bins and overlap >= _SHARED_OVERLAP * (1 if run >= lanes else 8)
+        shared = not row.bins and overlap >= _SHARED_OVERLAP * (1 if run >= lanes else 6)
         lengths[i] = blocks[i]
         add(i, i == pooled[-1] and order == natural, row.dilation // common if shared else 0)
     if place != OUTPUT:
@@ -170,9 +189,42 @@ def _turning_pays(dimension: _Dimension, windows: int, run: int, lanes: int) -> 
 
 
 def locate(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job:
-    dimensions, scratch = _dimensions(call, x, out), Scratch()
-    # Cut as for channels last, whatever the layout: each window's work is shared by its channels.
-    totals, blocks, cycles = _cut(dimensions, itemsize)
-    cycles += prod(totals) * prod([d.taps for d in dimensions]) / 2
-    row = Pool(as_grid(totals, blocks), _axes(dimensions, blocks, scratch), 0, MAXIMUM, 0, 0, 0, 0)
+    dimensions, scratch, lanes = _dimensions(call, x, out), Scratch(), target().vector // itemsize
+    sizes, counts = [d.size for d in dimensions], [d.windows for d in dimensions]
+    totals, natural = [1, *counts], range(len(dimensions))
+    order, taps = call.memory_order or natural, [d.taps for d in dimensions]
+    # The lanes are channels, so a box of any other layout is transposed, if it has enough of them.
+    staged = call.channels >= 4 and not x[-1] == out[-1] == itemsize
+
+    def shapes(blocks: Sequence[int]) -> list[list[int]]:
+        """A box of the input, and one of the results."""
+        lengths = [d.length(n) for d, n in zip(dimensions, blocks[1:])]
+        return [[*box[:-1], round_up(box[-1], lanes)] for box in (lengths, blocks[1:])]
+
+    def measure(blocks: Sequence[int]) -> tuple[float, float]:
+        read, written = shapes(blocks)
+        cycles = traffic(read, sizes, itemsize, order) + 3 * traffic(
+            written, counts, itemsize, order
+        )
+        cycles += prod(written) / lanes * (2 * prod(taps) + 10) + TASK_CYCLES + 8 * sum(blocks)
+        size = prod(read) * itemsize + prod(written) * (itemsize + 8)
+        return size, count_tasks(totals, blocks) * cycles
+
+    units = {i + 1: 1 for i in natural} | {len(dimensions): lanes}
+    blocks, cycles = cut(totals, totals, units, measure, target().cache / 2)
+
+    def staging(shape: Sequence[int], size: int, strides: Sequence[int]) -> Staged:
+        if not staged:
+            return Staged(0, list(strides), list(strides), size)
+        pitches = packed_strides(shape, natural, size)
+        return Staged(scratch.take(prod(shape) * size), list(strides), pitches, size)
+
+    read, written = shapes(blocks)
+    arrays = [
+        staging(read, itemsize, x),
+        staging(written, itemsize, out),
+        staging(written, 8, [stride * 8 // itemsize for stride in out]),
+    ]
+    grid, axes = as_grid(totals, blocks), _axes(dimensions, blocks, scratch)
+    row = Locate(grid, axes, arrays, scratch.take(16 * prod(taps[:-2])))
     return scratch.job("locate", row, count_tasks(totals, blocks), cycles)

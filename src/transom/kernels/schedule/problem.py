@@ -179,6 +179,20 @@ class Problem:
         return region([group, span], 0, scratch.take(count * self.itemsize), self.itemsize)
 
 
+def convolutions(
+    call: Call,
+    itemsize: int,
+    x: Sequence[int],
+    kernel: Sequence[int],
+    out: Sequence[int],
+    bias: int,
+) -> list[Problem]:
+    """The forward convolutions that make up a `conv` or `conv_transpose`, from its strides."""
+    if call.op == "conv":
+        return [Problem.of(call, itemsize, x, kernel, out, bias)]
+    return list(Problem.of(call, itemsize, out, kernel, x, bias).adjoint_phases())
+
+
 def convolution_job(
     kernel: str, totals: Sequence[int], blocks: Sequence[int], cycles: float, scratch: Scratch,
     *parts: Any,

@@ -156,7 +156,7 @@ def _weights(
 ) -> tuple[Region, int, int]:
     """The weights' region, the pitch of their panels, and the bytes of one tap.
 
-    The taps go in a corner of the 6x6 planes of (panels, terms, panel), and are transformed there.
+    The taps go in the first of the 36 planes of (panels, terms, panel), and are transformed there.
     """
     kernels, *earlier, rows, columns, channels, group, filters = p.weight_spans()
     row = p.panel * p.itemsize
@@ -166,7 +166,7 @@ def _weights(
     plane = _plane(tap_bytes)
     taps = [
         span._replace(halo=side - 1, pitch=pitch)
-        for span, side, pitch in zip((rows, columns), t.sides, (6 * plane, plane))
+        for span, side, pitch in zip((rows, columns), t.sides, (t.sides[1] * plane, plane))
     ]
     spans = [
         *_with_phases(p, taps, row),

@@ -1,0 +1,75 @@
+"""The helper threads.
+
+Python starts them, and from then on they run `code/serve.py` alone. So they never wait for the
+interpreter lock, and one that has just finished a call joins the next within a microsecond. The
+caller always works too, and never waits for a helper that has not started on its call, so
+concurrent calls cannot block one another.
+"""
+
+import ctypes
+import os
+import threading
+from typing import Any
+
+from transom.kernels import compiler
+from transom.kernels.memory import ALIGNMENT
+from transom.kernels.tables import POST_BYTES, Crew
+from transom.kernels.threads import MOST_THREADS, preparing
+
+_WORD = ctypes.c_int64
+
+
+def _python(name: str, *arguments: Any) -> int:
+    """Call a function of Python's C interface, whose locks work without the interpreter's."""
+    kind = ctypes.PYFUNCTYPE(_WORD, *[_WORD] * len(arguments))
+    return kind(_address(name))(*arguments)
+
+
+def _address(name: str) -> int:
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+
+
+def _held_lock() -> int:
+    lock = _python("PyThread_allocate_lock")
+    _python("PyThread_acquire_lock", lock, 0)
+    return lock
+
+
+class _Helpers:
+    def __init__(self) -> None:
+        # Never freed: a helper may still be spinning as the process ends.
+        memory = _python("PyMem_RawCalloc", MOST_THREADS + 2, POST_BYTES)
+        self.address = memory + -memory % ALIGNMENT
+        locking = [_address(f"PyThread_{name}") for name in ("acquire_lock_timed", "release_lock")]
+        self.fixed = Crew(self.address + POST_BYTES, 0, locking[0], locking[1], _held_lock())
+        self.row = (_WORD * len(self.fixed)).from_address(self.address)
+        self.row[:] = list(self.fixed)
+        self.size = 0
+
+    def grow(self, size: int) -> None:
+        with preparing:
+            serve = compiler.function("serve", _WORD, _WORD)
+            while self.size < size:
+                post = self.fixed.posts + self.size * POST_BYTES
+                _WORD.from_address(post + 8).value = _held_lock()
+                thread = threading.Thread(None, serve, "transom", (self.address, post), daemon=True)
+                # Counted first, so that an interrupt cannot leave two threads at one post.
+                self.size += 1
+                self.row[Crew._fields.index("size")] = self.size
+                try:
+                    thread.start()
+                except RuntimeError:
+                    return  # No new threads, as at shutdown: offers to this post are withdrawn.
+
+
+_helpers = _Helpers()
+if hasattr(os, "register_at_fork"):
+    # A child has none of the parent's threads.
+    os.register_at_fork(after_in_child=lambda: globals().update(_helpers=_Helpers()))
+
+
+def of(size: int) -> int:
+    """The address of the `Crew`, which has at least `size` helpers."""
+    if _helpers.size < size:
+        _helpers.grow(size)
+    return _helpers.address
