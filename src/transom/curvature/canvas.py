@@ -66,8 +66,8 @@ class Canvas:
             return
         array = self.array
         height = max(min(_MIRRORED_ROWS, self.budget.elements // (groups * size)), 1)
-        for start, count in runs(size, height):
-            rows, columns = slice(start, start + count), slice(start + count)
+        for run in runs(size, height):
+            rows, columns = run.as_slice, slice(run.end + 1)
             own, opposite = array[:, rows, columns], array[:, columns, rows]
             strip = merged(own, opposite, ranks[rows], ranks[columns])
             own[...] = strip

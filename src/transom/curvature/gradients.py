@@ -10,13 +10,14 @@ from transom.backends.base import Array, Backend
 from transom.curvature import sums
 from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.canvas import Canvas
-from transom.curvature.pieces import Run, cut, divide, part, runs, settle_padding
+from transom.curvature.pieces import cut, divide, part, runs, settle_padding
 from transom.curvature.plans import check_batch, patch_order, real_dtype
 from transom.geometry.arguments import Ints, flag, known
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call, Plan
 from transom.geometry.padding import Padding
 from transom.geometry.plan_convolutions import plan_conv_kernel_grad
+from transom.geometry.runs import Run
 from transom.lowering.axes import resplit
 from transom.lowering.dispatch import run
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
@@ -61,7 +62,7 @@ def diagonal_factor(
         for gradients in tile.gradients():
             term = sums.total(b, gradients * gradients, 0)
             squares = term if squares is None else squares + term
-        squares = resplit(b, squares, rank + 1, 1, [groups_run.size, filters.size])
+        squares = resplit(b, squares, rank + 1, 1, [groups_run.length, filters.length])
         squares = b.permute(squares, [rank + 1, *patch_order(call), rank + 2])
         canvas.add(resplit(b, squares, 1, rank + 1, [length]), [groups_run.start, 0, filters.start])
     if bias and width:
@@ -171,11 +172,11 @@ class _Layer:
             return
         room = max(self.budget.elements // (prod(call.window) * depth), 1)
         for groups in runs(call.groups, max(room // width, 1)):
-            x = part(b, self.x, last, Run(groups.start * depth, groups.size * depth))
+            x = part(b, self.x, last, Run(groups.start * depth, groups.length * depth))
             for filters in runs(width, room - room % 64 if 64 < room < width else room):
-                own = Run(groups.start * width + filters.start, groups.size * filters.size)
-                narrow = replace(call, channels=groups.size * depth, filters=own.size)
-                narrow = replace(narrow, groups=groups.size, memory_order=())
+                own = Run(groups.start * width + filters.start, groups.length * filters.length)
+                narrow = replace(call, channels=groups.length * depth, filters=own.length)
+                narrow = replace(narrow, groups=groups.length, memory_order=())
                 grad = part(b, self.grad, last, own)
                 yield groups, filters, replace(self, call=narrow, x=x, grad=grad)
 
@@ -211,7 +212,7 @@ class _Layer:
             patches = sums.patch_vectors(b, *cut(b, call, self.x, examples, box, self.budget.dtype))
             grams = []
             for vectors, size in ((patches, length), (self._grad_of(examples, box), call.filters)):
-                vectors = b.reshape(vectors, [examples.size, count, groups, size // groups])
+                vectors = b.reshape(vectors, [examples.length, count, groups, size // groups])
                 vectors = b.permute(vectors, [0, 3, 2, 1])
                 grams.append(sums.contract(b, vectors, vectors))
             squares.append(_dot(b, *grams))

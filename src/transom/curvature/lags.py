@@ -14,13 +14,14 @@ from math import inf, isqrt, prod
 from transom.backends.base import Array, Backend
 from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.canvas import Canvas
-from transom.curvature.pieces import Run, cut, divide, part, runs
+from transom.curvature.pieces import cut, divide, part, runs
 from transom.curvature.plans import patch_order, patch_shape
 from transom.curvature.segments import Bundle, Segment, bundles, sum_by_tap
 from transom.curvature.sums import contract, patch_vectors
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call
+from transom.geometry.runs import Run
 from transom.lowering.axes import pad_axes, resplit, stack, tap
 from transom.lowering.dispatch import run
 from transom.lowering.padding import pad_image
@@ -56,13 +57,13 @@ def add_products(b: Backend, call: Call, x: Array, budget: Budget, canvas: Canva
     permutation = [2 * rank + 1, *[axes[i] for axes in (row_axes, column_axes) for i in order]]
     for groups, rows, columns in itertools.product(*tile):
         sides = [
-            part(b, x, rank + 1, Run(groups.start * depth + own.start, groups.size * own.size))
+            part(b, x, rank + 1, Run(groups.start * depth + own.start, groups.length * own.length))
             for own in (rows, columns)
         ]
-        channels, filters = groups.size * rows.size, groups.size * columns.size
-        narrow = replace(call, channels=channels, filters=filters, groups=groups.size)
+        channels, filters = groups.length * rows.length, groups.length * columns.length
+        narrow = replace(call, channels=channels, filters=filters, groups=groups.length)
         block = _Tile(b, narrow, budget, grouped, *sides).sums([])
-        block = resplit(b, block, 2 * rank + 1, 1, [groups.size, columns.size])
+        block = resplit(b, block, 2 * rank + 1, 1, [groups.length, columns.length])
         starts = [own.start if i == rank else 0 for own in (rows, columns) for i in order]
         canvas.add(b.permute(block, permutation), [groups.start, *starts], patch_shape(call))
 
@@ -154,7 +155,7 @@ class _Tile:
             columns = pad_image(b, single, columns)
             for dim, (axis, own) in enumerate(zip(single.axes, box), 1):
                 if axis.stride > 1:
-                    columns = b.slice(columns, dim, 0, own.size, axis.stride)
+                    columns = b.slice(columns, dim, 0, own.length, axis.stride)
             term = (_by_rows if by_rows else run)(b, piece, rows, columns)
             total = term if total is None else total + term
         return total

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
 
 from transom.backends.base import Array, Backend
 from transom.curvature.budget import Budget
@@ -12,14 +11,8 @@ from transom.geometry.arguments import Size, known
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call
 from transom.geometry.padding import PAD_MODES, source_index
+from transom.geometry.runs import Run
 from transom.lowering.padding import pad_image
-
-
-class Run(NamedTuple):
-    """`count` neighbouring examples, windows or channels, from number `start` on."""
-
-    start: int
-    size: Size
 
 
 def runs(total: Size, most: int) -> list[Run]:
@@ -32,9 +25,9 @@ def runs(total: Size, most: int) -> list[Run]:
 def part(b: Backend, x: Array, dim: int, run: Run) -> Array:
     """A run of one axis."""
     whole = b.shape(x)[dim]
-    if run.start == 0 and (not known(run.size, whole) or run.size == whole):
+    if run.start == 0 and (not known(run.length, whole) or run.length == whole):
         return x
-    return b.slice(x, dim, run.start, run.size)
+    return b.slice(x, dim, run.start, run.length)
 
 
 def settle_padding(b: Backend, call: Call, x: Array) -> tuple[Call, Array]:
@@ -81,11 +74,11 @@ def cut(
     x, axes, outside = part(b, x, 0, examples), [], []
     for dim, (axis, run) in enumerate(zip(call.axes, box), 1):
         begin = run.start * axis.stride - axis.pad[0]
-        reach = (run.size - 1) * axis.stride + axis.extent
+        reach = (run.length - 1) * axis.stride + axis.extent
         if not known(axis.size):
             x, size, pad = b.slice(x, dim, begin, reach), reach, (0, 0)
         elif call.pad_mode == "constant" or 0 <= begin <= axis.size - reach:
-            start, stop, pad = axis.needs(run.start, run.start + run.size)
+            start, stop, pad = axis.needs(run.start, run.start + run.length)
             x, size = part(b, x, dim, Run(start, stop - start)), stop - start
         else:
             size, pad = reach, (0, 0)
@@ -94,7 +87,7 @@ def cut(
     # Copies come last, when the other axes are narrow already.
     for dim, begin, end in outside:
         x = _read_beyond(b, x, dim, begin, end, PAD_MODES.index(call.pad_mode))
-    piece = replace(call, batch=examples.size, axes=tuple(axes), pad_mode="constant")
+    piece = replace(call, batch=examples.length, axes=tuple(axes), pad_mode="constant")
     return piece, b.cast(x, dtype)
 
 

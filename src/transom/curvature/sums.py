@@ -9,12 +9,13 @@ from transom.backends import NUMPY
 from transom.backends.base import Array, Backend
 from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.canvas import Canvas
-from transom.curvature.pieces import Run, cut, divide, part, runs
+from transom.curvature.pieces import cut, divide, part, runs
 from transom.curvature.plans import patch_order
 from transom.curvature.segments import Segment, bundles, sum_by_tap
 from transom.geometry.arguments import Size, known, product
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call
+from transom.geometry.runs import Run
 from transom.lowering.axes import pad_axes, resplit, stack, tap
 from transom.lowering.dispatch import run
 from transom.lowering.padding import pad_image
@@ -77,7 +78,7 @@ def patch_sums(b: Backend, call: Call, x: Array, budget: Budget) -> Iterator[Arr
                 term = _tap_sums(b, term, dim, axis)
             sums = term if sums is None else sums + term
         ready.append(as_vectors(b, call, sums))
-        if examples is batches[-1] or (len(ready) + 1) * examples.size > most:
+        if examples is batches[-1] or (len(ready) + 1) * examples.length > most:
             yield b.concat(ready, 0)
             ready = []
 
