@@ -11,12 +11,14 @@ from transom.curvature.canvas import Canvas
 from transom.curvature.pieces import settle_padding
 from transom.curvature.plans import (
     check_batch,
+    gradient_shape,
     patch_order,
     plan_inputs,
     plan_outputs,
+    read_scaling,
     real_dtype,
 )
-from transom.geometry.arguments import Ints, flag, known, option, product
+from transom.geometry.arguments import Ints, flag, known, product
 from transom.geometry.call import Call, Plan
 from transom.geometry.padding import Padding
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
@@ -91,13 +93,12 @@ def output_factor(
 def _factor(
     b: Backend, name: str, x: Array, plan: Plan, bias: bool, approximation: str, positions: str
 ) -> Any:
-    expand = option("approximation", approximation, ("expand", "reduce")) == "expand"
-    mean = option("positions", positions, ("mean", "sum")) == "mean"
+    expand, mean = read_scaling(approximation, positions)
     check_batch(name, plan)
-    dtype = real_dtype(b, name, b.dtype(x))
+    dtype = real_dtype(b, {name: b.dtype(x)})
     budget = Budget.of(b, plan.call, x, dtype)
-    size = prod(plan.call.window) * plan.call.channels // plan.call.groups + bias
-    canvas = Canvas(b, budget, (plan.call.groups, size, size))
+    groups, size, _ = gradient_shape(plan.call, bias)
+    canvas = Canvas(b, budget, (groups, size, size))
 
     call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))
     examples = sums.as_number(b, call.batch, budget.dtype)

@@ -11,7 +11,7 @@ from transom.curvature import sums
 from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.canvas import Canvas
 from transom.curvature.pieces import cut, divide, part, runs, settle_padding
-from transom.curvature.plans import check_batch, patch_order, real_dtype
+from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
 from transom.geometry.arguments import Ints, flag, known
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call, Plan
@@ -21,7 +21,6 @@ from transom.geometry.runs import Run
 from transom.lowering.axes import resplit
 from transom.lowering.dispatch import run
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
-from transom.ops.dtypes import is_integer
 from transom.ops.foreign import wrappable
 
 
@@ -55,7 +54,7 @@ def diagonal_factor(
     layer, bias = _Layer.of(x, grad, settings), flag("bias", bias)
     check_batch("x", layer.plan)
     b, call, rank = layer.b, layer.call, layer.call.rank
-    length, width = prod(call.window) * call.channels // call.groups, call.filters // call.groups
+    _, length, width = gradient_shape(call, bias=False)
     canvas = Canvas(b, layer.budget, (call.groups, length + bias, width))
     for groups_run, filters, tile in layer.tiles():
         squares = None
@@ -156,9 +155,7 @@ class _Layer:
     def of(cls, x: Any, grad: Any, settings: tuple[Any, ...]) -> "_Layer":
         b, x = backend_of("x", x)
         grad = companion(b, "grad", grad)
-        dtype, other = real_dtype(b, "x", b.dtype(x)), real_dtype(b, "grad", b.dtype(grad))
-        if is_integer(b.dtype(x)) and not is_integer(b.dtype(grad)):
-            dtype = other
+        dtype = real_dtype(b, {"x": b.dtype(x), "grad": b.dtype(grad)})
         plan = make_plan(b, plan_conv_kernel_grad, b.shape(x), b.shape(grad), *settings, True)
         budget = Budget.of(b, plan.call, x, dtype)
         call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import sys
 from typing import Any
 
 import numpy as np
@@ -17,16 +16,13 @@ from transom.ops.foreign import underlying
 def adopt(name: str, value: Any) -> tuple[Backend, Array, str]:
     """An argument's backend, its array in at least single precision, and a result's dtype."""
     b, array = backend_of(name, underlying(name, value))
-    dtype = real_dtype(b, name, b.dtype(array))
+    dtype = real_dtype(b, {name: b.dtype(array)})
     return b, b.cast(array, "float64" if dtype == "float64" else "float32"), dtype
 
 
 def adopt_factor(name: str, value: Any) -> tuple[Backend, Array]:
     """`adopt` for a factor. A lazy one is computed, or every use would read all its data again."""
-    lazy = sys.modules.get("dask.array") is not None and isinstance(
-        value, sys.modules["dask.array"].Array
-    )
-    b, array, _ = adopt(name, value.compute() if lazy else value)
+    b, array, _ = adopt(name, value.compute() if hasattr(value, "__dask_graph__") else value)
     return b, array
 
 

@@ -1,15 +1,17 @@
 """The checks that the curvature functions share. Each plan is that of a per-example gradient."""
 
+from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 from transom.backends.base import Backend
-from transom.geometry.arguments import Ints, Shape, integer, known, show
+from transom.geometry.arguments import Ints, Shape, integer, known, option, show
 from transom.geometry.call import Call, Plan
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding
 from transom.geometry.plan_convolutions import plan_conv_kernel_grad
 from transom.geometry.window import Window
-from transom.ops.dtypes import mean_dtype
+from transom.ops.dtypes import is_integer, mean_dtype
 
 
 def plan_inputs(
@@ -67,14 +69,27 @@ def check_batch(name: str, plan: Plan) -> None:
         )
 
 
-def real_dtype(b: Backend, name: str, dtype: str) -> str:
-    """The dtype of the curvature of the argument `name`."""
-    if dtype.startswith("complex"):
-        raise TypeError(
-            f"{name} has dtype {dtype}, but curvature is defined here for real numbers. "
-            "Pass the real and imaginary parts as separate channels."
-        )
-    return mean_dtype(b, name, dtype)
+def read_scaling(approximation: str, positions: str) -> tuple[bool, bool]:
+    """Whether a factor is of the "expand" kind, and whether it is a mean over positions."""
+    expand = option("approximation", approximation, ("expand", "reduce")) == "expand"
+    return expand, option("positions", positions, ("mean", "sum")) == "mean"
+
+
+def real_dtype(b: Backend, dtypes: Mapping[str, str]) -> str:
+    """The dtype of the curvature of some arguments: the first floating one, else a mean's."""
+    for name, dtype in dtypes.items():
+        if dtype.startswith("complex"):
+            raise TypeError(
+                f"{name} has dtype {dtype}, but curvature is defined here for real numbers. "
+                "Pass the real and imaginary parts as separate channels."
+            )
+    means = [mean_dtype(b, name, dtype) for name, dtype in dtypes.items()]
+    return [*[dtype for dtype in dtypes.values() if not is_integer(dtype)], *means][0]
+
+
+def gradient_shape(call: Call, bias: bool) -> tuple[int, int, int]:
+    """The (groups, D, O) of one example's gradient."""
+    return call.groups, prod(patch_shape(call)) + bias, call.filters // call.groups
 
 
 def patch_order(call: Call) -> list[int]:

@@ -19,13 +19,19 @@ from transom.chunked.lazy.convolution import cut_positions, sum_over_chunks
 from transom.chunked.lazy.cuts import Cuts, Place
 from transom.chunked.lazy.request import Request, separate
 from transom.chunked.lazy.steps import OnChunk
-from transom.curvature.plans import check_batch, plan_inputs, plan_outputs, real_dtype
-from transom.geometry.arguments import flag, option
+from transom.curvature.plans import (
+    check_batch,
+    gradient_shape,
+    plan_inputs,
+    plan_outputs,
+    read_scaling,
+    real_dtype,
+)
+from transom.geometry.arguments import flag
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
 from transom.geometry.plan_convolutions import plan_conv_kernel_grad
 from transom.ops.convolution import conv_kernel_grad
-from transom.ops.dtypes import is_integer
 
 _CONVOLUTION = ("window", "layout", "kernel_layout", "stride",
                 "dilation", "padding", "pad_mode", "groups")  # fmt: skip
@@ -45,12 +51,7 @@ def measure(op: str, arguments: Mapping[str, Any]) -> da.Array:
 def _request(op: str, arguments: Mapping[str, Any]) -> Request:
     arrays, settings = separate({k: v for k, v in arguments.items() if k != "bias"})
     settings["bias"] = flag("bias", arguments.get("bias", False))
-    for name, choices in (("approximation", ("expand", "reduce")), ("positions", ("mean", "sum"))):
-        if name in settings:
-            settings[name] = option(name, settings[name], choices)
-    dtypes = {name: NUMPY.dtype(array) for name, array in arrays.items()}
-    reals = [real_dtype(NUMPY, name, dtype) for name, dtype in dtypes.items()]
-    floating = [real for real, dtype in zip(reals, dtypes.values()) if not is_integer(dtype)]
+    dtype = real_dtype(NUMPY, {name: NUMPY.dtype(array) for name, array in arrays.items()})
     shapes = [array.shape for array in arrays.values()]
     geometry = {name: settings[name] for name in _CONVOLUTION if name in settings}
     if op == "output_factor":
@@ -64,14 +65,11 @@ def _request(op: str, arguments: Mapping[str, Any]) -> Request:
     if op == "output_factor":  # It is the input factor of a window of one element.
         op, arrays = "input_factor", {"x": arrays["grad"]}
         settings |= {"window": 1, "kernel_layout": None}
-    return Request(op, arrays, settings, plan, np.dtype((floating or reals)[0]))
+    return Request(op, arrays, settings, plan, np.dtype(dtype))
 
 
 def _gradient_shape(request: Request) -> tuple[int, int, int]:
-    """The (groups, D, O) of one example."""
-    call = request.call
-    length = prod(call.window) * call.channels // call.groups + request.settings["bias"]
-    return call.groups, length, call.filters // call.groups
+    return gradient_shape(request.call, request.settings["bias"])
 
 
 def _sum(
@@ -85,7 +83,7 @@ def _sum(
 
 def _factor(request: Request, cuts: Cuts, split: bool) -> da.Array:
     groups, length, _ = _gradient_shape(request)
-    expand = request.settings["approximation"] == "expand"
+    expand, mean = read_scaling(request.settings["approximation"], request.settings["positions"])
     if expand or not split:
         function = OnChunk.of(request)
         function = replace(function, settings={**function.settings, "positions": "sum"})
@@ -98,9 +96,7 @@ def _factor(request: Request, cuts: Cuts, split: bool) -> da.Array:
         chunks = (*[(1,) * vectors.numblocks[dim] for dim in batch], groups, length, length)
         meta = np.empty((0,) * vectors.ndim, vectors.dtype)
         total = vectors.map_blocks(_outer_products, chunks=chunks, meta=meta).sum(batch)
-    if request.settings["positions"] == "sum":
-        return total
-    return total / float(prod(request.call.positions)) ** (1 if expand else 2)
+    return total / float(prod(request.call.positions)) ** (1 if expand else 2) if mean else total
 
 
 def _diagonal(request: Request, cuts: Cuts, split: bool) -> da.Array:
