@@ -23,6 +23,13 @@ def test_an_empty_batch_has_no_norms(width):
     assert computed(tr.curvature.per_example_norms(x, x, 1, layout="NW", bias=True)).shape == (0,)
 
 
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_norm_that_fits_does_not_overflow(width):
+    x = da.from_array(np.array([[1e30, 4e30], [1, 4]], "float32"), (2, width))
+    norms = tr.curvature.per_example_norms(x, np.ones((2, 2), "float32"), 1, layout="NW")
+    np.testing.assert_allclose(computed(norms), [5e30, 5], rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     "x, settings, error, message",
     [

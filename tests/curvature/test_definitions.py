@@ -141,6 +141,28 @@ def test_norms_of_zero_and_nan_gradients(gram, force):
     assert_array_equal(norms, [0, np.nan, 2])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("gram", [False, True])
+@pytest.mark.parametrize(("dtype", "huge"), [("float32", 2.0**100), ("float64", 2.0**900)])
+def test_a_norm_that_fits_does_not_overflow(dtype, huge, gram, force):
+    force(gram)
+    x, grad = integers(4, 5, 3, dtype=dtype), integers(4, 4, 2, dtype=dtype)
+    # Ordinary, a huge gradient, a huge input, and a huge input that meets a tiny gradient.
+    by_x, by_grad = np.array([[1, 1, huge, huge], [1, huge, 1, 1 / huge]], dtype)[..., None, None]
+    norms = curvature.per_example_norms(x * by_x, grad * by_grad, 2, layout="NWC")
+    expected = definitions.per_example_norms(x, grad, 2, layout="NWC")
+    assert_allclose(norms, expected * [1, huge, huge, 1], rtol=1e-6)
+    norms = curvature.per_example_norms(x, grad * by_grad[1], 2, layout="NWC", bias=True)
+    expected = definitions.per_example_norms(x, grad, 2, layout="NWC", bias=True)
+    assert_allclose(norms, expected * huge, rtol=1e-6)
+
+
+def test_a_norm_that_does_not_fit_is_infinite():
+    x = np.array([[3e38, 3e38], [np.inf, 1], [3, 4]], "float32")
+    norms = curvature.per_example_norms(x, np.ones((3, 1), "float32"), 2, layout="NW")
+    assert_array_equal(norms, [np.inf, np.inf, 5])
+
+
 def test_a_factor_larger_than_the_allowance_is_never_copied():
     x = integers(1, 8, 8, 88)
     tracemalloc.start()

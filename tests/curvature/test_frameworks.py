@@ -117,6 +117,19 @@ def test_millions_of_positions_keep_their_accuracy(name, lags, force):
     assert_allclose(factor[0], a.T @ a / len(a), rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["torch", "jax", "tensorflow"])
+def test_an_eager_norm_that_fits_does_not_overflow(name):
+    lib, x = libraries.load(name), np.array([[3e30, 4e30], [3, 4]], "float32")
+
+    def norms(x):
+        return curvature.per_example_norms(x, np.ones((2, 1), "float32"), 2, layout="NW")
+
+    assert_allclose(lib.to_numpy(norms(lib.asarray(x))), [5e30, 5], rtol=1e-6)
+    if name != "jax":  # Which traces to differentiate.
+        (gradient,) = lib.gradients(norms, [x], np.ones(2, "float32"))
+        assert_allclose(gradient, [[0.6, 0.8]] * 2, rtol=1e-6)
+
+
 def test_two_frameworks_are_refused():
     with pytest.raises(TypeError, match="grad belongs to TensorFlow, but x belongs to PyTorch"):
         curvature.per_example_norms(torch.from_numpy(X), tf.constant(GRAD), 3, **LAYER)

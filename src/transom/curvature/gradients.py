@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import inf, prod
 from typing import Any
+
+import numpy as np
 
 from transom.backends import backend_of, companion
 from transom.backends.base import Array, Backend
 from transom.curvature import sums
 from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.canvas import Canvas
+from transom.curvature.libraries import fails_somewhere
 from transom.curvature.pieces import cut, divide, part, runs, settle_padding
 from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
 from transom.geometry.arguments import Ints, flag, known
@@ -18,10 +21,13 @@ from transom.geometry.call import Call, Plan
 from transom.geometry.padding import Padding
 from transom.geometry.plan_convolutions import plan_conv_kernel_grad
 from transom.geometry.runs import Run
-from transom.lowering.axes import resplit
+from transom.lowering.axes import is_zero, resplit
 from transom.lowering.dispatch import run
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
 from transom.ops.foreign import wrappable
+
+#: A norm whose square overflows comes into the middle of the dtype's range with this factor.
+_SHRINK = {"float32": 2.0**-96, "float64": 2.0**-768}
 
 
 @wrappable
@@ -98,19 +104,26 @@ def per_example_norms(
     """
     settings = window, layout, kernel_layout, stride, dilation, padding, pad_mode, groups
     layer, bias = _Layer.of(x, grad, settings), flag("bias", bias)
-    b, call = layer.b, layer.call
-    squares = b.broadcast(b.cast(b.arange(1), layer.budget.dtype), [call.batch])
-    if not (known(call.batch) and call.batch == 0):
-        if _prefers_gram(call, layer.budget):
-            squares = layer.squares_by_gram()
-        else:
-            for _, _, tile in layer.tiles():
-                squares = squares + b.concat([_dot(b, g, g) for g in tile.gradients()], 0)
-        if bias and call.filters:
-            squares = squares + b.concat([_dot(b, g, g) for g in layer.bias_gradients()], 0)
+    b, gram = layer.b, _prefers_gram(layer.call, layer.budget)
+    if not b.eager:
+        return b.cast(_root(b, layer.squares(bias, gram)), layer.dtype)
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        squares = layer.squares(bias, gram)
+        if gram and fails_somewhere(b, abs(squares) < inf):
+            # A patch's own square can overflow, however small the gradient that it meets.
+            squares = layer.squares(bias)
+        fits = squares != inf
+        if not fails_somewhere(b, fits):
+            return b.cast(_root(b, squares), layer.dtype)
+        shrink = _SHRINK[layer.budget.dtype]
+        roots = _root(b, b.where(fits, squares, layer.squares(bias, scale=shrink)))
+        return b.cast(b.where(fits, roots, roots / shrink), layer.dtype)
+
+
+def _root(b: Backend, squares: Array) -> Array:
     # Rounding can take the Gram form below 0, and there the root has no derivative either.
     kept = (squares > 0) | (squares != squares)
-    return b.cast(b.where(kept, b.where(kept, squares, 1) ** 0.5, 0), layer.dtype)
+    return b.where(kept, b.where(kept, squares, 1) ** 0.5, 0)
 
 
 def _dot(b: Backend, first: Array, second: Array) -> Array:
@@ -197,8 +210,26 @@ class _Layer:
         call = replace(self.call, channels=self.call.filters, axes=tuple(axes), pad_mode="constant")
         return sums.patch_sums(self.b, call, self.grad, self.budget)
 
-    def squares_by_gram(self) -> Array:
-        """Each example's squared norm, from the products among its patches and its gradients."""
+    def squares(self, bias: bool, gram: bool = False, scale: float = 1) -> Array:
+        """Each example's squared norm; unless by the Gram form, of its gradient times `scale`."""
+        b, call = self.b, self.call
+
+        def squared(batches: Iterator[Array]) -> Array:
+            scaled = batches if scale == 1 else (each * scale for each in batches)
+            return b.concat([_dot(b, each, each) for each in scaled], 0)
+
+        squares = b.broadcast(b.cast(b.arange(1), self.budget.dtype), [call.batch])
+        if is_zero(call.batch):
+            return squares
+        if gram:
+            squares = self._squares_by_gram()
+        else:
+            for _, _, tile in self.tiles():
+                squares = squares + squared(tile.gradients())
+        return squares + squared(self.bias_gradients()) if bias and call.filters else squares
+
+    def _squares_by_gram(self) -> Array:
+        """The kernel's part, from the products among an example's patches and its gradients."""
         b, call, groups = self.b, self.call, self.call.groups
         count, length = prod(call.positions), prod(call.window) * call.channels
         box, squares = [Run(0, size) for size in call.positions], []

@@ -111,7 +111,8 @@ def _norms(request: Request, cuts: Cuts, split: bool) -> da.Array:
     if not split:
         return _sum(request, OnChunk.of(request), cuts, (), per_example=True)
     gradients = _gradients(request, cuts)
-    return (gradients * gradients).sum((-3, -2, -1)) ** 0.5
+    meta = np.empty((0,) * (gradients.ndim - 3), gradients.dtype)
+    return gradients.map_blocks(_lengths, drop_axis=[-3, -2, -1], meta=meta)
 
 
 def _gradients(request: Request, cuts: Cuts) -> da.Array:
@@ -159,3 +160,11 @@ def _outer_products(vectors: np.ndarray) -> np.ndarray:
     rows = vectors.reshape(prod(batch), groups * length)
     total = curvature.output_factor(rows, layout="WC", groups=groups)
     return total.reshape(*[1] * len(batch), *total.shape)
+
+
+def _lengths(gradients: np.ndarray) -> np.ndarray:
+    """The norm of each (groups, D, O). A plain sum of squares could overflow."""
+    batch, size = gradients.shape[:-3], prod(gradients.shape[-3:])
+    rows = gradients.reshape(prod(batch), 1, size)
+    ones = np.ones((len(rows), 1, 1), rows.dtype)
+    return curvature.per_example_norms(ones, rows, 1, layout="NWC").reshape(batch)
