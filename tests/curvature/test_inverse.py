@@ -70,6 +70,13 @@ def test_frameworks(name):
     check(libraries.load(name).run(step, *arrays), atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["torch", "jax", "tensorflow"])
+def test_both_triangles_count_where_rounding_has_parted_them(name):
+    factor = np.array([[[2, 1.004], [0.996, 2]]], "float32")
+    (values,) = libraries.load(name).run(lambda factor: decompose(factor).values, factor)
+    assert_allclose([values, decompose(factor).values], [[[1, 3]]] * 2, rtol=1e-6)
+
+
 def test_the_array_api():
     results = precondition(*map(array_api_strict.asarray, (KERNEL, A, G)), **SETTINGS)
     check(map(np.from_dlpack, results))
@@ -97,6 +104,8 @@ def test_a_factor_of_zeros_leaves_the_damping():
         ({"output_factor": G[0]}, ValueError, r"output_factor has shape \(3, 3\)"),
         ({"output_factor": G[:1]}, ValueError, "don't fit grad"),
         ({"input_factor": A * np.inf}, ValueError, "input_factor .* holds NaN or infinity"),
+        ({"input_factor": np.tril(A)}, ValueError, "input_factor .* is not symmetric"),
+        ({"output_factor": np.triu(G)}, ValueError, "output_factor .* is not symmetric"),
         ({"input_factor": Decomposition(G[0], A)}, ValueError, "don't belong together"),
     ],
 )

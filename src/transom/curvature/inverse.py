@@ -18,6 +18,9 @@ from transom.geometry.arguments import Shape, known, show
 from transom.geometry.layout import axis_tokens
 from transom.ops.foreign import unconverted, underlying
 
+#: Opposite entries of a factor may differ by this fraction, which rounding to bfloat16 stays within.
+_MOST_SKEW = 0.01
+
 
 class Decomposition(NamedTuple):
     """A factor's eigenvalues, (groups, D), and its eigenvectors, the columns of (groups, D, D)."""
@@ -31,7 +34,7 @@ def decompose(factor: Any) -> Decomposition:
     """Do the costly part of `precondition` once, for many steps and any damping.
 
     Args:
-        factor: A factor of (groups, D, D), or a `RunningFactor`.
+        factor: A symmetric factor of (groups, D, D), or a `RunningFactor`.
 
     Examples:
         >>> tr.curvature.decompose(np.array([[[2.0, 1], [1, 2]]])).values
@@ -44,9 +47,24 @@ def _decompose(name: str, factor: Any) -> Decomposition:
     b, factor = adopt_factor(name, factor.value if isinstance(factor, RunningFactor) else factor)
     _check_square(name, b.shape(factor))
     check_finite(b, name, factor, "Compute it from finite inputs and gradients.")
-    values, vectors = eigh(b, factor)
+    values, vectors = eigh(b, _symmetric(b, name, factor))
     # A factor has no negative eigenvalue but by rounding, and one could cancel the damping.
     return Decomposition(b.where((values > 0) | (values != values), values, 0), vectors)
+
+
+def _symmetric(b: Backend, name: str, factor: Array) -> Array:
+    """The symmetric part. Most libraries' `eigh` would read one triangle and ignore the other."""
+    groups, size, _ = b.shape(factor)
+    skew = b.permute(factor, [0, 2, 1]) - factor
+    if b.eager:
+        diagonal = b.slice(b.reshape(factor, [groups, size * size]), 1, 0, size, size + 1)
+        typical = b.reshape(b.sum(abs(diagonal) / size, 1), [groups, 1, 1])
+        if fails_somewhere(b, abs(skew) <= _MOST_SKEW * (abs(factor) + typical)):
+            raise ValueError(
+                f"{name} of shape {show(b.shape(factor))} is not symmetric, as every factor is. "
+                "Pass what input_factor or output_factor returned, with both triangles filled in."
+            )
+    return factor + skew / 2
 
 
 @unconverted
