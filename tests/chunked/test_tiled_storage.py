@@ -130,6 +130,33 @@ def test_masked_chunks_are_refused():
         tr.tiled(identity, da.ma.masked_equal(da.arange(4.0), 1), 2, layout="W")
 
 
+def test_a_store_is_refused_once_it_masks_an_element():
+    class Store:
+        def __init__(self, values):
+            self.values, self.shape, self.dtype = values, values.shape, values.dtype
+
+        def __getitem__(self, index):
+            return np.ma.masked_equal(self.values[index], -999)
+
+    assert tr.tiled(identity, Store(np.array([1.0, 2, 3])), 2, layout="W").tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match="x has masked elements"):
+        tr.tiled(identity, Store(np.array([1.0, 2, -999])), 2, layout="W")
+
+
+@each_blend
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_masked_out_shows_every_result(dtype, blend):
+    x, out = normal(7, 9), np.ma.masked_all((7, 9), dtype)
+    tr.tiled(identity, x, 4, layout="HW", overlap=1, blend=blend, out=out)
+    assert_array_equal(out.filled(np.nan), x)
+
+
+def test_out_shows_up_a_lost_border_that_looks_like_a_scale():
+    x = normal(256)
+    with pytest.raises(ValueError, match=r"out has shape \(256,\), .* \(240,\)"):
+        tr.tiled(lambda t: t[:, 4:-4], x, 128, layout="W", align=16, out=np.empty_like(x))
+
+
 @pytest.mark.parametrize("first, later", [("uint8", 300), ("float64", 1j)])
 def test_a_later_batch_that_the_result_cannot_hold_is_refused(first, later):
     results = iter([np.zeros((1, 2), first), np.full((1, 2), later)])

@@ -46,7 +46,7 @@ def tiled(
     Args:
         fn: Takes a copy of some tiles: one leading batch axis, then the other axes of `layout` in
             their order. It returns the same axes, and may change the channel count and scale the
-            spatial sizes.
+            spatial sizes, but must not trim them.
         x: An array of any supported library, whose tiles `fn` gets. From a memory map, or a Zarr,
             HDF5 or Dask array, it gets NumPy arrays, read as they are needed.
         window: The size of a tile: an integer, or one per spatial axis.

@@ -54,7 +54,8 @@ def paint(
     def between(start: int, stop: int) -> Box:
         return (*whole[:dim], slice(start, stop), *whole[dim + 1 :])
 
-    direct = isinstance(out, np.ndarray) and out.dtype == blender.dtype
+    # Only assignment lifts a mask, which would otherwise hide the results.
+    direct = isinstance(out, np.ndarray) and not hasattr(out, "mask") and out.dtype == blender.dtype
     height = 0 if direct else outputs.axes[0].window
     buffer = np.zeros(grid.in_tile([height, *sizes], channels), blender.dtype)
     for example in grid.examples():

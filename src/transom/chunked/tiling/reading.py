@@ -9,6 +9,7 @@ import numpy as np
 from transom.backends import NUMPY
 from transom.backends.base import Array, Backend
 from transom.chunked.tiling.grid import Grid, Tile
+from transom.chunked.tiling.storage import read
 from transom.ops.canonical import to_canonical
 
 #: Takes some tiles and their common sizes.
@@ -46,7 +47,7 @@ class _RowReader:
         box = [slice(None)] * len(self.grid.labels)
         box[self.dims[0]] = slice(tile.starts[0], tile.starts[0] + tile.sizes[0])
         self.row = np.empty(0)  # Frees the last row before the next is read.
-        self.row = np.asarray(self.x[self.grid.in_array(tile.example, box)])
+        self.row = read(self.x, self.grid.in_array(tile.example, box))
         self.key = tile.example, tile.starts[0]
 
 

@@ -146,6 +146,17 @@ def check_dtype(out: Any, dtype: np.dtype) -> None:
         )
 
 
+def read(x: Any, index: tuple[Any, ...]) -> np.ndarray:
+    """Load some values. A store such as NetCDF masks those that are missing."""
+    values = x[index]
+    if hasattr(values, "mask") and np.ma.is_masked(values):
+        raise ValueError(
+            "x has masked elements, whose hidden values fn would get as data. "
+            "Fill them first, or turn the store's masking off."
+        )
+    return np.asarray(values)
+
+
 def write(out: Any, index: tuple[Any, ...], values: np.ndarray) -> None:
     """Store finished values. Means of integers are rounded, if `out` holds integers."""
     dtype = _dtype_of(out)
