@@ -18,7 +18,7 @@ from transom.geometry.arguments import Shape, known, show
 from transom.geometry.layout import axis_tokens
 from transom.ops.foreign import unconverted, underlying
 
-#: Opposite entries of a factor may differ by this fraction, which rounding to bfloat16 stays within.
+#: Opposite entries of a factor may differ by this fraction, enough for rounding to bfloat16.
 _MOST_SKEW = 0.01
 
 
