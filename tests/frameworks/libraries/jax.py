@@ -1,15 +1,9 @@
 import jax
 import numpy as np
+from jax import jit
 
 from tests.cases import results
 from tests.frameworks.libraries.base import Library
-
-# The arrays are tiny, so nearly all of the time is XLA's.
-QUICK = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
-
-
-def jit(function):
-    return jax.jit(function, compiler_options=QUICK)
 
 
 class Jax(Library):
