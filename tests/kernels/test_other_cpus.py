@@ -11,7 +11,8 @@ from transom.kernels.target import target
 
 ROOT = Path(__file__).parents[2]
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
-needs_avx2 = pytest.mark.skipif("+avx2" not in target().features, reason="this CPU lacks AVX2")
+#: Each costs a compilation of all kernels, and Haswell's vectors are this CPU's without AVX-512.
+OTHERS = ["haswell", "generic"] if target().vector == 64 else ["generic"]
 
 
 def python(*arguments, **variables):
@@ -27,15 +28,17 @@ def python(*arguments, **variables):
     [
         pytest.param([], {}, id="this CPU"),
         pytest.param(["--vector=64", "--seed=1"], {}, id="AVX-512 tiles"),
-        pytest.param(["--seed=2"], {"NUMBA_CPU_NAME": "haswell"}, id="haswell", marks=needs_avx2),
-        pytest.param(["--seed=3"], {"NUMBA_CPU_NAME": "generic"}, id="generic"),
+        *[
+            pytest.param([f"--seed={seed}"], {"NUMBA_CPU_NAME": cpu}, id=cpu)
+            for seed, cpu in enumerate(OTHERS, 2)
+        ],
     ],
 )
 def test_kernels_match_the_reference_and_stay_in_bounds(options, cpu):
     assert "200 calls agree" in python("-m", "tests.kernels.fuzz", "--count=200", *options, **cpu)
 
 
-@pytest.mark.parametrize("cpu", [pytest.param("haswell", marks=needs_avx2), "generic"])
+@pytest.mark.parametrize("cpu", OTHERS)
 def test_vector_and_tile_boundaries(cpu):
     tests = "tests/kernels/test_boundaries.py"
     assert "passed" in python("-m", "pytest", "-qx", tests, "-k", "across", NUMBA_CPU_NAME=cpu)
