@@ -4,6 +4,9 @@ from tests.frameworks import libraries
 
 pytest.register_assert_rewrite("tests.frameworks.calls")
 
+#: The search for doctests would import it.
+collect_ignore = ["two_devices.py"]
+
 
 @pytest.fixture(params=[*libraries.DIFFERENTIABLE, *libraries.FORWARD_ONLY])
 def lib(request):

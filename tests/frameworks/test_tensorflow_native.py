@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +19,6 @@ from transom.backends.tensorflow_choice import Place
 from transom.geometry.shapes import plan_from_shapes
 from transom.lowering.dispatch import choose
 
-ONEDNN = Place.of(tf.zeros(())).onednn
 MAPS, VOLUMES = (2, 7, 8, 4), (2, 4, 5, 4, 2)
 SOLID = {"layout": "NDHWC", "padding": "same"}
 EACH = {"kernel_layout": "NHWIO", **LAST}
@@ -100,11 +100,12 @@ def test_values_and_gradients(name, case):
         assert_allclose(list(map(np.vdot, gradients, directions)), expected, rtol=1e-4)
 
 
-def test_the_same_with_onednn_switched():
-    """TensorFlow reads the switch once, so the other setting needs a process of its own."""
+def test_the_same_with_onednn_switched_and_two_devices():
+    """TensorFlow settles both before its first operation, so they need a process of their own."""
+    tests = [Path(__file__).with_name("two_devices.py"), f"{__file__}::test_values_and_gradients"]
     finished = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-x", f"{__file__}::test_values_and_gradients"],
-        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0" if ONEDNN else "1"},
+        [sys.executable, "-m", "pytest", "-q", "-x", *tests],
+        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0" if Place.of(tf.zeros(())).onednn else "1"},
         capture_output=True,
         text=True,
     )

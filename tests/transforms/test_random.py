@@ -1,8 +1,5 @@
 """`random.uniform`, against NumPy's generator and the dtypes' own rounding."""
 
-import subprocess
-import sys
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -98,20 +95,6 @@ def test_like_gives_the_device_in_jax():
         values = uniform(3, seed=0, like=like)
         assert values.devices() == like.devices()
         assert_array_equal(values, uniform(3, seed=0))
-
-
-def test_like_gives_the_device_in_tensorflow():
-    # A second device can only be made before TensorFlow's first operation.
-    code = """if True:
-        import tensorflow as tf, transom as tr
-        two = [tf.config.LogicalDeviceConfiguration()] * 2
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
-        with tf.device("CPU:1"):
-            likes = tf.ones(2) + 1, tf.Variable([1.0])
-        for like in likes:
-            assert tr.random.uniform(3, seed=0, like=like).device.endswith("CPU:1")
-    """
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
