@@ -1,9 +1,12 @@
-"""Every Python block of the README and the manual runs, and the pictures are current."""
+"""Every code block of the README and the manual runs, and the pictures are current."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+
+from transom import cli
 
 ROOT = Path(__file__).parents[1]
 #: The tests of their topics run these, and check what they leave behind.
@@ -11,8 +14,8 @@ ELSEWHERE = ("porting.md", "large-data.md")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+def blocks(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 def run(page):
@@ -28,6 +31,16 @@ def run(page):
 def test_the_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert {"tr", "K", "layers", "curvature"} & set(run(page)), "the page never uses Transom"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [c for page in PAGES for c in re.findall(r"^\$ transom (.*)", page.read_text(), re.MULTILINE)],
+)
+def test_the_commands_run(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert not cli.main(shlex.split(command, comments=True))
+    assert capsys.readouterr().out
 
 
 def test_the_pictures_are_what_explain_draws():

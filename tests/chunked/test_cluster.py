@@ -1,6 +1,7 @@
 """Zarr to Zarr on a real cluster of two processes, one of which is killed on the way."""
 
 import os
+import re
 import signal
 
 import dask.array as da
@@ -11,6 +12,7 @@ from distributed import Client, Event, LocalCluster, wait
 from numpy.testing import assert_array_equal
 
 import transom as tr
+from tests.test_manual import ROOT, blocks
 
 RNG = np.random.default_rng(0)
 IMAGE = RNG.integers(-9, 10, (96, 64, 2)).astype("float32")
@@ -48,6 +50,18 @@ def test_zarr_in_and_out(client, source, tmp_path):
     assert_array_equal(zarr.open_array(tmp_path / "out")[...], pipeline(IMAGE))
     maxima = client.compute(tr.adaptive_max_pool(source, 3, layout="HWC")).result()
     assert_array_equal(maxima, tr.adaptive_max_pool(IMAGE, 3, layout="HWC"))
+
+
+def test_the_manuals_job_for_a_cluster(client, tmp_path):
+    (code,) = blocks(ROOT / "docs" / "large-data.md", "py")
+    # Only the test's own cluster and folder may be reached, whatever the page names.
+    code, clients = re.subn(r'Client\("[^"]*"\)', "Client(address)", code)
+    code, stores = re.subn(r'"/data/(\w+\.zarr)"', r'folder / "\1"', code)
+    assert (clients, stores) == (1, 2)
+    zarr.create_array(tmp_path / "volume.zarr", data=IMAGE, chunks=(24, 32, 2))
+    exec(code, {"da": da, "tr": tr, "address": client.scheduler.address, "folder": tmp_path})
+    expected = IMAGE.reshape(48, 2, 32, 2, 1, 2).max((1, 3, 5))
+    assert_array_equal(zarr.open_array(tmp_path / "pooled.zarr")[...], expected)
 
 
 def test_the_result_is_whole_after_a_worker_is_killed(client, source, tmp_path):

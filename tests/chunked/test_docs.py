@@ -1,17 +1,14 @@
 """The page on large data and its example run, and say what is true."""
 
-import re
-from pathlib import Path
-
 import zarr
 
 from examples import large_image
+from tests.test_manual import ROOT, run
 
 
 def test_the_code_blocks_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "large-data.md").read_text()
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    run(ROOT / "docs" / "large-data.md")
     assert zarr.open_array("pooled.zarr").shape == (48, 48, 48)
     assert zarr.open_array("features.zarr")[...].all()
 
