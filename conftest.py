@@ -16,7 +16,6 @@ os.environ.update(
     TF_NUM_INTRAOP_THREADS="1",
     TRANSOM_NUM_THREADS="2",
     JAX_DISABLE_MOST_OPTIMIZATIONS="1",
-    XLA_FLAGS="--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
 )
 
 # Importing the frameworks makes millions of objects, which every full collection would visit.
@@ -28,6 +27,7 @@ def pytest_collection_finish():
 
 
 def pytest_sessionfinish():
+    # pytest and the interpreter collect several times more on their way out.
     gc.freeze()
 
 

@@ -99,11 +99,7 @@ def test_export_of_a_gradient_with_a_symbolic_batch(name):
 
 @pytest.mark.parametrize("name", ["strided fold", "autoencoder", "depthwise", "max_unpool"])
 def test_with_the_optimisations_that_the_other_tests_turn_off(name):
-    options = {
-        "xla_backend_optimization_level": 3,
-        "xla_llvm_disable_expensive_passes": False,
-        "xla_cpu_use_fusion_emitters": True,
-    }
+    options = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
     model = jax.jit(partial(MODELS[name], tr), compiler_options=options)
     check_model(name, lambda x: np.asarray(model(x)), SHAPES[1:2])
 

@@ -1,9 +1,28 @@
+from functools import cache
+
 import jax
 import numpy as np
-from jax import jit
 
 from tests.cases import results
 from tests.frameworks.libraries.base import Library
+
+
+@cache
+def _quick_options():
+    """The arrays are tiny, so nearly all of the time is XLA's, and its older emitters halve that.
+
+    Not in `XLA_FLAGS`: TensorFlow reads those too, and an XLA without the option ends the process.
+    """
+    options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    try:
+        jax.jit(lambda: 0, compiler_options=options)()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
+def jit(function):
+    return jax.jit(function, compiler_options=_quick_options())
 
 
 class Jax(Library):
