@@ -2,26 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import inf, prod
 from typing import Any
+
+import numpy as np
 
 from transom.backends import backend_of, companion
 from transom.backends.base import Array, Backend
 from transom.curvature import sums
 from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.canvas import Canvas
-from transom.curvature.pieces import Run, cut, divide, part, runs, settle_padding
-from transom.curvature.plans import check_batch, patch_order, real_dtype
+from transom.curvature.libraries import fails_somewhere
+from transom.curvature.pieces import cut, divide, part, runs, settle_padding
+from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
 from transom.geometry.arguments import Ints, flag, known
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call, Plan
 from transom.geometry.padding import Padding
 from transom.geometry.plan_convolutions import plan_conv_kernel_grad
-from transom.lowering.axes import resplit
+from transom.geometry.runs import Run
+from transom.lowering.axes import is_zero, resplit
 from transom.lowering.dispatch import run
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
-from transom.ops.dtypes import is_integer
 from transom.ops.foreign import wrappable
+
+#: A norm whose square overflows comes into the middle of the dtype's range with this factor.
+_SHRINK = {"float32": 2.0**-96, "float64": 2.0**-768}
 
 
 @wrappable
@@ -54,14 +60,14 @@ def diagonal_factor(
     layer, bias = _Layer.of(x, grad, settings), flag("bias", bias)
     check_batch("x", layer.plan)
     b, call, rank = layer.b, layer.call, layer.call.rank
-    length, width = prod(call.window) * call.channels // call.groups, call.filters // call.groups
+    _, length, width = gradient_shape(call, bias=False)
     canvas = Canvas(b, layer.budget, (call.groups, length + bias, width))
     for groups_run, filters, tile in layer.tiles():
         squares = None
         for gradients in tile.gradients():
             term = sums.total(b, gradients * gradients, 0)
             squares = term if squares is None else squares + term
-        squares = resplit(b, squares, rank + 1, 1, [groups_run.size, filters.size])
+        squares = resplit(b, squares, rank + 1, 1, [groups_run.length, filters.length])
         squares = b.permute(squares, [rank + 1, *patch_order(call), rank + 2])
         canvas.add(resplit(b, squares, 1, rank + 1, [length]), [groups_run.start, 0, filters.start])
     if bias and width:
@@ -98,19 +104,26 @@ def per_example_norms(
     """
     settings = window, layout, kernel_layout, stride, dilation, padding, pad_mode, groups
     layer, bias = _Layer.of(x, grad, settings), flag("bias", bias)
-    b, call = layer.b, layer.call
-    squares = b.broadcast(b.cast(b.arange(1), layer.budget.dtype), [call.batch])
-    if not (known(call.batch) and call.batch == 0):
-        if _prefers_gram(call, layer.budget):
-            squares = layer.squares_by_gram()
-        else:
-            for _, _, tile in layer.tiles():
-                squares = squares + b.concat([_dot(b, g, g) for g in tile.gradients()], 0)
-        if bias and call.filters:
-            squares = squares + b.concat([_dot(b, g, g) for g in layer.bias_gradients()], 0)
+    b, gram = layer.b, _prefers_gram(layer.call, layer.budget)
+    if not b.eager:
+        return b.cast(_root(b, layer.squares(bias, gram)), layer.dtype)
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        squares = layer.squares(bias, gram)
+        if gram and fails_somewhere(b, abs(squares) < inf):
+            # A patch's own square can overflow, however small the gradient that it meets.
+            squares = layer.squares(bias)
+        fits = squares != inf
+        if not fails_somewhere(b, fits):
+            return b.cast(_root(b, squares), layer.dtype)
+        shrink = _SHRINK[layer.budget.dtype]
+        roots = _root(b, b.where(fits, squares, layer.squares(bias, scale=shrink)))
+        return b.cast(b.where(fits, roots, roots / shrink), layer.dtype)
+
+
+def _root(b: Backend, squares: Array) -> Array:
     # Rounding can take the Gram form below 0, and there the root has no derivative either.
     kept = (squares > 0) | (squares != squares)
-    return b.cast(b.where(kept, b.where(kept, squares, 1) ** 0.5, 0), layer.dtype)
+    return b.where(kept, b.where(kept, squares, 1) ** 0.5, 0)
 
 
 def _dot(b: Backend, first: Array, second: Array) -> Array:
@@ -155,9 +168,7 @@ class _Layer:
     def of(cls, x: Any, grad: Any, settings: tuple[Any, ...]) -> "_Layer":
         b, x = backend_of("x", x)
         grad = companion(b, "grad", grad)
-        dtype, other = real_dtype(b, "x", b.dtype(x)), real_dtype(b, "grad", b.dtype(grad))
-        if is_integer(b.dtype(x)) and not is_integer(b.dtype(grad)):
-            dtype = other
+        dtype = real_dtype(b, {"x": b.dtype(x), "grad": b.dtype(grad)})
         plan = make_plan(b, plan_conv_kernel_grad, b.shape(x), b.shape(grad), *settings, True)
         budget = Budget.of(b, plan.call, x, dtype)
         call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))
@@ -171,11 +182,11 @@ class _Layer:
             return
         room = max(self.budget.elements // (prod(call.window) * depth), 1)
         for groups in runs(call.groups, max(room // width, 1)):
-            x = part(b, self.x, last, Run(groups.start * depth, groups.size * depth))
+            x = part(b, self.x, last, Run(groups.start * depth, groups.length * depth))
             for filters in runs(width, room - room % 64 if 64 < room < width else room):
-                own = Run(groups.start * width + filters.start, groups.size * filters.size)
-                narrow = replace(call, channels=groups.size * depth, filters=own.size)
-                narrow = replace(narrow, groups=groups.size, memory_order=())
+                own = Run(groups.start * width + filters.start, groups.length * filters.length)
+                narrow = replace(call, channels=groups.length * depth, filters=own.length)
+                narrow = replace(narrow, groups=groups.length, memory_order=())
                 grad = part(b, self.grad, last, own)
                 yield groups, filters, replace(self, call=narrow, x=x, grad=grad)
 
@@ -199,8 +210,26 @@ class _Layer:
         call = replace(self.call, channels=self.call.filters, axes=tuple(axes), pad_mode="constant")
         return sums.patch_sums(self.b, call, self.grad, self.budget)
 
-    def squares_by_gram(self) -> Array:
-        """Each example's squared norm, from the products among its patches and its gradients."""
+    def squares(self, bias: bool, gram: bool = False, scale: float = 1) -> Array:
+        """Each example's squared norm; unless by the Gram form, of its gradient times `scale`."""
+        b, call = self.b, self.call
+
+        def squared(batches: Iterator[Array]) -> Array:
+            scaled = batches if scale == 1 else (each * scale for each in batches)
+            return b.concat([_dot(b, each, each) for each in scaled], 0)
+
+        squares = b.broadcast(b.cast(b.arange(1), self.budget.dtype), [call.batch])
+        if is_zero(call.batch):
+            return squares
+        if gram:
+            squares = self._squares_by_gram()
+        else:
+            for _, _, tile in self.tiles():
+                squares = squares + squared(tile.gradients())
+        return squares + squared(self.bias_gradients()) if bias and call.filters else squares
+
+    def _squares_by_gram(self) -> Array:
+        """The kernel's part, from the products among an example's patches and its gradients."""
         b, call, groups = self.b, self.call, self.call.groups
         count, length = prod(call.positions), prod(call.window) * call.channels
         box, squares = [Run(0, size) for size in call.positions], []
@@ -211,7 +240,7 @@ class _Layer:
             patches = sums.patch_vectors(b, *cut(b, call, self.x, examples, box, self.budget.dtype))
             grams = []
             for vectors, size in ((patches, length), (self._grad_of(examples, box), call.filters)):
-                vectors = b.reshape(vectors, [examples.size, count, groups, size // groups])
+                vectors = b.reshape(vectors, [examples.length, count, groups, size // groups])
                 vectors = b.permute(vectors, [0, 3, 2, 1])
                 grams.append(sums.contract(b, vectors, vectors))
             squares.append(_dot(b, *grams))
