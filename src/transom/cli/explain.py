@@ -6,7 +6,8 @@ With --svg it also draws the windows on the grid. No existing file is overwritte
 import argparse
 from pathlib import Path
 
-from transom.cli.errors import CommandError, UsageError
+from transom.cli.errors import UsageError
+from transom.cli.files import write_new
 from transom.cli.settings import add_settings, as_json, collect, refusals_as_errors, value
 from transom.porting import explain
 
@@ -36,11 +37,5 @@ def run(options: argparse.Namespace) -> None:
     with refusals_as_errors():
         found = explain(options.op, shape, options.window, **settings)
     if options.svg is not None:
-        try:
-            with options.svg.open("x", encoding="utf-8") as file:
-                file.write(found.to_svg())
-        except OSError as error:
-            raise CommandError(
-                f"cannot write {str(options.svg)!r}: {error.strerror}. Give --svg a new file."
-            ) from error
+        write_new(options.svg, found.to_svg().encode(), "--svg")
     print(as_json(found.to_dict()) if options.json else found)

@@ -21,6 +21,7 @@ import numpy as np
 from transom.cli.demo import frameworks, photo, picture
 from transom.cli.demo.stages import Stage, stages
 from transom.cli.errors import CommandError
+from transom.cli.files import write_new
 
 ROW = "{:<15} {:<30} {:>10} {:>10} {:>8}{}  {}"
 COLUMN = " {:>10}"
@@ -69,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
         for stage in stages(image):
             panels[stage.caption] = stage.show(_check_and_time(stage, columns))
 
-    _write_new(output, picture.encode_png(picture.contact_sheet(panels)))
+    write_new(output, picture.encode_png(picture.contact_sheet(panels)), "--output")
     print(f"\nWrote {str(output)!r}: {', '.join(panels)}.")
 
 
@@ -164,13 +165,3 @@ def _choose_output(requested: Path | None) -> Path:
     else:
         return requested
     raise CommandError(f"--output {str(requested)!r} {problem}")
-
-
-def _write_new(path: Path, content: bytes) -> None:
-    try:
-        with path.open("xb") as file:
-            file.write(content)
-    except OSError as error:
-        raise CommandError(
-            f"cannot write {str(path)!r}: {error.strerror}. Choose another place with --output."
-        ) from error
