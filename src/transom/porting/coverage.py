@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import gcd
+from typing import TypeAlias
 
 import numpy as np
 
@@ -106,6 +107,9 @@ class BinCoverage:
 
     def window(self, index: int) -> range:
         return range(*self._bins.bounds(index))
+
+
+Cover: TypeAlias = Coverage | BinCoverage
 
 
 def _ends(places: list[int]) -> list[int]:

@@ -21,7 +21,7 @@ from transom.lowering.dispatch import choose
 from transom.ops import convolution, patches, pooling
 from transom.ops.inference import infer
 from transom.porting import picture, wording
-from transom.porting.coverage import BinCoverage, Coverage
+from transom.porting.coverage import BinCoverage, Cover, Coverage
 
 _OPERATIONS: dict[str, Any] = {
     "patches": patches.patches,
@@ -95,7 +95,7 @@ class Explanation:
     bytes: dict[str, int]
     library: str
     algorithm: str
-    _coverage: tuple[Coverage | BinCoverage, ...] = field(compare=False)
+    _coverage: tuple[Cover, ...] = field(compare=False)
 
     @property
     def transposed(self) -> bool:
@@ -160,7 +160,7 @@ def explain(op: str, input_shape: Any, window: Any, *, layout: str, **settings: 
 
     _, result = infer(b, op, {name: (sizes, dtype) for name, sizes in arrays.items()}, settings)[0]
     if call.bins:
-        coverage: list[Any] = [BinCoverage(bins) for bins in call.bins]
+        coverage: list[Cover] = [BinCoverage(bins) for bins in call.bins]
     else:
         coverage = [Coverage(axis, call.pad_mode) for axis in call.axes]
     return Explanation(
@@ -233,7 +233,7 @@ def _arguments(
     return {"x": shape, "grad": grad}, {**settings, "window": window}
 
 
-def _report(call: Call, i: int, cover: Coverage | BinCoverage) -> AxisReport:
+def _report(call: Call, i: int, cover: Cover) -> AxisReport:
     sizes = (cover.size, cover.output_size)
     given, made = sizes[::-1] if call.op in ("conv_transpose", "fold") else sizes
     found: Any = cover.unread_count, tuple(cover.unread), cover.overlap, cover.inner_overlap

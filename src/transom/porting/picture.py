@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 from xml.etree import ElementTree
 
 from transom.geometry.axis import Axis
 from transom.porting import wording
-from transom.porting.coverage import BinCoverage, Coverage
-
-Cover: TypeAlias = Coverage | BinCoverage
+from transom.porting.coverage import Cover, Coverage
 
 CELL, MARGIN, LINE = 22, 16, 18
 #: The most cells along an axis. A longer one keeps its ends and its windows' ends.

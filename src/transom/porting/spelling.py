@@ -1,7 +1,7 @@
 """Python source text for values and calls. Only checked numbers and known names get in."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 #: A call longer than this gets a line for each argument.
@@ -30,15 +30,11 @@ def tuple_of(items: Iterable[str]) -> str:
 
 def call(function: str, *operands: str, **arguments: Any) -> str:
     """The source text of a call. `operands` are source text already, and `arguments` are values."""
-    parts = [*operands, *keywords(arguments)]
+    parts = [*operands, *[f"{name}={literal(value)}" for name, value in arguments.items()]]
     text = f"{function}({', '.join(parts)})"
     if len(text) <= _WIDEST_CALL or not arguments:
         return text
     return "\n".join([f"{function}(", *[f"    {part}," for part in parts], ")"])
-
-
-def keywords(arguments: Mapping[str, Any]) -> list[str]:
-    return [f"{name}={literal(value)}" for name, value in arguments.items()]
 
 
 def indent(lines: Iterable[str]) -> list[str]:

@@ -28,7 +28,7 @@ def title(found: Mapping[str, Any]) -> str:
     return f"{found['op']}, {found['layout']}: {shapes}"
 
 
-def span(pair: Sequence[int]) -> str:
+def _span(pair: Sequence[int]) -> str:
     return str(pair[0]) if pair[0] == pair[1] else f"{pair[0]} to {pair[1]}"
 
 
@@ -48,7 +48,7 @@ def _table(axes: Sequence[Mapping[str, Any]], transposed: bool) -> list[str]:
         for heading, key in columns.items()
         if key not in ("stride", "overhang") or any(axis[key] for axis in axes)
     }
-    cells["overlap"] = [span(axis["overlap"]) for axis in axes]
+    cells["overlap"] = [_span(axis["overlap"]) for axis in axes]
     widths = [max(map(len, [heading, *column])) for heading, column in cells.items()]
     rows = [list(cells), *zip(*cells.values())]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -75,12 +75,12 @@ def _overlap(found: Mapping[str, Any], transposed: bool) -> str:
         whole = [a * b for a, b in zip(whole, axis["overlap"])]
         inner = [a * b for a, b in zip(inner, axis["inner_overlap"])]
     if not transposed:
-        return f"taps on each input element: {span(whole)}"
-    text = f"terms in each output: {span(whole)}"
+        return f"taps on each input element: {_span(whole)}"
+    text = f"terms in each output: {_span(whole)}"
     if not found["checkerboard"]:
-        return f"{text}, and evenly {span(inner)} away from the edges"
+        return f"{text}, and evenly {_span(inner)} away from the edges"
     return (
-        f"{text}, and unevenly {span(inner)} away from the edges: a checkerboard.\n{'':12}"
+        f"{text}, and unevenly {_span(inner)} away from the edges: a checkerboard.\n{'':12}"
         "An undilated window that is a multiple of the stride overlaps evenly."
     )
 
