@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from transom.geometry.arguments import option
+from transom.conventions.keras import is_channels_first
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
 
@@ -107,5 +107,4 @@ def channels_first(data_format: str | None) -> bool:
     """Read a `data_format` argument, for which None means Keras's setting."""
     if data_format is None:
         data_format = keras.config.image_data_format()
-    formats = ("channels_last", "channels_first")
-    return option("data_format", data_format, formats) == "channels_first"
+    return is_channels_first(data_format)

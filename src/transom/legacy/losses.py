@@ -33,13 +33,18 @@ def _distribution(weights: Tensor, axis: int) -> Tensor:
     return _clipped(weights / ops.sum(weights, axis, keepdims=True))
 
 
-def _one_hot_target(target: Any, output: Tensor) -> Tensor:
-    target = tensor(target, dtype_of(output))
+def _check_same_shape(target: Tensor, output: Tensor, remedy: str) -> None:
     if len(target.shape) != len(output.shape) or any(map(differ, target.shape, output.shape)):
         raise ValueError(
-            f"target has shape {tuple(target.shape)}, but output has {tuple(output.shape)}. Give "
-            "one-hot targets, or use K.sparse_categorical_crossentropy for class numbers."
+            f"target has shape {tuple(target.shape)}, but output has {tuple(output.shape)}. "
+            f"{remedy}."
         )
+
+
+def _one_hot_target(target: Any, output: Tensor) -> Tensor:
+    target = tensor(target, dtype_of(output))
+    remedy = "Give one-hot targets, or use K.sparse_categorical_crossentropy for class numbers"
+    _check_same_shape(target, output, remedy)
     return target
 
 
@@ -49,11 +54,7 @@ def binary_crossentropy(target: Tensor, output: Tensor, from_logits: bool = Fals
     output, from_logits = _prediction(output, from_logits)
     target = tensor(target, dtype_of(output))
     if from_logits:
-        if len(target.shape) != len(output.shape) or any(map(differ, target.shape, output.shape)):
-            raise ValueError(
-                f"target has shape {tuple(target.shape)}, but output has {tuple(output.shape)}. "
-                "Reshape target to match."
-            )
+        _check_same_shape(target, output, "Reshape target to match")
         return target * ops.softplus(-output) + (1 - target) * ops.softplus(output)
     output, epsilon = _clipped(output), keras.config.epsilon()
     # Without the maximum, XLA adds 1 and epsilon first, which rounds epsilon away.
