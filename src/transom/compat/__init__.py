@@ -9,10 +9,10 @@ Examples:
 """
 
 from transom.compat import jax, keras, onnx, tensorflow, tfp, torch
-from transom.compat._shared import without_autograph as _without_autograph
+from transom.ops.foreign import unconverted as _unconverted
 
 __all__ = ["jax", "keras", "onnx", "tensorflow", "tfp", "torch"]
 
 for _module in (jax, keras, onnx, tensorflow, tfp, torch):
     for _name in vars(_module).keys() & _module.__all__:
-        _without_autograph(getattr(_module, _name))
+        _unconverted(getattr(_module, _name))

@@ -1,9 +1,9 @@
 """What the namespaces share: reading arrays' shapes, and running an `Operation`."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from transom.geometry.arguments import Shape, Size, known, show
 from transom.ops.convolution import conv, conv_transpose
 from transom.ops.patches import fold, patches
 from transom.ops.pooling import avg_pool, max_pool
-
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 _CONVOLUTIONS: dict[str, Any] = {"conv": conv, "conv_transpose": conv_transpose}
 _WINDOWS: dict[str, Any] = {"max_pool": max_pool, "avg_pool": avg_pool, "patches": patches}
@@ -57,12 +55,6 @@ def cast(x: Any, dtype: str) -> Any:
         return x if x.dtype == dtype else sys.modules["keras"].ops.cast(x, dtype)
     b, x = backend_of("x", x)
     return b.finish(b.cast(x, dtype))
-
-
-def without_autograph(function: FunctionT) -> FunctionT:
-    """Keep `tf.function` from rewriting a function that never branches on a tensor: it is slow."""
-    function.autograph_info__ = None  # type: ignore[attr-defined]
-    return function
 
 
 def dtype_name(name: str, dtype: Any) -> str:

@@ -51,14 +51,11 @@ def conv_general_dilated(
     shapes, layout, result = _describe(lhs, rhs, dimension_numbers)
     settings = padding, lhs_dilation, rhs_dilation, dimension_numbers, feature_group_count
     operation = convention.conv(shapes, window_strides, *settings)
-    x, kernel = _widen(lhs, preferred_element_type), _widen(rhs, preferred_element_type)
-    batch_groups = number("batch_group_count", batch_group_count)
+    x, batch_groups = lhs, number("batch_group_count", batch_group_count)
     if batch_groups > 1:
         x = _batch_groups_to_channels(x, layout, batch_groups, operation.groups)
         operation = replace(operation, groups=batch_groups)
-    x = _spread(x, layout, lhs_dilation)
-    y = _empty(operation, x, layout, shapes.kernel[operation.kernel_layout.index("O")])
-    y = run(_reordered(operation, layout), x, layout, kernel) if y is None else y
+    y = _convolve(operation, _spread(x, layout, lhs_dilation), layout, rhs, preferred_element_type)
     return _finish(y, layout, result, preferred_element_type)
 
 
@@ -111,9 +108,7 @@ def conv_transpose(
     shapes, layout, result = _describe(lhs, rhs, dimension_numbers)
     settings = rhs_dilation, dimension_numbers, transpose_kernel, use_consistent_padding
     operation = convention.conv_transpose(shapes, strides, padding, *settings)
-    x, kernel = _widen(lhs, preferred_element_type), _widen(rhs, preferred_element_type)
-    y = _empty(operation, x, layout, shapes.kernel[operation.kernel_layout.index("O")])
-    y = run(_reordered(operation, layout), x, layout, kernel) if y is None else y
+    y = _convolve(operation, lhs, layout, rhs, preferred_element_type)
     return _finish(y, layout, result, preferred_element_type)
 
 
@@ -126,6 +121,14 @@ def _describe(lhs: Any, rhs: Any, dimension_numbers: Any) -> tuple[Shapes, str, 
     sizes = tuple([size[letter] for letter in spatial_letters(rank)])
     kernel = () if rhs is None else shape_of("rhs", rhs)
     return Shapes(sizes, size["C"], size["N"], kernel), layout, result
+
+
+def _convolve(
+    operation: Operation, x: Any, layout: str, kernel: Any, preferred_element_type: Any
+) -> Any:
+    x, kernel = _widen(x, preferred_element_type), _widen(kernel, preferred_element_type)
+    y = _empty(operation, x, layout, shape_of("rhs", kernel)[operation.kernel_layout.index("O")])
+    return run(_reordered(operation, layout), x, layout, kernel) if y is None else y
 
 
 def _reordered(operation: Operation, layout: str) -> Operation:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.compat._shared import describe, dtype_name, reshape, run, without_autograph
+from transom.compat._shared import describe, dtype_name, reshape, run
 from transom.conventions import tensorflow as _tensorflow_convention
 from transom.conventions import tfp as convention
 from transom.conventions.operation import Operation, image_layout
@@ -20,6 +20,7 @@ from transom.conventions.settings import constant, each_axis, number, switch
 from transom.geometry.arguments import known, show
 from transom.kernels.memory import check_fits
 from transom.ops.canonical import ArrayT
+from transom.ops.foreign import unconverted
 
 __all__ = [
     "im2row",
@@ -179,7 +180,7 @@ def _make(
     operation = convention.convolution(op, filter_shape, rank, *settings)
     window = operation.window.shape
 
-    @without_autograph
+    @unconverted
     def convolve(x: Any, kernel: Any) -> Any:
         shapes, _ = describe("x", x, rank, False, kernel, batch_axes=None)
         matrix, rows = shapes.kernel[-2:], prod(window) * shapes.channels
