@@ -1,3 +1,3 @@
 """Keeps the search for doctests from importing what must run in a process of its own."""
 
-collect_ignore_glob = ["alone.py", "check_*.py", "keras2.py", "running.py"]
+collect_ignore_glob = ["check_*.py", "keras2.py", "running.py"]

@@ -1,9 +1,7 @@
-"""Runs the cases on the real Keras 2: `python -m tests.legacy.keras2 RESULTS`."""
+"""Runs the cases on the real Keras 2."""
 
 import inspect
 import pickle
-import sys
-from pathlib import Path
 
 import tensorflow as tf
 from tf_keras.src import backend as K
@@ -25,11 +23,12 @@ def outcome(case):
     return [y.numpy() for y in results], [tf.convert_to_tensor(g).numpy() for g in gradients]
 
 
-if __name__ == "__main__":
+def record(path):
+    """Write the signatures and outcomes, for processes that have no TensorFlow."""
     signatures = {
         name: str(inspect.signature(function))
         for name, function in vars(K).items()
         if inspect.isfunction(function)
     }
     outcomes = {name: outcome(case) for name, case in CASES.items()}
-    Path(sys.argv[1]).write_bytes(pickle.dumps((signatures, outcomes)))
+    path.write_bytes(pickle.dumps((signatures, outcomes)))

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import transom as tr
 from tests import cases
 from tests.layers import zoo
-from tests.layers.keras_checks import values
+from tests.layers.check_keras import values
 from transom.layers import keras as layers
 
 to_numpy = keras.ops.convert_to_numpy

@@ -7,7 +7,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests.layers import runtimes, zoo
-from tests.layers.keras_checks import parallel, values, weights
+from tests.layers.check_keras import parallel, values, weights
 from transom.layers import keras as layers
 
 

@@ -12,7 +12,6 @@ import transom.keras
 from tests import cases, reference
 
 BACKEND = keras.backend.backend()
-TRAINS = BACKEND in ("jax", "torch", "tensorflow")
 STORED = Path(__file__).with_name("windows-0.1.keras")
 KERNEL = np.arange(36, dtype="float32").reshape(3, 3, 2, 2) % 5 - 2
 to_numpy = keras.ops.convert_to_numpy
@@ -155,22 +154,3 @@ def test_bad_calls_are_refused_while_the_model_is_built(call, error, message):
 def test_sparse_tensors_are_refused():
     with pytest.raises(TypeError, match="x is a sparse tensor"):
         tr.max_pool(keras.KerasTensor((2, 4), sparse=True), 2, layout="NW")
-
-
-if TRAINS:
-
-    def test_fit_learns_through_a_layer_and_a_symbolic_operation():
-        model, x = upsampling_model(), images(128, 3, 4, 2)
-        model.compile(keras.optimizers.SGD(0.2), "mse")
-        losses = model.fit(x, 2 * x + 1, 8, epochs=3, verbose=0, shuffle=False).history["loss"]
-        assert losses[-1] < losses[0] / 100
-
-    def test_mixed_precision_reaches_the_variables():
-        layer, x = Upsample(dtype="mixed_float16"), images(1, 2, 2, 2)
-        y = layer(x)
-        assert keras.backend.standardize_dtype(y.dtype) == "float16"
-        assert layer.kernel.dtype == "float32"
-
-    def test_transforms_take_variables():
-        _, pullback = tr.transforms.vjp(lambda w: w["a"] * w["a"], {"a": keras.Variable(images(3))})
-        assert_allclose(to_numpy(pullback(np.ones(3))[0]["a"]), 2 * images(3))

@@ -7,7 +7,9 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
-HIDDEN = {"tensorflow", "jax", "torch"} - {os.environ["KERAS_BACKEND"]}
+BACKEND = os.environ["KERAS_BACKEND"]
+# Keras's NumPy backend borrows from JAX.
+HIDDEN = {"tensorflow", "jax", "torch"} - {"jax" if BACKEND == "numpy" else BACKEND}
 
 
 class Finder(PathFinder):
@@ -20,3 +22,4 @@ sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 
 # The programs here are tiny, and optimising them would take most of the time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
