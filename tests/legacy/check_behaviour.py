@@ -104,6 +104,20 @@ def test_from_logits_does_not_apply_an_activation_twice(loss, activation):
     )
 
 
+@pytest.mark.parametrize("activation", [K.sigmoid, keras.activations.sigmoid])
+def test_a_crossentropy_sees_what_changed_after_the_activation(activation):
+    target, output = K.constant([[0, 1]]), activation(K.constant([[0, 0]]))
+    output /= 2
+    assert_allclose(K.eval(K.binary_crossentropy(target, output)), -np.log([[0.75, 0.25]]), 1e-5)
+
+
+def test_a_crossentropy_ignores_a_later_change_to_the_logits():
+    logits = K.constant([[0, 0]])
+    output = K.softmax(logits)
+    logits += K.constant([[0, 9]])
+    assert_allclose(K.eval(K.categorical_crossentropy([[0, 1]], output)), [np.log(2)], 1e-5)
+
+
 def test_zeros_of_either_sign_tie():
     def first(x):
         return K.stack([K.argmax(x), K.argmin(-x)])

@@ -8,6 +8,7 @@ from keras import ops
 
 from transom.legacy.arguments import check_rank, dtype_of, tensor
 from transom.legacy.elementwise import clip, minimum
+from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
 from transom.legacy.symbolic import node
 
@@ -18,7 +19,7 @@ _LOGITS: dict[int, Tensor] = {}
 def _remembering(logits: Tensor, output: Tensor) -> Tensor:
     """Let a crossentropy of `output` use `logits`, and so keep its gradient when saturated."""
     try:
-        output._keras_logits = logits
+        output._keras_logits, output._logits_writes = logits, native.writes(logits)
     except AttributeError:
         _LOGITS[id(output)] = logits
         weakref.finalize(output, _LOGITS.pop, id(output), None)
@@ -28,7 +29,12 @@ def _remembering(logits: Tensor, output: Tensor) -> Tensor:
 def logits_of(output: Tensor) -> Tensor | None:
     """What `output` is the sigmoid or softmax of, if this module or Keras has noted it."""
     logits = getattr(output, "_keras_logits", None)
-    return _LOGITS.get(id(output)) if logits is None else logits
+    if logits is None:
+        return _LOGITS.get(id(output))
+    # On PyTorch, `output /= 2` keeps the note, which is then no longer true.
+    writes = native.writes(logits)
+    changed = native.writes(output) or getattr(output, "_logits_writes", writes) != writes
+    return None if changed else logits
 
 
 @node

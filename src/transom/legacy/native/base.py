@@ -48,6 +48,10 @@ class Native:
         """The values of `x`, or None if it has none yet."""
         return ops.convert_to_numpy(x)
 
+    def writes(self, x: Tensor) -> int:
+        """How often `x` has been changed in place, as far as the library tells."""
+        return 0
+
     def held(self, dtype: str) -> str:
         """The dtype in which the library holds values of `dtype`."""
         return dtype

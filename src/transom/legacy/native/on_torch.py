@@ -17,6 +17,9 @@ class Torch(Native):
     def known(self, x: Tensor) -> np.ndarray | None:
         return None if self.tracing() or scopes.inferring_shapes() else super().known(x)
 
+    def writes(self, x: Tensor) -> int:
+        return 0 if self.tracing() or x.is_inference() else x._version
+
     def sizes_stay_on_host(self) -> bool:
         return scopes.inferring_shapes()
 
