@@ -122,12 +122,25 @@ def test_a_ctc_model_learns_to_read():
     assert (K.eval(decoded)[:, :2] == labels).all()
 
 
+class NoisyCell(keras.layers.Layer):
+    state_size = 1
+
+    def build(self, input_shape):
+        self.w = K.variable(1.0)
+
+    def call(self, x, states):
+        y = x * self.w * K.random_uniform((1,))
+        return y, [y]
+
+
 class Noisy(keras.layers.Layer):
     """Each column shows one source of noise, and only in training."""
 
     def build(self, input_shape):
         self.w = K.variable(1.0)
-        self.seen = self.add_weight((7,), "zeros", trainable=False)
+        self.seen = self.add_weight((10,), "zeros", trainable=False)
+        self.recurrent = keras.layers.RNN(NoisyCell(), return_sequences=True)
+        self.recurrent.build((1, 3, 1))
 
     def call(self, x):
         def step(item, states):
@@ -138,7 +151,8 @@ class Noisy(keras.layers.Layer):
             K.sum(K.dropout(x, 0.5, seed=1)),
             K.truncated_normal(()),
         ]
-        steps = K.rnn(step, K.ones((1, 4, 1)), [])[1]
+        loops = [K.rnn(step, K.ones((1, 4, 1)), [])[1], self.recurrent(K.ones((1, 3, 1)))]
+        steps = K.concatenate(loops, 1)
         draws = K.concatenate([K.stack(draws), K.flatten(steps)])
         K.update(self.seen, K.in_train_phase(draws, K.zeros_like(draws)))
         return x[:, :1] * K.sum(steps)
@@ -152,7 +166,7 @@ def test_noise_is_new_at_each_step():
     for _ in range(3):
         model.train_on_batch(POINTS, ZEROS)
         seen.append(K.get_value(layer.seen))
-    assert len(np.unique(seen)) == 3 * 7
+    assert len(np.unique(seen)) == 3 * 10
     model.test_on_batch(POINTS, ZEROS)
     assert not K.get_value(layer.seen).any()
 

@@ -44,14 +44,23 @@ def model_without_training_flag() -> str | None:
     return None
 
 
+def _running_layers() -> list[keras.Layer]:
+    """The layers that are being built or called, outermost first."""
+    callers = [scope.caller for scope in get_global_attribute("name_scope_stack") or []]
+    return [caller for caller in callers if isinstance(caller, keras.Layer)]
+
+
+def in_recurrent_layer() -> bool:
+    """Whether the call comes from within a `keras.layers.RNN`, as those of its cell do."""
+    return any(isinstance(layer, keras.layers.RNN) for layer in _running_layers())
+
+
 def building() -> bool:
     """Whether the innermost layer is still making its weights."""
-    for scope in reversed(get_global_attribute("name_scope_stack") or []):
-        layer = scope.caller
-        if isinstance(layer, keras.Layer):
-            # `built` alone will not do: a `build` that starts with `super().build` has set it.
-            return not layer._tracker.locked and (not layer.built or inferring_shapes())
-    return False
+    if not (layers := _running_layers()):
+        return False
+    # `built` alone will not do: a `build` that starts with `super().build` has set it.
+    return not layers[-1]._tracker.locked and (not layers[-1].built or inferring_shapes())
 
 
 def full_precision() -> Any:

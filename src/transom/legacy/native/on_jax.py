@@ -25,6 +25,20 @@ def _tracing() -> bool:
     return isinstance(jax.lax.neg(np.int32(0)), jax.core.Tracer)
 
 
+def _read_at_each_step() -> Tensor:
+    """A stand-in for the counter of a loop that Keras runs, and keeps to itself.
+
+    JAX never lifts the read of a mutable array out of a loop.
+    """
+    with jax.core.eval_context():
+        zero = jnp.zeros(())
+        if (distribution := keras.distribution.distribution()) is not None:
+            everywhere = keras.distribution.TensorLayout([], distribution.device_mesh)
+            zero = keras.distribution.distribute_tensor(zero, everywhere)
+        mutable = jax.new_ref(zero)
+    return mutable[...]
+
+
 class Variable(keras.Variable):
     """A variable that compiled code reads each time it runs, even if no layer owns it.
 
@@ -104,8 +118,10 @@ class Jax(Native):
             return jnp.asarray(draw())
         # An old layer has no SeedGenerator among its state, so the host must supply each key.
         # Without the counters, differentiation would lift the call out of a loop.
-        spec = jax.ShapeDtypeStruct((2,), "uint32")
-        return io_callback(lambda *_: draw(), spec, *_LOOP_COUNTERS.get())
+        counters = _LOOP_COUNTERS.get()
+        if scopes.in_recurrent_layer():
+            counters = (*counters, _read_at_each_step())
+        return io_callback(lambda *_: draw(), jax.ShapeDtypeStruct((2,), "uint32"), *counters)
 
     def beam_search(
         self, scores: Tensor, lengths: Tensor, width: int, paths: int
