@@ -19,6 +19,8 @@ from transom.ops.inference import Spec, infer
 with needs("keras", __name__):
     import keras
 
+    import transom.compat._keras_node  # noqa: F401 (saved models may hold its class too)
+
 __all__: list[str] = []
 
 _ON_OPENVINO = keras.backend.backend() == "openvino"

@@ -95,13 +95,6 @@ def test_integer_pools_under_tracing(asarray, trace):
     np.testing.assert_allclose(norms, steps(INTEGERS)[1], 1e-5)
 
 
-def test_a_symbolic_keras_tensor_is_refused_by_calls_with_steps_of_their_own():
-    import keras
-
-    with pytest.raises(TypeError, match="KerasTensor"):
-        compat.torch.lp_pool1d(keras.Input((2, 4)), 2, 2)
-
-
 def test_torch_compile_captures_one_graph():
     def step(x, w):
         return compat.torch.avg_pool2d(compat.tensorflow.conv2d(x, w, 2, "SAME"), 2, 1, 1)

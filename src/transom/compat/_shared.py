@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from transom import backends
-from transom.backends.base import Backend
+from transom.backends import backend_of
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.geometry.arguments import Shape, Size, known, show
 from transom.ops.convolution import conv, conv_transpose
@@ -19,39 +18,42 @@ _CONVOLUTIONS: dict[str, Any] = {"conv": conv, "conv_transpose": conv_transpose}
 _WINDOWS: dict[str, Any] = {"max_pool": max_pool, "avg_pool": avg_pool, "patches": patches}
 
 
-def _of_keras(x: Any) -> bool:
-    """Whether `x` is a symbolic tensor or a variable, which only Keras itself can work on."""
-    return type(x).__module__.partition(".")[0] in ("keras", "keras_openvino")
+def of_keras(*arrays: Any) -> bool:
+    """Whether any is a symbolic tensor or a variable, which only Keras itself can work on."""
+    packages = [cls.__module__.partition(".")[0] for x in arrays for cls in type(x).__mro__]
+    return "keras" in packages or "keras_openvino" in packages
 
 
-def backend_of(name: str, x: Any) -> tuple[Backend, Any]:
-    """The backend of an array, or of a Keras variable's value."""
-    return backends.backend_of(name, x.value if _of_keras(x) and hasattr(x, "assign") else x)
+def in_keras(function: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Hand a whole call, of a function such as "torch.lp_pool2d", to Keras."""
+    from transom.compat import _keras_node
+
+    return _keras_node.call(function, *args, **kwargs)
 
 
 def shape_of(name: str, x: Any) -> Shape:
-    if _of_keras(x):
+    if of_keras(x):
         return tuple(x.shape)
     b, x = backend_of(name, x)
     return b.shape(x)
 
 
 def dtype_of(name: str, x: Any) -> str:
-    if _of_keras(x):
+    if of_keras(x):
         return str(x.dtype)
     b, x = backend_of(name, x)
     return b.dtype(x)
 
 
 def reshape(x: Any, shape: Sequence[Size]) -> Any:
-    if _of_keras(x):
+    if of_keras(x):
         return sys.modules["keras"].ops.reshape(x, [-1 if n is None else n for n in shape])
     b, x = backend_of("x", x)
     return b.finish(b.reshape(x, shape))
 
 
 def cast(x: Any, dtype: str) -> Any:
-    if _of_keras(x):
+    if of_keras(x):
         return x if x.dtype == dtype else sys.modules["keras"].ops.cast(x, dtype)
     b, x = backend_of("x", x)
     return b.finish(b.cast(x, dtype))

@@ -7,7 +7,17 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from transom.compat._shared import backend_of, cast, dtype_name, dtype_of, reshape, run, shape_of
+from transom.backends import backend_of
+from transom.compat._shared import (
+    cast,
+    dtype_name,
+    dtype_of,
+    in_keras,
+    of_keras,
+    reshape,
+    run,
+    shape_of,
+)
 from transom.conventions import jax as convention
 from transom.conventions.operation import Operation, Shapes, spatial_letters
 from transom.conventions.settings import each_axis_or, number
@@ -45,6 +55,8 @@ def conv_general_dilated(
             f"out_sharding={show(out_sharding)} is not supported. Leave it out, and reshard the "
             "result."
         )
+    if of_keras(lhs, rhs):
+        return in_keras("jax.conv_general_dilated", **locals())
     if len(shape_of("lhs", lhs)) == 2:
         options = feature_group_count, batch_group_count, precision, preferred_element_type
         return _without_space(lhs, rhs, dimension_numbers, *options)
@@ -71,6 +83,8 @@ def conv_general_dilated_patches(
     preferred_element_type: Any = None,
 ) -> ArrayT:
     """Cut `lhs` into patches, with channels * taps in place of its channels."""
+    if of_keras(lhs):
+        return in_keras("jax.conv_general_dilated_patches", **locals())
     shapes, layout, result = _describe(lhs, None, dimension_numbers)
     settings = padding, lhs_dilation, rhs_dilation, dimension_numbers
     operation = convention.patches(shapes, filter_shape, window_strides, *settings)
@@ -97,6 +111,8 @@ def conv_transpose(
 
     Pairs in `padding` pad the spread input, unless `use_consistent_padding` makes them crop.
     """
+    if of_keras(lhs, rhs):
+        return in_keras("jax.conv_transpose", **locals())
     rank = len(shape_of("lhs", lhs)) - 2
     if rank == 0:
         first, kernel, last = dimension_numbers or ("NC", "IO", "NC")

@@ -7,8 +7,8 @@ Inputs are positional and attributes are keywords. `OPERATORS` runs them inside 
 from functools import cache
 from typing import Any
 
-from transom.backends import companion
-from transom.compat._shared import backend_of, describe, reshape, run, run_fold, shape_of
+from transom.backends import backend_of, companion
+from transom.compat._shared import describe, in_keras, of_keras, reshape, run, run_fold, shape_of
 from transom.conventions import onnx as convention
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.conventions.settings import constant, each_axis, switch
@@ -95,6 +95,8 @@ def MaxPool(
     return_indices: bool = False,
 ) -> Any:
     """Window maxima. `return_indices` adds the operator's second output: indices into flat `X`."""
+    if of_keras(X) and switch("return_indices", return_indices):
+        return in_keras("onnx.MaxPool", **locals())
     shapes, layout = describe("X", X, None, True)
     settings = kernel_shape, auto_pad, ceil_mode, dilations, pads, strides
     operation = convention.max_pool(shapes, *settings)
@@ -159,6 +161,8 @@ def MaxUnpool(
     strides: Any = None,
 ) -> ArrayT:
     """Put maxima back among zeros, at indices `I` into the flat result."""
+    if of_keras(X, I):
+        return in_keras("onnx.MaxUnpool", **locals())
     shapes, _ = describe("X", X, None, True)
     b, x = backend_of("X", X)
     indices = companion(b, "I", I)

@@ -5,7 +5,16 @@
 
 from typing import Any, NamedTuple
 
-from transom.compat._shared import backend_of, describe, dtype_name, run, run_depthwise, shape_of
+from transom.backends import backend_of
+from transom.compat._shared import (
+    describe,
+    dtype_name,
+    in_keras,
+    of_keras,
+    run,
+    run_depthwise,
+    shape_of,
+)
 from transom.conventions import tensorflow as convention
 from transom.conventions.operation import Shapes
 from transom.conventions.settings import constant, switch
@@ -250,6 +259,8 @@ def max_pool_with_argmax(
     name: str | None = None,
 ) -> MaxPoolWithArgmax:
     """Window maxima of NHWC images, and the index `(y * W + x) * C + c` of each."""
+    if of_keras(input):
+        return MaxPoolWithArgmax(*in_keras("tensorflow.max_pool_with_argmax", **locals()))
     if convention.is_channels_first(data_format, 2):
         raise ValueError(
             f"data_format={show(data_format)} has no indices in TensorFlow. Use 'NHWC'."

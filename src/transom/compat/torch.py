@@ -7,8 +7,9 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from transom.backends import backend_of
 from transom.backends.base import Backend
-from transom.compat._shared import backend_of, describe, dtype_of, run, run_fold, shape_of
+from transom.compat._shared import describe, dtype_of, in_keras, of_keras, run, run_fold, shape_of
 from transom.conventions import torch as convention
 from transom.conventions.operation import Operation, Shapes
 from transom.conventions.settings import constant, switch
@@ -361,7 +362,10 @@ def _max_pool(rank: int, input: Any, return_indices: Any, *settings: Any) -> Any
 def _avg_pool(rank: int, input: Any, *settings: Any) -> Any:
     shapes, layout = _describe(input, rank)
     operation = convention.avg_pool(shapes, *settings)
-    if "int" in dtype_of("input", input):
+    integers = "int" in dtype_of("input", input)
+    if of_keras(input) and (integers or operation.divisor is not None):
+        return in_keras(f"torch.avg_pool{rank}d", input, *settings)
+    if integers:
         return _truncated_means(operation, input, layout, shapes)
     means = run(operation, input, layout)
     return means if operation.divisor is None else _redivide(operation, means, shapes)
@@ -400,6 +404,8 @@ def _redivide(operation: Operation, means: Any, shapes: Shapes) -> Any:
 
 
 def _lp_pool(rank: int, input: Any, norm_type: Any, *settings: Any) -> Any:
+    if of_keras(input):
+        return in_keras(f"torch.lp_pool{rank}d", input, norm_type, *settings)
     kernel_size, stride, ceil_mode = settings
     shapes, layout = _describe(input, rank)
     operation = convention.max_pool(shapes, kernel_size, stride, ceil_mode=ceil_mode)

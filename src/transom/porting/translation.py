@@ -7,6 +7,7 @@ from transom.backends import backend_of
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.geometry.arguments import Shape, option, show
 from transom.ops.canonical import ArrayT
+from transom.ops.foreign import underlying
 from transom.porting import request
 from transom.porting.dialects import DIALECTS, Dialect
 from transom.porting.script import Script
@@ -42,8 +43,7 @@ class Translation:
         """Copy a kernel of the source into the order that `apply` takes, in the same library."""
         if not self.kernel_shape:
             raise ValueError(f"{self.op} has no kernel to convert. Call apply(x) as it is.")
-        is_variable = type(array).__module__.startswith("keras") and hasattr(array, "assign")
-        b, kernel = backend_of("array", array.value if is_variable else array)  # type: ignore[attr-defined]
+        b, kernel = backend_of("array", underlying("array", array))
         if b.shape(kernel) != self.kernel_shape:
             raise ValueError(
                 f"array has shape {show(b.shape(kernel))}, but this translation is for "
