@@ -10,6 +10,8 @@ from tests.layers import runtimes, zoo
 from tests.layers.check_keras import parallel, values, weights
 from transom.layers import keras as layers
 
+EXPORTED = [*zoo.DEPLOYED, *zoo.OPEN]
+
 
 def to_litert(model, path):
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
@@ -47,7 +49,7 @@ class Nested(keras.Model):
 def deployed(tmp_path_factory):
     """The nested model, and what each export gave in its runtime at two batch sizes."""
     folder = tmp_path_factory.mktemp("exports")
-    model, nested = parallel(zoo.DEPLOYED), Nested()
+    model, nested = parallel(EXPORTED), Nested()
     nested(keras.Input((7, 2)))  # `tf.saved_model.save` keeps the first call's batch size.
     model.export(folder / "exported", verbose=False)
     to_litert(model, folder / "model.tflite")
@@ -55,21 +57,28 @@ def deployed(tmp_path_factory):
     tf.saved_model.save(nested, folder / "saved")
     tf.saved_model.save(nested, folder / "saved again")
     to_litert(nested, folder / "nested.tflite")
+    parallel(zoo.OPEN_BEYOND_LITERT).export(folder / "beyond", verbose=False)
 
-    many = [zoo.inputs(zoo.DEPLOYED, batch) for batch in (1, 3)]
+    many = [zoo.inputs(EXPORTED, batch) for batch in (1, 3)]
     one = [[values(batch, 7, 2)] for batch in (1, 3)]
     jobs = [("saved_model", folder / "exported", many), ("litert", folder / "model.tflite", many)]
     jobs += [("saved_model", folder / name, one) for name in ("nested", "saved", "saved again")]
     jobs += [("litert", folder / "nested.tflite", one)]
+    jobs += [
+        ("saved_model", folder / "beyond", [zoo.inputs(zoo.OPEN_BEYOND_LITERT, n) for n in (1, 3)])
+    ]
     results = runtimes.run(folder, jobs)
     return nested, folder, dict(zip([path.name for _, path, _ in jobs], results))
 
 
-@pytest.mark.parametrize("name", ["exported", "model.tflite"])
-def test_exports_run_without_transom(deployed, name):
+@pytest.mark.parametrize(
+    ("name", "entries"),
+    [("exported", EXPORTED), ("model.tflite", EXPORTED), ("beyond", zoo.OPEN_BEYOND_LITERT)],
+)
+def test_exports_run_without_transom(deployed, name, entries):
     *_, results = deployed
     for batch, named in zip((1, 3), results[name], strict=True):
-        zoo.check(zoo.DEPLOYED, named, batch, weights(zoo.DEPLOYED), "keras")
+        zoo.check(entries, named, batch, weights(entries), "keras")
 
 
 def test_nested_layers_keep_every_weight_and_still_train(deployed):

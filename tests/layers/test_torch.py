@@ -16,6 +16,7 @@ from tests.layers import runtimes, zoo
 from transom.layers import torch as layers
 
 STORED = Path(__file__).with_name("layers-0.1.pt")
+EXPORTED = [*zoo.DEPLOYED, *zoo.OPEN, *zoo.OPEN_BEYOND_LITERT]
 
 
 class Parallel(nn.ModuleList):
@@ -177,14 +178,18 @@ def test_the_constructor_refuses_bad_settings(make, error, message):
 
 @pytest.fixture(scope="module")
 def exported():
-    model, batch = parallel(zoo.DEPLOYED), torch.export.Dim("batch")
-    shapes = {"inputs": ({0: batch},) * len(model)}
-    return model, torch.export.export(model, tensors(zoo.DEPLOYED, 2), dynamic_shapes=shapes)
+    model, batch = parallel(EXPORTED), torch.export.Dim("batch")
+    axes = [
+        {0: batch} | {i: torch.export.Dim.DYNAMIC for i, n in enumerate(e.shape, 1) if n is None}
+        for e in EXPORTED
+    ]
+    shapes = {"inputs": tuple(axes)}
+    return model, torch.export.export(model, tensors(EXPORTED, 2), dynamic_shapes=shapes)
 
 
-def test_an_exported_program_takes_another_batch_size(exported):
+def test_an_exported_program_takes_other_sizes(exported):
     model, program = exported
-    check(zoo.DEPLOYED, model, program.module(), batch=3)
+    check(EXPORTED, model, program.module(), batch=3)
 
 
 def names(model, entries):
@@ -204,8 +209,8 @@ def check_onnx(entries, model, path):
 
 def test_onnx_runs_without_transom(exported, tmp_path):
     (model, program), path = exported, tmp_path / "model.onnx"
-    torch.onnx.export(program, f=path, verbose=False, **names(model, zoo.DEPLOYED))
-    check_onnx(zoo.DEPLOYED, model, path)
+    torch.onnx.export(program, f=path, verbose=False, **names(model, EXPORTED))
+    check_onnx(EXPORTED, model, path)
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")

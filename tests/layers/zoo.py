@@ -21,6 +21,8 @@ USUAL_KERNEL_LAYOUTS = {
     "keras": {"Conv": "*IO", "ConvTranspose": "*OI"},
     "torch": {"Conv": "OI*", "ConvTranspose": "IO*"},
 }
+#: What an open size is at each batch size. Exports see the second, and then run on the others.
+OPEN_SIZES = {1: 7, 2: 12, 3: 16}
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Entry:
     layer: str
     #: The window, or an adaptive pool's output size.
     size: object
-    #: The input's shape without its first axis, which is the batch.
+    #: The input's shape without its first axis, which is the batch. None is a size left open.
     shape: tuple
     settings: dict
     #: A convolution's input and output channels.
@@ -39,9 +41,9 @@ class Entry:
         channels = self.channels if module.__name__.endswith("torch") else self.channels[1:]
         return getattr(module, self.layer)(*channels, self.size, **self.settings, **more)
 
-    def input(self, batch, shape=None):
-        values = np.random.default_rng(batch).integers(-9, 10, (batch, *(shape or self.shape)))
-        return values.astype("float32")
+    def input(self, batch):
+        shape = [size or OPEN_SIZES[batch] for size in self.shape]
+        return np.random.default_rng(batch).integers(-9, 10, (batch, *shape)).astype("float32")
 
     def expected(self, x, weights, framework):
         """The reference's results, as a tuple, given the layer's kernel and bias."""
@@ -92,6 +94,21 @@ VARIED = [
     entry("MaxPool", 2, (2, 5, 4), layout="NCHW", stride=(2, 3), padding=1, ceil=True),
     entry("AvgPool", 3, (2, 6), layout="NCW", stride=2, padding=1, ceil=True, count_padding=True),
     entry("AdaptiveMaxPool", (3, 2), (7, 5, 2), layout="NHWC", return_indices=True),
+]
+
+#: Layers whose padding or result depends on a size that an export must leave open.
+OPEN = [
+    entry("Patches", 3, (None, 2), layout="NWC", stride=2, padding="same"),
+    entry("Conv", 3, (None, 2), 2, 3, layout="NWC", stride=2, padding="causal"),
+    entry("ConvTranspose", 3, (None, 2), 2, 3, layout="NWC", stride=2, padding="same"),
+    entry("MaxPool", 3, (None, 2), layout="NWC", stride=2, padding="same"),
+    entry("AvgPool", 3, (2, None), layout="NCW", stride=2, padding=1, count_padding=True),
+]
+#: More of them, which LiteRT's converter refuses.
+OPEN_BEYOND_LITERT = [
+    entry("Conv", 3, (2, None), 2, 3, layout="NCW", stride=2, padding="same"),
+    entry("AdaptiveAvgPool", 3, (None, 2), layout="NWC"),
+    entry("AdaptiveMaxPool", 3, (2, None), layout="NCW"),
 ]
 
 
