@@ -23,6 +23,7 @@ GREY = RGB[..., 0]
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("transom.cli.demo.SETTLING_SECONDS", 0)  # No test reads the times.
     monkeypatch.setattr("transom.cli.demo.frameworks.installed", list)  # They have their own tests.
 
 

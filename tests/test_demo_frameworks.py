@@ -16,6 +16,7 @@ from transom.cli.demo.stages import stages
 def demo(tmp_path, monkeypatch, capsys):
     """Run the demo on a tiny photo; return its exit code, its table and its errors."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("transom.cli.demo.SETTLING_SECONDS", 0)  # No test reads the times.
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 12), "uint8")).save("photo.png")
 
     def run(*arguments):

@@ -27,6 +27,8 @@ ROW = "{:<15} {:<30} {:>10} {:>10} {:>8}{}  {}"
 COLUMN = " {:>10}"
 #: Values lie near [0, 1], and float32 sums of a few dozen of them differ by far less.
 TOLERANCE = 1e-4
+#: The pause before each timing: a library's threads spin for a while after it has finished.
+SETTLING_SECONDS = 0.1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -101,13 +103,13 @@ def _check_and_time(stage: Stage, columns: list[frameworks.Framework]) -> np.nda
     on_numpy = partial(stage.transom, stage.input)
     result, expected = on_numpy(), stage.numpy()
     _check(stage, result, expected, "")
-    time.sleep(0.1)  # BLAS's threads spin for a while after NumPy's product, on Transom's cores.
+    time.sleep(SETTLING_SECONDS)
     ours, theirs = _median_seconds(on_numpy), _median_seconds(stage.numpy)
     cells = ""
     for column in columns:
         runner = column.prepare(stage.transom, stage.input)
         _check(stage, np.asarray(runner()), expected, f" on {column.title}")
-        time.sleep(0.05)
+        time.sleep(SETTLING_SECONDS / 2)
         cells += COLUMN.format(_milliseconds(_median_seconds(runner)))
     times = _milliseconds(ours), _milliseconds(theirs), f"{theirs / ours:.1f}x"
     print(ROW.format(stage.operation, stage.work, *times, cells, "ok"), flush=True)
