@@ -7,6 +7,7 @@ or a list in the order of those names. It is replaced by a list that has, for ea
 dict of the outputs by name.
 """
 
+import gc
 import pickle
 import subprocess
 import sys
@@ -65,6 +66,7 @@ def openvino(path):
 RUNTIMES = {f.__name__: f for f in (saved_model, litert, onnx_runtime, openvino)}
 
 if __name__ == "__main__":
+    gc.disable()  # It would take longer than the models do.
     sys.modules.update(transom=None, keras=None, torch=None, jax=None)
     file = Path(sys.argv[1])
     results = [
@@ -72,3 +74,4 @@ if __name__ == "__main__":
         for runtime, path, batches in pickle.loads(file.read_bytes())
     ]
     file.write_bytes(pickle.dumps(results))
+    gc.freeze()

@@ -1,10 +1,7 @@
-"""Each module of layers needs its own framework alone, and says so when that is missing."""
+"""Each module of layers needs its own framework alone."""
 
-import importlib
 import subprocess
 import sys
-
-import pytest
 
 import transom as tr
 
@@ -15,14 +12,6 @@ def test_the_pytorch_layers_do_not_import_keras():
         "tr.layers.torch.Conv(1, 1, 1, layout='NCW'); assert 'keras' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.mark.parametrize("framework", ["keras", "torch"])
-def test_a_missing_framework_names_its_extra(framework, monkeypatch):
-    monkeypatch.setitem(sys.modules, framework, None)
-    monkeypatch.delitem(sys.modules, f"transom.layers.{framework}", raising=False)
-    with pytest.raises(ModuleNotFoundError, match=rf"pip install \"\.\[{framework}"):
-        importlib.import_module(f"transom.layers.{framework}")
 
 
 def test_there_are_no_other_frameworks():

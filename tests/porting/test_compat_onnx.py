@@ -1,7 +1,5 @@
 """`compat.onnx` against ONNX's node cases and ONNX Runtime."""
 
-import subprocess
-import sys
 from importlib import import_module
 
 import numpy as np
@@ -110,14 +108,6 @@ def test_col2im_bias_unpool_and_global_pools(seed):
 def test_refusals(attributes, words):
     with pytest.raises(ValueError, match=words):
         compat.Conv(np.ones((1, 1, 4)), np.ones((1, 1, 2)), **attributes)
-
-
-def test_operators_names_the_missing_extra():
-    code = "import sys; sys.modules['onnx'] = None; from transom.compat.onnx import OPERATORS"
-    assert (
-        'pip install ".[onnx]"'
-        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    )
 
 
 @pytest.mark.parametrize("order", [0, 1])

@@ -41,7 +41,9 @@ def test_the_samples_of_op_db(name):
 
     entry = next(op for op in op_db if op.name == f"nn.functional.{name}")
     for dtype in entry.supported_dtypes("cpu") & {torch.float32, torch.int64, torch.complex64}:
-        samples = list(entry.sample_inputs("cpu", dtype))
+        # `sample_inputs` gives the same, but walks the whole call stack again for each sample.
+        torch.manual_seed(0)
+        samples = list(entry.sample_inputs_func(entry, "cpu", dtype, False))
         assert samples
         for sample in random.Random(0).sample(samples, min(len(samples), round(20 * SCALE))):
             check(name, sample.input, *sample.args, **sample.kwargs)

@@ -7,6 +7,7 @@ import pytest
 
 import transom as tr
 from tests.porting.sweep import CHANNELS_FIRST, Call, accepted, assert_same
+from tests.test_manual import run
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = (DOCS / "porting.md").read_text()
@@ -42,9 +43,7 @@ def test_table_of_conventions(library, op, theirs, ours):
 
 
 def test_the_code_blocks_run():
-    namespace = {}
-    for block in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
-        exec(block, namespace)
+    namespace = run(DOCS / "porting.md")
     assert namespace["found"].to_svg() == (DOCS / "images" / "checkerboard.svg").read_text()
 
 
