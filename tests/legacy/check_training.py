@@ -17,13 +17,19 @@ def _seeded():
     keras.utils.set_random_seed(0)
 
 
-def losses(model, loss, x, y, epochs=25, rate=0.1, **settings):
-    """The loss of each step, with one step to an epoch."""
+def losses(model, loss, x, y, steps=25, rate=0.1, **settings):
+    """The loss of each step on the whole of `x`. All make one epoch, as starting one is slow."""
     model.compile(keras.optimizers.Adam(rate), loss, **settings)
-    steps = []
-    record = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: steps.append(logs["loss"]))
-    model.fit(x, y, len(x), epochs, verbose=0, shuffle=False, callbacks=[record])
-    return steps
+    totals = np.zeros(steps + 1)
+
+    def note(step, logs):  # Keras logs the mean so far.
+        totals[step + 1] = (step + 1) * logs["loss"]
+
+    record = keras.callbacks.LambdaCallback(on_train_batch_end=note)
+    repeated = [np.concatenate([array] * steps) for array in (x, y)]
+    model.fit(*repeated, len(x), verbose=0, shuffle=False, callbacks=[record])
+    assert totals[1:].all()
+    return np.diff(totals)
 
 
 def dice_loss(y_true, y_pred):
@@ -89,7 +95,7 @@ def test_a_variational_autoencoder():
     x = keras.Input((4,))
     z = Sampling()(keras.layers.Dense(4)(x), keras.layers.Dense(4)(x))
     model = keras.Model(x, keras.layers.Dense(4)(z))
-    steps = losses(model, "mse", POINTS, POINTS, epochs=40)
+    steps = losses(model, "mse", POINTS, POINTS, steps=40)
     assert steps[-1] < steps[0] / 4
 
 
@@ -116,7 +122,7 @@ def test_a_ctc_model_learns_to_read():
     model = keras.Sequential(
         [keras.Input((None, 4)), Recurrent(), keras.layers.Dense(4, "softmax")]
     )
-    steps = losses(model, ctc_loss, frames, labels, epochs=40, jit_compile=K.backend() != "torch")
+    steps = losses(model, ctc_loss, frames, labels, steps=40, jit_compile=K.backend() != "torch")
     assert steps[-1] < steps[0] / 10
     (decoded,), _ = K.ctc_decode(model(frames), np.full(16, 5))
     assert (K.eval(decoded)[:, :2] == labels).all()
