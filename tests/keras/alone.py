@@ -3,8 +3,6 @@
 So an import of one fails the tests, and Keras does not spend seconds importing them itself.
 """
 
-import atexit
-import gc
 import os
 import sys
 from importlib.machinery import PathFinder
@@ -24,8 +22,3 @@ sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 
 # The programs here are tiny, and optimising them would take most of the time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-
-# The frameworks make millions of lasting objects, which the collector would walk again and again.
-gc.set_threshold(200_000)
-atexit.register(gc.freeze)
