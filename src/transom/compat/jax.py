@@ -7,7 +7,17 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from transom.compat._shared import backend_of, cast, dtype_name, dtype_of, reshape, run, shape_of
+from transom.backends import backend_of
+from transom.compat._shared import (
+    cast,
+    dtype_name,
+    dtype_of,
+    in_keras,
+    of_keras,
+    reshape,
+    run,
+    shape_of,
+)
 from transom.conventions import jax as convention
 from transom.conventions.operation import Operation, Shapes, spatial_letters
 from transom.conventions.settings import each_axis_or, number
@@ -45,20 +55,19 @@ def conv_general_dilated(
             f"out_sharding={show(out_sharding)} is not supported. Leave it out, and reshard the "
             "result."
         )
+    if of_keras(lhs, rhs):
+        return in_keras("jax.conv_general_dilated", **locals())
     if len(shape_of("lhs", lhs)) == 2:
         options = feature_group_count, batch_group_count, precision, preferred_element_type
         return _without_space(lhs, rhs, dimension_numbers, *options)
     shapes, layout, result = _describe(lhs, rhs, dimension_numbers)
     settings = padding, lhs_dilation, rhs_dilation, dimension_numbers, feature_group_count
     operation = convention.conv(shapes, window_strides, *settings)
-    x, kernel = _widen(lhs, preferred_element_type), _widen(rhs, preferred_element_type)
-    batch_groups = number("batch_group_count", batch_group_count)
+    x, batch_groups = lhs, number("batch_group_count", batch_group_count)
     if batch_groups > 1:
         x = _batch_groups_to_channels(x, layout, batch_groups, operation.groups)
         operation = replace(operation, groups=batch_groups)
-    x = _spread(x, layout, lhs_dilation)
-    y = _empty(operation, x, layout, shapes.kernel[operation.kernel_layout.index("O")])
-    y = run(_reordered(operation, layout), x, layout, kernel) if y is None else y
+    y = _convolve(operation, _spread(x, layout, lhs_dilation), layout, rhs, preferred_element_type)
     return _finish(y, layout, result, preferred_element_type)
 
 
@@ -74,6 +83,8 @@ def conv_general_dilated_patches(
     preferred_element_type: Any = None,
 ) -> ArrayT:
     """Cut `lhs` into patches, with channels * taps in place of its channels."""
+    if of_keras(lhs):
+        return in_keras("jax.conv_general_dilated_patches", **locals())
     shapes, layout, result = _describe(lhs, None, dimension_numbers)
     settings = padding, lhs_dilation, rhs_dilation, dimension_numbers
     operation = convention.patches(shapes, filter_shape, window_strides, *settings)
@@ -100,6 +111,8 @@ def conv_transpose(
 
     Pairs in `padding` pad the spread input, unless `use_consistent_padding` makes them crop.
     """
+    if of_keras(lhs, rhs):
+        return in_keras("jax.conv_transpose", **locals())
     rank = len(shape_of("lhs", lhs)) - 2
     if rank == 0:
         first, kernel, last = dimension_numbers or ("NC", "IO", "NC")
@@ -111,9 +124,7 @@ def conv_transpose(
     shapes, layout, result = _describe(lhs, rhs, dimension_numbers)
     settings = rhs_dilation, dimension_numbers, transpose_kernel, use_consistent_padding
     operation = convention.conv_transpose(shapes, strides, padding, *settings)
-    x, kernel = _widen(lhs, preferred_element_type), _widen(rhs, preferred_element_type)
-    y = _empty(operation, x, layout, shapes.kernel[operation.kernel_layout.index("O")])
-    y = run(_reordered(operation, layout), x, layout, kernel) if y is None else y
+    y = _convolve(operation, lhs, layout, rhs, preferred_element_type)
     return _finish(y, layout, result, preferred_element_type)
 
 
@@ -126,6 +137,14 @@ def _describe(lhs: Any, rhs: Any, dimension_numbers: Any) -> tuple[Shapes, str, 
     sizes = tuple([size[letter] for letter in spatial_letters(rank)])
     kernel = () if rhs is None else shape_of("rhs", rhs)
     return Shapes(sizes, size["C"], size["N"], kernel), layout, result
+
+
+def _convolve(
+    operation: Operation, x: Any, layout: str, kernel: Any, preferred_element_type: Any
+) -> Any:
+    x, kernel = _widen(x, preferred_element_type), _widen(kernel, preferred_element_type)
+    y = _empty(operation, x, layout, shape_of("rhs", kernel)[operation.kernel_layout.index("O")])
+    return run(_reordered(operation, layout), x, layout, kernel) if y is None else y
 
 
 def _reordered(operation: Operation, layout: str) -> Operation:

@@ -7,7 +7,9 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
-HIDDEN = {"tensorflow", "jax", "torch"} - {os.environ["KERAS_BACKEND"]}
+BACKEND = os.environ["KERAS_BACKEND"]
+# Keras's NumPy backend borrows from JAX.
+HIDDEN = {"tensorflow", "jax", "torch"} - {"jax" if BACKEND == "numpy" else BACKEND}
 
 
 class Finder(PathFinder):
