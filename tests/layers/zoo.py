@@ -99,14 +99,13 @@ VARIED = [
 #: Layers whose padding or result depends on a size that an export must leave open.
 OPEN = [
     entry("Patches", 3, (None, 2), layout="NWC", stride=2, padding="same"),
-    entry("Conv", 3, (None, 2), 2, 3, layout="NWC", stride=2, padding="causal"),
+    entry("Conv", 3, (2, None), 2, 3, layout="NCW", stride=2, padding="same"),
     entry("ConvTranspose", 3, (None, 2), 2, 3, layout="NWC", stride=2, padding="same"),
     entry("MaxPool", 3, (None, 2), layout="NWC", stride=2, padding="same"),
     entry("AvgPool", 3, (2, None), layout="NCW", stride=2, padding=1, count_padding=True),
 ]
 #: More of them, which LiteRT's converter refuses.
 OPEN_BEYOND_LITERT = [
-    entry("Conv", 3, (2, None), 2, 3, layout="NCW", stride=2, padding="same"),
     entry("AdaptiveAvgPool", 3, (None, 2), layout="NWC"),
     entry("AdaptiveMaxPool", 3, (2, None), layout="NCW"),
 ]

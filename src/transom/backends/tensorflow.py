@@ -183,7 +183,11 @@ class TensorFlowBackend(GraphBackend):
         shape = self.shape(x)
         sizes = [low + size + high for size, (low, high) in zip(shape, pads)]
         if len(shape) <= _MOST_AXES:
-            return self._shaped(_pad(x, pads, value), sizes)
+            padded = _pad(x, pads, value)
+            if not known(*[width for pair in pads for width in pair]):
+                # LiteRT's converter would forget every size, and its convolution needs channels.
+                padded = tf.reshape(padded, _vector(sizes))
+            return self._shaped(padded, sizes)
         for axis, pair in enumerate(pads):
             if tuple(pair) != (0, 0):
                 one = [(0, 0), pair, (0, 0)]
