@@ -16,6 +16,8 @@ from transom.kernels.target import target
 
 #: The most terms that are summed in registers at a stretch.
 _BLOCK = 320
+#: Fetching ahead is done between stretches of so many terms, which keeps the inner loop bare.
+_STRETCH = 16
 #: As `initial`: add to what the output holds.
 ACCUMULATE = -1
 
@@ -35,7 +37,8 @@ def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
             return
         wide, r0 = splat(zero), 0
         # The next block of weights is fetched at an even pace while this one is in use.
-        ahead, pace = weights + depth * pitch, pitch * PRODUCT_ROWS // max(rows - 5, 6) + 1
+        ahead = due = weights + depth * pitch
+        pace = pitch * PRODUCT_ROWS // max(rows - 5, 6) + 1
         while r0 < rows:
             # A short last tile repeats its last row.
             r1, r2, r3 = min(r0 + 1, rows - 1), min(r0 + 2, rows - 1), min(r0 + 3, rows - 1)
@@ -43,18 +46,23 @@ def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
             x0, x1, x2 = x + word(starts, r0), x + word(starts, r1), x + word(starts, r2)
             x3, x4, x5 = x + word(starts, r3), x + word(starts, r4), x + word(starts, r5)
             a0 = a1 = a2 = a3 = a4 = a5 = load(wide, initial) if initial > 0 else wide
-            for k in range(depth):
-                row, at = load(wide, weights + k * pitch), word(offsets, k)
-                prefetch(ahead)
-                if cold:
-                    prefetch(x + word(starts, min(r0 + 6 + k % 8, rows - 1)) + at)
-                ahead += pace
-                a0 = a0 + fetch(wide, x0 + at) * row
-                a1 = a1 + fetch(wide, x1 + at) * row
-                a2 = a2 + fetch(wide, x2 + at) * row
-                a3 = a3 + fetch(wide, x3 + at) * row
-                a4 = a4 + fetch(wide, x4 + at) * row
-                a5 = a5 + fetch(wide, x5 + at) * row
+            k = 0
+            while k < depth:
+                stop = min(k + _STRETCH, depth)
+                due += (stop - k) * pace
+                while ahead < due:
+                    prefetch(ahead)
+                    ahead += 64
+                for r in range(r0 + PRODUCT_ROWS, min(r0 + 2 * PRODUCT_ROWS, rows) if cold else 0):
+                    prefetch(x + word(starts, r) + word(offsets, k))
+                while k < stop:
+                    row, at, k = load(wide, weights + k * pitch), word(offsets, k), k + 1
+                    a0 = a0 + fetch(wide, x0 + at) * row
+                    a1 = a1 + fetch(wide, x1 + at) * row
+                    a2 = a2 + fetch(wide, x2 + at) * row
+                    a3 = a3 + fetch(wide, x3 + at) * row
+                    a4 = a4 + fetch(wide, x4 + at) * row
+                    a5 = a5 + fetch(wide, x5 + at) * row
             y0, y1, y2 = out + word(targets, r0), out + word(targets, r1), out + word(targets, r2)
             y3, y4, y5 = out + word(targets, r3), out + word(targets, r4), out + word(targets, r5)
             if initial == ACCUMULATE:

@@ -118,6 +118,11 @@ def _order_elements(nest: int, depth: int, itemsize: int) -> Any:
 def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None:
     """Copy from `source`, or write zeros if it is 0. The nest is used up; no target stride is 0."""
     depth = simplify(nest, depth)
+    for i in range(depth if source == 0 else 0):
+        if get_loop(nest, i)[1] == itemsize:
+            _sink(nest, i, depth)  # Zeros go in the order of the target, which has longer runs.
+            depth = simplify(nest, depth)
+            break
     count, to_stride, stride = get_loop(nest, depth - 1)
     run, turn = itemsize, False
     if to_stride == itemsize and (stride == itemsize or source == 0):
