@@ -132,7 +132,8 @@ class Value:
     __mod__, __rmod__ = _operator(_modulo), _operator(_modulo, True)
     __pow__ = _operator(ops.power)
     __lt__, __le__ = _operator(ops.less), _operator(ops.less_equal)
-    __gt__, __ge__ = _operator(ops.greater), _operator(ops.greater_equal)
+    # With AVX-512, the runtime's own `Greater` and `GreaterEqual` hold for a NaN.
+    __gt__, __ge__ = _operator(ops.less, True), _operator(ops.less_equal, True)
     __eq__, __ne__ = _operator(ops.equal), _operator(ops.not_equal)  # type: ignore[assignment]
     __and__, __or__ = _operator(ops.logical_and), _operator(ops.logical_or)
 
