@@ -13,6 +13,7 @@ from transom.backends import backend_of, companion
 from transom.backends.base import Backend
 from transom.extras import needs
 from transom.geometry.arguments import option, plain
+from transom.geometry.shapes import PLANNED
 from transom.ops.foreign import ARRAYS, OPERATIONS, Operation
 from transom.ops.inference import Spec, infer
 
@@ -38,6 +39,8 @@ def call(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for name, value in given.items()
         if name in ARRAYS and value is not None
     }
+    if op.__name__ not in PLANNED:  # Without a plan there is no shape to give a node.
+        return op(**{name: underlying(name, value) for name, value in given.items()})
     settings = {name: value for name, value in given.items() if name not in ARRAYS}
     return WindowOperation(op.__name__, settings)(**arrays)
 

@@ -78,6 +78,19 @@ def test_vmap_of_both_modes_to_second_order(case):
     close(second, (above - 2 * at + below) / step**2)
 
 
+@pytest.mark.parametrize("settings", [{"bias": [2]}, {"stride": 2, "pad_mode": "reflect"}])
+def test_on_one_device_a_kernel_for_each_example_is_a_loop(settings, monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: 1)  # The other tests need two.
+    case = make("conv", (3, 5, 6, 4), [3, 3, 2, 4, 2], kernel_layout="NHWIO", **settings, **LAST)
+    function, arrays = as_function(case), case.arrays
+    assert "scan" in str(jax.make_jaxpr(function)(*arrays))
+    y, pull_back = jax.vjp(function, *map(jnp.asarray, arrays))
+    case.check(np.asarray(y))
+    for ours, expected in zip(pull_back(y), TORCH.gradients(function, arrays, np.array(y))):
+        assert_allclose(ours, expected, rtol=1e-5)
+    test_vmap_of_both_modes_to_second_order(problem(case)[0])
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_export_with_symbolic_sizes(name):
     shape = jax.export.symbolic_shape("b, h, w, 4", constraints=["h >= 8", "w >= 8"])

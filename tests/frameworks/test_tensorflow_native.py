@@ -15,7 +15,7 @@ from tests import reference
 from tests.frameworks.calls import LAST, as_function, make
 from tests.frameworks.libraries.tensorflow import LIBRARY, with_gradients
 from transom.backends.tensorflow import TensorFlowBackend
-from transom.backends.tensorflow_choice import Place
+from transom.backends.tensorflow_choice import Context
 from transom.geometry.shapes import plan_from_shapes
 from transom.lowering.dispatch import choose
 
@@ -63,10 +63,10 @@ WAYS = [
 ]  # fmt: skip
 
 
-def way(case, place):
+def way(case, context):
     shaped = case.map(lambda array: array.shape)
     call = plan_from_shapes(case.op, *shaped.args, **shaped.kwargs).call
-    return choose(TensorFlowBackend(place), call, "float32")
+    return choose(TensorFlowBackend(context), call, "float32")
 
 
 def slopes(case, cotangent, directions):
@@ -82,7 +82,7 @@ def slopes(case, cotangent, directions):
 
 @pytest.mark.parametrize(("name", "case"), WAYS, ids=[f"{c.op} {name}" for name, c in WAYS])
 def test_values_and_gradients(name, case):
-    assert way(case, Place()) == name
+    assert way(case, Context()) == name
     rng = np.random.default_rng(0)
     if case.op == "max_pool":  # Which has no derivative at a tie.
         case = case.map(lambda x: rng.permutation(x.size).reshape(x.shape).astype(x.dtype))
@@ -100,12 +100,24 @@ def test_values_and_gradients(name, case):
         assert_allclose(list(map(np.vdot, gradients, directions)), expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("level", [1, -np.inf])
+@pytest.mark.parametrize("window", [3, 5])
+def test_in_a_graph_a_tie_gives_its_gradient_to_the_first_element(window, level):
+    case = make("max_pool", (1, 7, 8, 17), window, stride=1, **LAST)
+    case = case.map(lambda x: np.where(x > 2, x, level).astype("float32"))
+    (x,), expected = case.arrays, np.zeros((7 * 8, 17))
+    indices = reference.max_pool(*case.args, **case.kwargs, return_indices=True)[1]
+    np.add.at(expected, (indices.reshape(-1, 17), np.arange(17)), 1)
+    gradient = tf.function(with_gradients(as_function(case)), autograph=False)
+    assert_allclose(LIBRARY.run(gradient, np.ones_like(x), x)[0], expected.reshape(x.shape))
+
+
 def test_the_same_with_onednn_switched_and_two_devices():
     """TensorFlow settles both before its first operation, so they need a process of their own."""
     tests = [Path(__file__).with_name("two_devices.py"), f"{__file__}::test_values_and_gradients"]
     finished = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-x", *tests],
-        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0" if Place.of(tf.zeros(())).onednn else "1"},
+        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0" if Context.of(tf.zeros(())).onednn else "1"},
         capture_output=True,
         text=True,
     )
@@ -121,8 +133,8 @@ def test_the_same_with_onednn_switched_and_two_devices():
     ],
 )
 def test_other_devices_keep_the_native_operation(case):
-    assert way(case, Place()) != "native"
-    assert way(case, Place(cpu=False)) == "native"
+    assert way(case, Context()) != "native"
+    assert way(case, Context(cpu=False)) == "native"
 
 
 def test_a_native_operation_that_cannot_serve_says_why():

@@ -154,3 +154,8 @@ def test_bad_calls_are_refused_while_the_model_is_built(call, error, message):
 def test_sparse_tensors_are_refused():
     with pytest.raises(TypeError, match="x is a sparse tensor"):
         tr.max_pool(keras.KerasTensor((2, 4), sparse=True), 2, layout="NW")
+
+
+def test_curvature_refuses_a_symbolic_tensor_by_name():
+    with pytest.raises(TypeError, match="x is a symbolic KerasTensor"):
+        tr.curvature.input_factor(keras.Input((8, 3)), 3, layout="NWC")

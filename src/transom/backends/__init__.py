@@ -24,7 +24,7 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
     if sys.modules.get("jax") is not None and isinstance(x, sys.modules["jax"].Array):
         import transom.backends.jax as jax
 
-        return jax.backend_for(x), x
+        return jax.adopt(name, x)
     if isinstance(x, np.ndarray | np.generic | list | tuple | int | float | complex):
         return NUMPY, _as_numpy(name, x)
     if (ov := sys.modules.get("openvino")) and (

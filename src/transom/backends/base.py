@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,13 @@ from transom.geometry.padding import Pair
 
 #: An array of any library. Lowerings use its arithmetic, comparison and logical operators too.
 Array: TypeAlias = Any
+#: `run(backend, call, *arrays)`, through which a lowering makes simpler calls.
+Runner: TypeAlias = Callable[..., Any]
+
+
+@lru_cache(maxsize=2048)
+def _recall(rule: Callable[..., str | None], *facts: Any) -> str | None:
+    return rule(*facts)
 
 
 class Backend(ABC):
@@ -39,6 +47,10 @@ class Backend(ABC):
         """The lowering that beats the native operation on this call, if one does."""
         return None
 
+    def decide(self, rule: Callable[..., str | None], *facts: Any) -> str | None:
+        """`rule(*facts)`, remembered unless traced sizes among them would keep a graph alive."""
+        return _recall(rule, *facts) if self.eager else rule(*facts)
+
     def native(self, call: Call, *arrays: Array) -> Any:
         """Run a supported call. It takes and returns what the call's lowering does."""
         raise NotImplementedError(f"{self.name} has no native {call.op}")
@@ -47,11 +59,7 @@ class Backend(ABC):
         """`function(self, call, x, others)`, compiled as a whole if the library gains by that."""
         return function(self, call, x, others)
 
-    def differentiate_as(
-        self, function: Callable[..., Array], equals: Sequence[Callable[..., Array]], *arrays: Array
-    ) -> Array:
-        """`function(*arrays)`, whose derivative for each array may be that of one of `equals`."""
-        return function(*arrays)
+    # The dtype, memory and place of results
 
     def autocast(self, dtype: str) -> str:
         """The type that mixed precision gives a convolution that would otherwise be `dtype`."""
@@ -87,6 +95,10 @@ class Backend(ABC):
 
     @abstractmethod
     def from_numpy(self, x: np.ndarray) -> Array: ...
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        """The values on the host, which may share their memory with `x`."""
+        return np.asarray(x) if hasattr(x, "__array__") else np.from_dlpack(x, device="cpu")
 
     @abstractmethod
     def arange(self, count: Size) -> Array:
@@ -140,6 +152,10 @@ class Backend(ABC):
     def scatter(self, x: Array, indices: Array, size: Size) -> Array:
         """Zeros of (rows, size) with `out[r, indices[r, i]] = x[r, i]`; the last one wins."""
 
+    @abstractmethod
+    def bounds(self, x: Array) -> tuple[int, int] | None:
+        """The least and greatest of some integers, or `None` if they cannot be read now."""
+
     # Primitives with a general form, which a library may improve on
 
     def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
@@ -150,20 +166,6 @@ class Backend(ABC):
     def flip(self, x: Array, axis: int) -> Array:
         size = self.shape(x)[axis]
         return self.take(x, (size - 1) - self.arange(size), axis)
-
-    def split(self, x: Array, count: int) -> Sequence[Array]:
-        """Cut the last axis into `count` equal parts."""
-        *leading, size = self.shape(x)
-        return [self.slice(x, len(leading), i * size // count, size // count) for i in range(count)]
-
-    def segment_sum(self, rows: Array, indices: Array, count: Size) -> Array:
-        """`count` rows, each the sum of those of the matrix `rows` that have its index."""
-        zeros = self.cast(self.arange(1), self.dtype(rows))
-        return self.index_add(self.broadcast(zeros, [count, self.shape(rows)[1]]), indices, rows, 0)
-
-    def if_ordinary(self, x: Array, fast: Callable[[], Array], exact: Callable[[], Array]) -> Array:
-        """`exact()`, or `fast()` where it is certain that `x` has no NaN and no lowest value."""
-        return exact()
 
     def maximum(self, a: Array, b: Array) -> Array:
         """The larger of each pair. A NaN wins, and a tie gives its whole gradient to `a`."""
@@ -178,6 +180,22 @@ class Backend(ABC):
             x = x + self.where(hit, self.slice(values, axis, i, 1), 0)
         return x
 
-    @abstractmethod
-    def bounds(self, x: Array) -> tuple[int, int] | None:
-        """The least and greatest of some integers, or `None` if they cannot be read now."""
+    # Needed only by a backend that prefers the lowerings which use them
+
+    def split(self, x: Array, count: int) -> Sequence[Array]:
+        """Cut the last axis into `count` equal parts. For "groups" and "planes"."""
+        raise NotImplementedError
+
+    def segment_sum(self, rows: Array, indices: Array, count: Size) -> Array:
+        """`count` rows, each the sum of those of `rows` that have its index. For "flat"."""
+        raise NotImplementedError
+
+    def if_ordinary(self, x: Array, fast: Callable[[], Array], exact: Callable[[], Array]) -> Array:
+        """`fast()` if `x` has no NaN and no lowest value, else `exact()`. For "checked native"."""
+        raise NotImplementedError
+
+    def differentiate_as(
+        self, function: Callable[..., Array], equals: Sequence[Callable[..., Array]], *arrays: Array
+    ) -> Array:
+        """`function(*arrays)`, differentiated by array `i` as `equals[i]`. For "... gradient"."""
+        raise NotImplementedError

@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from transom.backends import jax_convolution, jax_sharding, jax_windows
 from transom.backends.base import Array, Backend
+from transom.backends.jax_context import Context, context_of
 from transom.geometry.arguments import Size, Symbolic
 from transom.geometry.call import Call
 from transom.geometry.padding import Pair
@@ -33,21 +34,22 @@ class JaxBackend(Backend):
     name = "JAX"
     differentiable = True
 
-    def __init__(self, cpu: bool, eager: bool, x64: bool) -> None:
-        self.cpu, self.eager = cpu, eager
-        self.widest_int, self.widest_float = ("int64", "float64") if x64 else ("int32", "float32")
+    def __init__(self, context: Context) -> None:
+        self.context, self.eager = context, context.eager
+        if not context.x64:
+            self.widest_int, self.widest_float = "int32", "float32"
 
     def unsupported(self, call: Call, dtype: str) -> str | None:
-        return _natives(call).unsupported(self.cpu, call, dtype)
+        return _natives(call).unsupported(self.context, call, dtype)
 
     def prefers(self, call: Call, dtype: str) -> str | None:
-        return _natives(call).prefers(self.cpu, call, dtype)
+        return _natives(call).prefers(self.context, call, dtype)
 
     def native(self, call: Call, *arrays: Array) -> Any:
-        return _natives(call).run(call, *arrays)
+        return _natives(call).run(self.context, call, *arrays)
 
     def working_dtype(self, call: Call, dtype: str) -> str:
-        if self.cpu or dtype not in ("float16", "bfloat16"):
+        if self.context.cpu or dtype not in ("float16", "bfloat16"):
             return super().working_dtype(call, dtype)
         # An accelerator's convolution sums in float32 by itself, and a maximum sums nothing.
         if call.op.startswith("conv") and call.algorithm in ("auto", "native"):
@@ -75,7 +77,8 @@ class JaxBackend(Backend):
                 return jax.jvp(varied, [primals[i]], [tangents[i]])[1]
 
             y = custom(*primals)
-            terms = [term(i) for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)]
+            still = SymbolicZero | None
+            terms = [term(i) for i, t in enumerate(tangents) if not isinstance(t, still)]
             return y, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(y)
 
         custom.defjvp(rule, symbolic_zeros=True)
@@ -165,8 +168,6 @@ class JaxBackend(Backend):
 _backend = cache(JaxBackend)
 
 
-def backend_for(x: Array) -> JaxBackend:
-    """The backend of an array. A traced one has no device yet, so the default one counts."""
-    traced = isinstance(x, jax.core.Tracer)
-    platform = jax.default_backend() if traced else next(iter(x.devices())).platform
-    return _backend(platform == "cpu", not traced, jax.config.jax_enable_x64)
+def adopt(name: str, x: Array) -> tuple[JaxBackend, Array]:
+    """The backend of the argument `name`, and the argument."""
+    return _backend(context_of(x)), x

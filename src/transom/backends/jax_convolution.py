@@ -9,22 +9,22 @@ import jax.numpy as jnp
 from jax import lax
 
 from transom.backends.base import Array
+from transom.backends.jax_context import Context
+from transom.backends.jax_sharding import is_sharded, on_mesh_of
 from transom.geometry.arguments import known
 from transom.geometry.call import Call
 from transom.geometry.padding import Pair
 
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 #: A sum of taps has steps for each; past this many, compiling them costs more than they save.
-_MOST_TAPS = 256
-#: A product for each tap beats XLA's kernel gradient only from this many channels on.
-_LEAST_DEPTH = 16
+_MOST_TAPS, _MOST_GRADIENT_TAPS = 256, 49
 
 
-def unsupported(cpu: bool, call: Call, dtype: str) -> str | None:
-    if not cpu and (dtype not in _FLOATS or call.rank > 3):
+def unsupported(context: Context, call: Call, dtype: str) -> str | None:
+    if not context.cpu and (dtype not in _FLOATS or call.rank > 3):
         return "XLA convolves real floating types, over at most 3 spatial axes"
-    if call.op == "conv_kernel_grad" and (dtype not in _FLOATS or cpu):
-        return "XLA's kernel gradient is for real floating types, and slow on a CPU"
+    if call.op == "conv_kernel_grad" and dtype not in _FLOATS:
+        return "XLA's kernel gradient is for real floating types"
     if any(known(n) and n == 0 for n in (call.batch, call.channels, call.filters, *call.sizes)):
         return "XLA's convolution takes no empty axis"
     pads = _spread_pads(call) if call.op == "conv_transpose" else [a.pad for a in call.axes]
@@ -33,8 +33,8 @@ def unsupported(cpu: bool, call: Call, dtype: str) -> str | None:
     return None
 
 
-def prefers(cpu: bool, call: Call, dtype: str) -> str | None:
-    if not cpu:
+def prefers(context: Context, call: Call, dtype: str) -> str | None:
+    if not context.cpu:
         return None
     taps, depth = prod(call.window), call.channels // call.groups
     if call.op == "conv_transpose":
@@ -42,19 +42,42 @@ def prefers(cpu: bool, call: Call, dtype: str) -> str | None:
         padded = prod([-(-a.extent // a.stride) * a.stride for a in call.axes])
         phases = prod([len(axis.phases()) for axis in call.axes])
         return "subkernel_matrix" if 3 * padded <= 4 * taps or phases > 16 else "subkernels"
-    if call.op != "conv" or taps > _MOST_TAPS:
+    if call.op == "conv_kernel_grad":
+        return None if _has_fast_kernel_gradient(call) else "direct"
+    if taps > _MOST_TAPS:
         return None
-    if depth == 1 or call.per_example or dtype not in _FLOATS or call.rank > 3:
+    served = unsupported(context, call.prepadded(), dtype) is None
+    if depth == 1 or dtype not in _FLOATS or call.rank > 3 or not served:
         return "direct"
-    return "native, direct kernel gradient" if depth >= _LEAST_DEPTH and taps <= 49 else None
-
-
-def run(call: Call, x: Array, other: Array, bias: Array = None) -> Array:
     if call.per_example:
-        one = replace(call, batch=1, per_example=False)
+        # A loop over the examples is the fastest way forward, but XLA is slow to differentiate it.
+        loops = context.alone and taps > 1 and call.groups == 1
+        return "native, direct gradient" if loops else "direct"
+    plain = _has_fast_kernel_gradient(call) or taps > _MOST_GRADIENT_TAPS
+    return None if plain else "native, direct kernel gradient"
+
+
+def _has_fast_kernel_gradient(call: Call) -> bool:
+    """Whether XLA's beats a product for each tap on a CPU.
+
+    With groups, or with windows that start over a longer stretch than the input, it takes 10 to
+    20 times as long.
+    """
+    if call.per_example or call.groups > 1 or call.rank > 2 or prod(call.window) == 1:
+        return False
+    if call.pad_mode != "constant":
+        return True
+    return all(not known(*axis.pad) or sum(axis.pad) < axis.extent for axis in call.axes)
+
+
+def run(context: Context, call: Call, x: Array, other: Array, bias: Array = None) -> Array:
+    if call.per_example:
+        one = partial(run, context, replace(call, batch=1, per_example=False))
         if call.op == "conv_kernel_grad":
-            return jax.vmap(partial(run, one))(x[:, None], other[:, None])
-        return jax.vmap(lambda x, kernel: run(one, x, kernel, bias))(x[:, None], other)[:, 0]
+            return jax.vmap(one)(x[:, None], other[:, None])
+        if context.cpu and context.alone and not any(map(is_sharded, (x, other))):
+            return lax.map(lambda pair: one(pair[0], pair[1], bias), (x[:, None], other))[:, 0]
+        return jax.vmap(lambda x, kernel: one(x, kernel, bias))(x[:, None], other)[:, 0]
     if call.op == "conv_kernel_grad":
         kernel = jnp.zeros(call.kernel_shape, x.dtype)
         return jax.vjp(partial(_convolve, call, x), kernel)[1](other)[0]
@@ -86,7 +109,7 @@ def _spread_pads(call: Call) -> list[Pair]:
 def _general(
     call: Call, x: Array, kernel: Array, strides: list[int], pads: list, spread: list[int] | None
 ) -> Array:
-    rank = call.rank
+    rank, kernel = call.rank, on_mesh_of(x, kernel)
     image = (0, rank + 1, *range(1, rank + 1))
     axes = lax.ConvDimensionNumbers(image, (rank + 1, rank, *range(rank)), image)
     dilation = [axis.dilation for axis in call.axes]

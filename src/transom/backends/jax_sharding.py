@@ -10,11 +10,22 @@ from transom.backends.base import Array
 from transom.geometry.arguments import Size
 
 
+def is_sharded(x: Array) -> bool:
+    return any(jax.typeof(x).sharding.spec)
+
+
+def on_mesh_of(x: Array, kernel: Array) -> Array:
+    """JAX cannot differentiate a sharded convolution by a kernel that belongs to no mesh."""
+    if not is_sharded(x) or not jax.typeof(kernel).sharding.mesh.empty:
+        return kernel
+    return jax.sharding.reshard(kernel, NamedSharding(jax.typeof(x).sharding.mesh, PartitionSpec()))
+
+
 def after_reshape(x: Array, shape: Sequence[Size]) -> NamedSharding | None:
     """A sharded axis hands its devices to the new axis that starts at the same place."""
-    sharding = jax.typeof(x).sharding
-    if not any(sharding.spec):
+    if not is_sharded(x):
         return None
+    sharding = jax.typeof(x).sharding
     starts = {prod(x.shape[:i]): names for i, names in enumerate(sharding.spec) if names}
     spec = [None if size == 1 else starts.get(prod(shape[:i])) for i, size in enumerate(shape)]
     return NamedSharding(sharding.mesh, PartitionSpec(*spec))

@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 
 from transom.backends.base import Array
+from transom.backends.jax_context import Context
 from transom.geometry.arguments import known
 from transom.geometry.call import Call
 
@@ -15,7 +16,7 @@ _MOST_PADDED_TAPS = 64
 _MOST_REDUCED_TAPS = 16
 
 
-def unsupported(cpu: bool, call: Call, dtype: str) -> str | None:
+def unsupported(context: Context, call: Call, dtype: str) -> str | None:
     if call.op not in ("fold", "max_pool", "sum_pool") or call.return_indices:
         return "JAX has no operation of its own for it"
     if call.op == "fold":
@@ -32,19 +33,19 @@ def unsupported(cpu: bool, call: Call, dtype: str) -> str | None:
     return None
 
 
-def prefers(cpu: bool, call: Call, dtype: str) -> str | None:
+def prefers(context: Context, call: Call, dtype: str) -> str | None:
     if call.op == "avg_pool":
         return "from sums"
-    if call.op == "fold" or unsupported(cpu, call, dtype):
+    if call.op == "fold" or unsupported(context, call, dtype):
         return None
-    if not cpu:
+    if not context.cpu:
         # XLA's gradient goes to the padding if that comes first in a tie at -inf.
         wrong = call.op == "max_pool" and any(axis.pad[0] for axis in call.axes)
         return "native, separable gradient" if wrong else None
     return "native, separable gradient" if prod(call.window) <= _MOST_REDUCED_TAPS else "separable"
 
 
-def run(call: Call, x: Array) -> Array:
+def run(context: Context, call: Call, x: Array) -> Array:
     if call.op == "fold":
         return _fold(call, x)
     start, combine = (-np.inf, lax.max) if call.op == "max_pool" else (0.0, lax.add)

@@ -5,7 +5,6 @@ alone, because TensorFlow's kernels and LiteRT's stop at five or six axes.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from transom.backends import tensorflow_choice, tensorflow_native
 from transom.backends.base import Array
 from transom.backends.graph import GraphBackend
 from transom.backends.runtime_size import RuntimeSize, scalar
-from transom.backends.tensorflow_choice import Place
+from transom.backends.tensorflow_choice import Context
 from transom.geometry.arguments import Shape, Size, known, product, show
 from transom.geometry.call import Call
 from transom.geometry.padding import Pair
@@ -50,7 +49,7 @@ def adopt(name: str, x: Any) -> tuple["TensorFlowBackend", Array]:
             f"{name}={show(x)} has an unknown number of axes. Sizes may be unknown, but not the "
             f"rank: declare it, as in tf.ensure_shape({name}, [None, None, None, 3])."
         )
-    return TensorFlowBackend(Place.of(x)), x
+    return TensorFlowBackend(Context.of(x)), x
 
 
 class TensorFlowBackend(GraphBackend):
@@ -59,26 +58,20 @@ class TensorFlowBackend(GraphBackend):
     name = "TensorFlow"
     differentiable = True
 
-    def __init__(self, place: Place) -> None:
-        self.place, self.eager = place, place.eager
+    def __init__(self, context: Context) -> None:
+        self.context, self.eager = context, context.eager
         self._shapes: dict[Any, Shape] = {}
         self._rarely_run = False
 
     def unsupported(self, call: Call, dtype: str) -> str | None:
-        return self._ask(tensorflow_choice.unsupported, call, dtype)
+        return self.decide(tensorflow_choice.unsupported, self.context, call, dtype)
 
     def prefers(self, call: Call, dtype: str) -> str | None:
-        return self._ask(tensorflow_choice.prefers, call, dtype)
-
-    def _ask(self, rule: Callable[..., str | None], call: Call, dtype: str) -> str | None:
-        # A traced call is not remembered: its sizes would keep their graph alive.
-        return (
-            _recall(rule, call, dtype, self.place) if self.eager else rule(call, dtype, self.place)
-        )
+        return self.decide(tensorflow_choice.prefers, self.context, call, dtype)
 
     def native(self, call: Call, *arrays: Array) -> Any:
         result = tensorflow_native.run(call, *arrays)
-        if self.place.onednn and call.op == "conv" and not known(*call.sizes):
+        if self.context.onednn and call.op == "conv" and not known(*call.sizes):
             # Should the batch turn out empty, oneDNN returns some other empty shape. With known
             # sizes there is no remedy: the graph optimiser would drop this reshape.
             result = tf.reshape(result, _vector(call.result_shape))
@@ -288,8 +281,11 @@ class TensorFlowBackend(GraphBackend):
 
     def if_ordinary(self, x: Array, fast: Callable[[], Array], exact: Callable[[], Array]) -> Array:
         ordinary = tf.reduce_min(x) > x.dtype.min  # The minimum of anything and NaN is NaN.
+        # oneDNN's gradient is ten times faster, but serves only a pooling outside the branches.
+        # It ends the process on an empty array, which an unknown size might turn out to be.
+        early = fast() if x.shape.is_fully_defined() else None
         self._rarely_run = True  # Of the two, only `exact` slices.
-        result = tf.cond(ordinary, fast, exact)
+        result = tf.cond(ordinary, fast if early is None else lambda: early, exact)
         self._rarely_run = False
         return result
 
@@ -301,11 +297,6 @@ class TensorFlowBackend(GraphBackend):
     def bounds(self, x: Array) -> tuple[int, int] | None:
         value = tf.get_static_value(x)
         return None if value is None or not value.size else (int(value.min()), int(value.max()))
-
-
-@lru_cache(maxsize=1024)
-def _recall(rule: Callable[..., str | None], *arguments: Any) -> str | None:
-    return rule(*arguments)
 
 
 def _size_of(x: Array, axis: int) -> TensorSize:

@@ -25,7 +25,7 @@ _WIDE = {"avg_pool": 64, "max_pool": 16}
 
 
 @dataclass(frozen=True)
-class Place:
+class Context:
     """Where a call will run."""
 
     cpu: bool = True
@@ -34,7 +34,7 @@ class Place:
     onednn: bool = False
 
     @classmethod
-    def of(cls, x: Array) -> "Place":
+    def of(cls, x: Array) -> "Context":
         cpu = "CPU" in x.device.upper() if x.device else not _has_accelerator()
         eager = tf.executing_eagerly()
         xla = not eager and tf.__internal__.get_enclosing_xla_context() is not None
@@ -84,7 +84,7 @@ def is_depthwise(call: Call) -> bool:
     return fits and 1 < call.groups == call.channels
 
 
-def unsupported(call: Call, dtype: str, place: Place) -> str | None:
+def unsupported(context: Context, call: Call, dtype: str) -> str | None:
     """Why the native operation, or its gradient, would refuse the call or get it wrong."""
     if call.op not in (*_CONVOLUTIONS, "avg_pool"):
         return "TensorFlow has no operation of its own that always gets it right"
@@ -103,8 +103,8 @@ def unsupported(call: Call, dtype: str, place: Place) -> str | None:
     if is_depthwise(call):
         return None
     if dilated or call.groups > 1:
-        onednn = place.onednn and dtype == "float32" and padding != "EXPLICIT"
-        if call.op != "conv" or call.rank == 3 or not (onednn or place.xla or not place.cpu):
+        onednn = context.onednn and dtype == "float32" and padding != "EXPLICIT"
+        if call.op != "conv" or call.rank == 3 or not (onednn or context.xla or not context.cpu):
             return "TensorFlow's own, or its gradient, lacks this dilation or these groups here"
     return None
 
@@ -119,24 +119,24 @@ def _unfit_arrays(call: Call, dtype: str) -> str | None:
     return None
 
 
-def prefers(call: Call, dtype: str, place: Place) -> str | None:
+def prefers(context: Context, call: Call, dtype: str) -> str | None:
     """The lowering to run, if not the native operation or else the default one."""
     if call.op in ("patches", "fold"):
-        if place.xla or not call.rank:
+        if context.xla or not call.rank:
             return None  # XLA fuses slices, and its scatter is slow.
         return "planes" if _suits_planes(call) else "flat"
     if call.op == "max_pool":
-        if place.xla or not _suits_max_pool(call, dtype):
+        if context.xla or not _suits_max_pool(call, dtype):
             return None
         # On three axes at once, TensorFlow gives every element of a tie the whole gradient.
-        apart = call.rank == 3 or (place.cpu and _is_wide(call))
+        apart = call.rank == 3 or (context.cpu and _is_wide(call))
         return "checked native by axes" if apart else "checked native"
-    if call.op == "avg_pool" and place.cpu:
-        if _is_wide(call) and not place.xla and unsupported(call, dtype, place) is None:
+    if call.op == "avg_pool" and context.cpu:
+        if _is_wide(call) and not context.xla and unsupported(context, call, dtype) is None:
             return "native by axes"
         # LiteRT has no pooling of three axes.
         return "separable" if call.rank == 3 or _is_wide(call) else None
-    return _prefers_convolution(call, dtype, place) if call.op in _CONVOLUTIONS else None
+    return _prefers_convolution(context, call, dtype) if call.op in _CONVOLUTIONS else None
 
 
 def _suits_planes(call: Call) -> bool:
@@ -161,19 +161,19 @@ def _suits_max_pool_axis(axis: Axis) -> bool:
     return not known(*axis.pad) or 0 <= min(axis.pad) <= max(axis.pad) < axis.window
 
 
-def _is_too_small_to_loop(call: Call, place: Place) -> bool:
+def _is_too_small_to_loop(context: Context, call: Call) -> bool:
     """The native operation takes one kernel, so a batch of them needs a loop over the examples."""
-    if not place.cpu:
+    if not context.cpu:
         return True  # An accelerator wants the whole batch at once.
     work = product([*call.positions, *call.kernel_shape[1:]])
     return known(work) and work < _LEAST_LOOPED_WORK
 
 
-def _prefers_convolution(call: Call, dtype: str, place: Place) -> str | None:
+def _prefers_convolution(context: Context, call: Call, dtype: str) -> str | None:
     taps = prod(call.window)
-    if None in [unsupported(form, dtype, place) for form in (call, call.prepadded())]:
+    if None in [unsupported(context, form, dtype) for form in (call, call.prepadded())]:
         looped = call.per_example and call.op != "conv_transpose" and taps <= MOST_TRACED_TAPS
-        return "direct" if looped and _is_too_small_to_loop(call, place) else None
+        return "direct" if looped and _is_too_small_to_loop(context, call) else None
     dilated = any(axis.dilation > 1 for axis in call.axes)
     if call.op == "conv_transpose":
         phases = prod([len(axis.phases()) for axis in call.axes])
@@ -184,4 +184,4 @@ def _prefers_convolution(call: Call, dtype: str, place: Place) -> str | None:
         narrow = call.groups == call.channels and taps <= MOST_TRACED_TAPS
         if not dilated and 1 < call.groups <= _MOST_GROUPS and not narrow:
             return "groups"
-    return "rows" if taps > MOST_TRACED_TAPS and not place.eager else None
+    return "rows" if taps > MOST_TRACED_TAPS and not context.eager else None

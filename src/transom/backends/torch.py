@@ -41,11 +41,6 @@ def _on_bits(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
     return move(x.view(_SIGNED[x.dtype])).view(x.dtype) if x.dtype in _SIGNED else move(x)
 
 
-@lru_cache(maxsize=1024)
-def _recall(decide: Callable[..., Any], context: Context, call: Call, dtype: str) -> Any:
-    return decide(context, call, dtype)
-
-
 class TorchBackend(Backend):
     """PyTorch in the circumstances of one tensor."""
 
@@ -57,15 +52,10 @@ class TorchBackend(Backend):
         self.eager, self.differentiable = not context.traced, context.tracked
 
     def unsupported(self, call: Call, dtype: str) -> str | None:
-        return self._decide(_natives(call).unsupported, call, dtype)
+        return self.decide(_natives(call).unsupported, self.context, call, dtype)
 
     def prefers(self, call: Call, dtype: str) -> str | None:
-        return self._decide(_natives(call).prefers, call, dtype)
-
-    def _decide(self, decide: Callable[..., Any], call: Call, dtype: str) -> Any:
-        if self.eager:
-            return _recall(decide, self.context, call, dtype)
-        return decide(self.context, call, dtype)
+        return self.decide(_natives(call).prefers, self.context, call, dtype)
 
     def native(self, call: Call, *arrays: Any) -> Any:
         return self._without_autocast(_natives(call).run, self.context, call, *arrays)
@@ -121,6 +111,9 @@ class TorchBackend(Backend):
             x = x.astype(np.float32)
         # A copy, since PyTorch takes no read-only, reversed or byte-swapped array.
         return torch.as_tensor(np.array(x, x.dtype.name, order="C"), device=self.device)
+
+    def to_numpy(self, x: Tensor) -> np.ndarray:
+        return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
     def arange(self, count: Size) -> Tensor:
         return torch.arange(count, device=self.device)

@@ -11,6 +11,7 @@ from transom.backends import backend_of
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.geometry.arguments import Shape, Size, known, show
 from transom.ops.convolution import conv, conv_transpose
+from transom.ops.foreign import is_of_keras
 from transom.ops.patches import fold, patches
 from transom.ops.pooling import avg_pool, max_pool
 
@@ -19,9 +20,7 @@ _WINDOWS: dict[str, Any] = {"max_pool": max_pool, "avg_pool": avg_pool, "patches
 
 
 def of_keras(*arrays: Any) -> bool:
-    """Whether any is a symbolic tensor or a variable, which only Keras itself can work on."""
-    packages = [cls.__module__.partition(".")[0] for x in arrays for cls in type(x).__mro__]
-    return "keras" in packages or "keras_openvino" in packages
+    return any(is_of_keras(x) for x in arrays)
 
 
 def in_keras(function: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,8 +4,6 @@ import math
 import numbers
 from typing import Any
 
-import numpy as np
-
 from transom.backends import backend_of
 from transom.backends.base import Array, Backend
 from transom.curvature.plans import real_dtype
@@ -51,13 +49,6 @@ def check_finite(b: Backend, name: str, x: Array, remedy: str) -> None:
 def detached(b: Backend, x: Array) -> Array:
     """The array without the history that autograd would keep alive."""
     return x.detach() if b.name == "PyTorch" else x
-
-
-def to_numpy(b: Backend, x: Array) -> np.ndarray:
-    """A copy on the host."""
-    if b.name == "PyTorch":
-        return x.cpu().numpy().copy()
-    return np.array(x if hasattr(x, "__array__") else np.from_dlpack(x))
 
 
 def eigh(b: Backend, x: Array) -> tuple[Array, Array]:

@@ -15,7 +15,6 @@ from transom.curvature.libraries import (
     check_finite,
     detached,
     real_number,
-    to_numpy,
 )
 from transom.geometry.arguments import show
 
@@ -131,12 +130,12 @@ class RunningFactor:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """The state as NumPy arrays, fit for `numpy.savez`. Every later version can load it."""
-        empty = self._mean is None
+        b, mean = backend_of("x", np.zeros(0, "float32") if self._mean is None else self._mean)
         return {
             "version": np.array(_VERSION, "int64"),
             "decay": np.array(self._decay, "float64"),
             "weight": np.array(self._weight, "float64"),
-            "value": np.zeros(0, "float32") if empty else to_numpy(*backend_of("x", self._mean)),
+            "value": np.array(b.to_numpy(mean)),
         }
 
     @classmethod

@@ -16,7 +16,7 @@ from transom.geometry.plan_windows import (
 )
 
 #: For each operation: its planner, the names of its arrays, and the settings that shape nothing.
-_OPERATIONS: dict[str, tuple[Callable[..., Plan], tuple[str, ...], tuple[str, ...]]] = {
+PLANNED: dict[str, tuple[Callable[..., Plan], tuple[str, ...], tuple[str, ...]]] = {
     "patches": (plan_patches, ("x",), ("pad_value",)),
     "fold": (plan_fold, ("patches",), ("reduce",)),
     "conv": (partial(plan_convolution, "conv"), ("x", "kernel"), ()),
@@ -33,7 +33,7 @@ _OPERATIONS: dict[str, tuple[Callable[..., Plan], tuple[str, ...], tuple[str, ..
 
 def plan_from_shapes(op: str, *arguments: Any, **settings: Any) -> Plan:
     """Plan the operation `op` from its own arguments, with a shape in place of each array."""
-    planner, arrays, ignored = _OPERATIONS[option("op", op, tuple(_OPERATIONS))]
+    planner, arrays, ignored = PLANNED[option("op", op, tuple(PLANNED))]
     shapes = [_read_shape(name, shape) for name, shape in zip(arrays, arguments)]
     settings = {name: value for name, value in settings.items() if name not in ignored}
     for name in (*arrays, "bias"):

@@ -4,21 +4,30 @@ from transom.backends.base import Array, Backend
 from transom.geometry.arguments import known
 from transom.geometry.axis import Bins
 from transom.geometry.call import Call
-from transom.lowering.axes import along, resplit, take_grid
+from transom.lowering.axes import along, resplit, stack, take_grid
 from transom.lowering.pooling import flat_indices
+
+#: Up to this many bins are summed one by one, which stores no copy of the input.
+_MOST_SLICES = 8
 
 
 def adaptive_avg_pool(b: Backend, call: Call, x: Array) -> Array:
     counts: Array = 1
     for dim, bins in enumerate(call.bins, 1):
-        rows = _rows(b, x, dim, bins)
         start, stop = bins.bounds(b.arange(bins.output_size))
-        if not _is_even(bins):
-            ndim = call.rank + 3
-            offsets = along(b, b.arange(bins.longest), dim + 1, ndim)
+        if _is_even(bins):
+            x = b.sum(_rows(b, x, dim, bins), dim + 1)
+        elif known(bins.size, bins.output_size) and bins.output_size <= _MOST_SLICES:
+            spans = [bins.bounds(i) for i in range(bins.output_size)]
+            x = stack(b, [b.sum(b.slice(x, dim, at, end - at), dim) for at, end in spans], dim)
+        else:
+            # Every bin has the length of the first, or one element more.
+            shortest = bins.bounds(0)[1]
+            indices = along(b, start, 0, 2) + along(b, b.arange(shortest), 1, 2)
+            longer = along(b, stop - start > shortest, dim, call.rank + 2)
             # Select, don't multiply by the mask: 0 * inf is NaN.
-            rows = b.where(offsets < along(b, stop - start, dim, ndim), rows, 0)
-        x = b.sum(rows, dim + 1)
+            last = b.where(longer, b.take(x, stop - 1, dim), 0)
+            x = b.sum(take_grid(b, x, dim, indices), dim + 1) + last
         counts = along(b, stop - start, dim, call.rank + 2) * counts
     return x / b.cast(counts, b.dtype(x))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends.base import Array, Backend
+from transom.backends.base import Array, Backend, Runner
 from transom.geometry.arguments import product
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call
@@ -26,6 +26,10 @@ def sum_pool(b: Backend, call: Call, x: Array) -> Array:
 
 def avg_pool(b: Backend, call: Call, x: Array) -> Array:
     return divide_by_count(b, call, sum_pool(b, call, x))
+
+
+def avg_pool_from_sums(run: Runner, b: Backend, call: Call, x: Array) -> Array:
+    return divide_by_count(b, call, run(b, replace(call, op="sum_pool"), x))
 
 
 def divide_by_count(b: Backend, call: Call, sums: Array) -> Array:
@@ -86,29 +90,7 @@ def _overlapping_maxima(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
     return largest
 
 
-def checked_max_pool(b: Backend, call: Call, x: Array, by_axes: bool = False) -> Array:
-    """The native operation, unless `x` holds one of the values that it gets wrong."""
-
-    def native() -> Array:
-        return native_by_axes(b, call, x) if by_axes else b.native(call, x)
-
-    return b.if_ordinary(x, native, lambda: max_pool(b, call, x))
-
-
-def native_by_axes(b: Backend, call: Call, x: Array) -> Array:
-    """Pool each axis on its own, with those before it as batch and those after it as channels."""
-    inner = call.channels
-    for i, axis in reversed(list(enumerate(call.axes))):
-        outer = call.batch * product(call.sizes[:i])
-        one = replace(call, batch=outer, channels=inner, filters=inner, axes=(axis,))
-        x = b.native(one, b.reshape(x, [outer, axis.size, inner]))
-        inner = inner * axis.output_size
-    return b.reshape(x, call.result_shape)
-
-
-def max_pool_by_axes(
-    run: Callable[..., Any], b: Backend, call: Call, x: Array
-) -> tuple[Array, Array]:
+def max_pool_by_axes(run: Runner, b: Backend, call: Call, x: Array) -> tuple[Array, Array]:
     """Maxima and their indices, from a call to `run` for each axis, the last one first."""
     index, step = None, 1
     for dim, axis in reversed(list(enumerate(call.axes, 1))):

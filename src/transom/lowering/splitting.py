@@ -1,14 +1,12 @@
-"""A convolution in terms of plainer ones, which `convolve` runs.
+"""A convolution in terms of plainer ones.
 
 These serve libraries whose own operation lacks groups or dilation, and keep graphs small.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from math import gcd, prod
-from typing import TypeAlias
 
-from transom.backends.base import Array, Backend
+from transom.backends.base import Array, Backend, Runner
 from transom.geometry.arguments import product
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call
@@ -17,23 +15,21 @@ from transom.lowering.axes import pad_axes, resplit
 from transom.lowering.padding import pad_image
 from transom.lowering.patches import windows
 
-Convolve: TypeAlias = Callable[[Backend, Call, Array, Array], Array]
-
 
 def by_groups(
-    convolve: Convolve, b: Backend, call: Call, x: Array, other: Array, bias: Array = None
+    run: Runner, b: Backend, call: Call, x: Array, other: Array, bias: Array = None
 ) -> Array:
     """One convolution, or kernel gradient, for each group."""
     one = replace(
         call, channels=call.channels // call.groups, filters=call.filters // call.groups, groups=1
     )
     pairs = zip(b.split(x, call.groups), b.split(other, call.groups))
-    parts = [convolve(b, one, *pair) for pair in pairs]
+    parts = [run(b, one, *pair) for pair in pairs]
     return convolution.add_bias(b.concat(parts, len(call.result_shape) - 1), bias)
 
 
 def space_to_batch(
-    convolve: Convolve, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
+    run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
 ) -> Array:
     """Deal each dilated axis out into `dilation` images, in which the taps are neighbours."""
     x, rank = pad_image(b, call, x), call.rank
@@ -55,7 +51,7 @@ def space_to_batch(
     order = [0, *range(2, 2 * rank + 1, 2), *range(1, 2 * rank, 2), 2 * rank + 1]
     plain = replace(call, batch=call.batch * prod(piles), axes=tuple(axes), pad_mode="constant")
     x = b.permute(resplit(b, x, 1, rank, pairs), order)
-    y = convolve(b, plain, resplit(b, x, 0, rank + 1, [plain.batch]), kernel)
+    y = run(b, plain, resplit(b, x, 0, rank + 1, [plain.batch]), kernel)
     y = b.permute(
         resplit(b, y, 0, 1, [call.batch, *piles]), [order.index(i) for i in range(len(order))]
     )

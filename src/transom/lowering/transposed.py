@@ -1,22 +1,19 @@
-"""Transposed convolution in terms of forward convolutions, which `convolve` runs."""
+"""Transposed convolution in terms of forward convolutions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import TypeAlias
 
-from transom.backends.base import Array, Backend
+from transom.backends.base import Array, Backend, Runner
 from transom.geometry.axis import Axis
 from transom.geometry.call import Call
 from transom.lowering.axes import dilate, pad_axes, resplit, stack
 from transom.lowering.convolution import add_bias
 from transom.lowering.padding import unpad
 
-Convolve: TypeAlias = Callable[[Backend, Call, Array, Array], Array]
-
 
 def dilation(
-    convolve: Convolve, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
+    run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
 ) -> Array:
     """Interleave the input with zeros, then convolve."""
     kernel, lead = _swap_channels(b, call, kernel), int(call.per_example)
@@ -25,11 +22,11 @@ def dilation(
         x, kernel = dilate(b, x, i + 1, axis.stride), b.flip(kernel, lead + i)
         pad = (axis.extent - 1, axis.extent - 1)
         axes.append(Axis(axis.name, b.shape(x)[i + 1], axis.window, 1, axis.dilation, pad))
-    return add_bias(unpad(b, convolve(b, _forward(call, axes), x, kernel), call.axes), bias)
+    return add_bias(unpad(b, run(b, _forward(call, axes), x, kernel), call.axes), bias)
 
 
 def subkernels(
-    convolve: Convolve, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
+    run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
 ) -> Array:
     """One small convolution for each phase of the output, interleaved."""
     sizes, lead = b.shape(x)[1:-1], int(call.per_example)
@@ -37,7 +34,7 @@ def subkernels(
     def interleave(kernel: Array, chosen: list[Axis]) -> Array:
         i = len(chosen)
         if i == call.rank:
-            return convolve(b, _forward(call, chosen), x, kernel)
+            return run(b, _forward(call, chosen), x, kernel)
         axis = call.axes[i]
         last_row = (axis.extent - 1) // axis.stride
         parts = {}
@@ -64,7 +61,7 @@ def subkernels(
 
 
 def subkernel_matrix(
-    convolve: Convolve, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
+    run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
 ) -> Array:
     """One convolution with every phase among its output channels, then depth to space."""
     rank, lead, sizes = call.rank, int(call.per_example), b.shape(x)[1:-1]
@@ -84,7 +81,7 @@ def subkernel_matrix(
     taps, phases = range(lead, depth, 2), range(lead + 1, depth, 2)
     kernel = b.permute(kernel, [*range(lead), *taps, depth, depth + 1, *phases, depth + 2])
     forward = replace(_forward(call, axes), filters=call.channels * prod(strides))
-    y = convolve(b, forward, x, b.reshape(kernel, forward.kernel_shape))
+    y = run(b, forward, x, b.reshape(kernel, forward.kernel_shape))
 
     # (batch, *rows, groups, *phases, width) to (batch, *(rows, phase), groups, width)
     y = resplit(b, y, rank + 1, 1, [channels[0], *strides, channels[1]])

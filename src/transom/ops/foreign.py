@@ -64,10 +64,15 @@ def underlying(name: str, value: Any) -> Any:
     return value if wrapper is None else wrapper.underlying(name, value)
 
 
+def is_of_keras(value: Any) -> bool:
+    """Whether `value` is a symbolic tensor or a variable, which only Keras itself can work on."""
+    packages = [cls.__module__.partition(".")[0] for cls in type(value).__mro__]
+    return "keras" in packages or "keras_openvino" in packages
+
+
 def _wrapper(value: Any) -> ModuleType | None:
     # Import statements, because torch.compile cannot trace importlib.
-    packages = [cls.__module__.partition(".")[0] for cls in type(value).__mro__]
-    if "keras" in packages or "keras_openvino" in packages:
+    if is_of_keras(value):
         import transom.keras as keras
 
         return keras

@@ -49,7 +49,7 @@ class Converter:
                 "fn returned a tensor with a gradient after one without, and it would be lost. "
                 "Track gradients for every batch, or run under torch.no_grad()."
             )
-        return _to_numpy(b, result)
+        return b.to_numpy(result)
 
     def restore(self, stitched: np.ndarray) -> Array:
         """A result that NumPy stitched, in the library of `x`, without a copy."""
@@ -68,9 +68,3 @@ def _is_plain_memory(b: Backend, x: Array) -> bool:
     if b.name != "PyTorch" or b.differentiable:
         return False
     return x.device.type == "cpu" and b.dtype(x) != "bfloat16"
-
-
-def _to_numpy(b: Backend, x: Array) -> np.ndarray:
-    if b.name == "PyTorch":
-        return (x.float() if b.dtype(x) == "bfloat16" else x).numpy(force=True)
-    return np.asarray(x) if hasattr(x, "__array__") else np.from_dlpack(x, device="cpu")
