@@ -162,11 +162,11 @@ def conv_per_example(shape: Shape, window: int, features: int) -> Contest:
     )
 
 
-def conv_kernel_grad(shape: Shape, window: int, features: int) -> Contest:
+def conv_kernel_grad(shape: Shape, window: int, features: int, groups: int = 1) -> Contest:
     # Reversed, or equal shapes would make `grad` equal `x` and hide a swap of I and O.
     x, grad = normal(*shape), normal(*shape[:-1], features)[..., ::-1].copy()
     return Contest(
-        Runner(partial(tr.conv_kernel_grad, x, grad, window, **NHWC)),
-        peer(TORCH).conv_kernel_grad(x, grad, window),
-        limits.multiplying(x.size * window**2 * features, x.dtype),
+        Runner(partial(tr.conv_kernel_grad, x, grad, window, groups=groups, **NHWC)),
+        peer(TORCH).conv_kernel_grad(x, grad, window, groups),
+        limits.multiplying(x.size * window**2 * features // groups, x.dtype),
     )

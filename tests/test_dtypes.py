@@ -190,3 +190,26 @@ def test_patches_of_python_objects():
     x = np.array([None, "two", 3.0], object)
     y = tr.patches(x, 2, layout="W", padding="same", pad_value=-1)
     assert y.tolist() == [[None, "two"], ["two", 3.0], [3.0, -1]]
+
+
+@pytest.mark.parametrize("bits", [8, 25, 26, 29])
+def test_a_large_integer_convolution_is_exact_on_both_sides_of_what_float64_holds(bits):
+    rng = np.random.default_rng(bits)
+    x, kernel = [rng.integers(2**bits - 9, 2**bits, size) for size in (4000, 8)]
+    y = tr.conv(-x, kernel, layout="W", bias=1)
+    assert y.dtype == "int64" and np.array_equal(y, 1 - np.correlate(x, kernel))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16"])
+@pytest.mark.parametrize("padding", [1, 3])
+def test_large_integer_maxima_with_indices_agree_with_those_of_a_wide_type(dtype, padding):
+    x = np.random.default_rng(0).integers(-3, 3, (150, 150)).astype(dtype)
+    settings = {"layout": "HW", "padding": padding, "return_indices": True}
+    values, indices = tr.max_pool(x, 3, **settings)
+    wide, expected = tr.max_pool(x.astype("int64"), 3, **settings)
+    lowest = 0 if dtype == "bool" else np.iinfo(dtype).min
+    assert values.dtype == dtype and np.array_equal(values, np.maximum(wide, lowest))
+    assert np.array_equal(indices, expected)
+    assert np.array_equal(
+        tr.adaptive_max_pool(x, 70, layout="HW"), tr.adaptive_max_pool(x * 1.0, 70, layout="HW")
+    )

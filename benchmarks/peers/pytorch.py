@@ -108,10 +108,12 @@ def conv_transpose(x: np.ndarray, kernel: np.ndarray, **settings: int) -> dict[s
     return in_both_formats(convolve, x, _last_two_outermost(kernel))
 
 
-def conv_kernel_grad(x: np.ndarray, grad: np.ndarray, window: int) -> dict[str, Runner]:
-    shape = (grad.shape[-1], x.shape[-1], window, window)
+def conv_kernel_grad(
+    x: np.ndarray, grad: np.ndarray, window: int, groups: int
+) -> dict[str, Runner]:
+    shape = (grad.shape[-1], x.shape[-1] // groups, window, window)
     return in_both_formats(
-        lambda x, grad: torch.nn.grad.conv2d_weight(x, shape, grad, padding=window // 2),
+        lambda x, grad: torch.nn.grad.conv2d_weight(x, shape, grad, 1, window // 2, 1, groups),
         x,
         grad,
         to_numpy=lambda kernel: kernel.permute(2, 3, 1, 0).numpy(),

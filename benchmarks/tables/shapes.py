@@ -75,6 +75,17 @@ ROWS = [
     ),
     compare("conv_kernel_grad 3x3, 8x56x56x64 to 64", None, contests.conv_kernel_grad, MAPS, 3, 64),
     compare(
+        "depthwise conv_kernel_grad 7x7, 8x56x56x96",
+        None,
+        contests.conv_kernel_grad,
+        (8, 56, 56, 96),
+        7,
+        96,
+        groups=96,
+    ),
+    compare("conv 3x3, 8x56x56x64 to 48", None, conv, MAPS, 3, 48),
+    compare("depthwise 3x3, 8x56x56x96", None, conv, (8, 56, 56, 96), 3, 96, groups=96),
+    compare(
         "max_pool with indices 3x3, stride 2, 8x112x112x64",
         None,
         contests.max_pool_with_indices,

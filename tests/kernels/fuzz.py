@@ -22,7 +22,6 @@ from tests import cases
 from transom.kernels import target as target_module
 
 LIBC = ctypes.CDLL(None, use_errno=True)
-OPS = [op for op in cases.OPS if op != "max_unpool"]
 
 
 def guarded(shape, dtype, at_end):
@@ -71,6 +70,10 @@ def wide_case(op, rng):
         settings["pad_mode"] = rng.choice(["constant", *cases.PAD_MODES])
     if "conv" in op:
         settings["groups"] = groups
+    if op == "max_unpool":
+        x = image(positions, groups * depth)
+        indices = data.integers(0, np.prod(sizes), x.shape)
+        return cases.Case(op, (x, indices), {"layout": settings["layout"], "output_size": sizes})
     if "max" in op:
         settings["return_indices"] = rng.random() < 0.5
     if op == "conv":
@@ -113,7 +116,7 @@ def fuzz(count, seed, vector):
     memory.borrow = lambda size: empty((size,), np.uint8)
     usual = choice.choose
     for i in range(seed * count, (seed + 1) * count):
-        rng, op = random.Random(i), OPS[i % len(OPS)]
+        rng, op = random.Random(i), cases.OPS[i % len(cases.OPS)]
         dtype = rng.choice(["float32", "float64"])
         case = wide_case(op, rng) if rng.random() < 0.5 else cases.generate(op, i, dtype=dtype)
         for name in choice.SCHEDULES if op in ("conv", "conv_transpose") else [None]:

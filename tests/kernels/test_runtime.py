@@ -249,6 +249,13 @@ def test_a_repeated_call_reads_its_new_arrays(op):
         case.check(first)
 
 
+def test_a_repeated_unpooling_checks_its_new_indices():
+    for _ in range(2):
+        tr.max_unpool(np.ones(2), np.array([0, 3]), layout="W", output_size=4)
+    with pytest.raises(ValueError, match="indices holds 4"):
+        tr.max_unpool(np.ones(2), np.array([0, 4]), layout="W", output_size=4)
+
+
 def test_a_repeated_call_tells_arrays_and_settings_apart():
     a, b = np.arange(3.0), np.array([5.0, 0, -1])
     for x, grad in [(a, a), (a, b), (b, a), (a, a)]:

@@ -10,12 +10,21 @@ import numpy as np
 from transom import kernels
 from transom.backends.array_api import ArrayApiBackend
 from transom.backends.base import Array
+from transom.geometry.axis import Axis
 from transom.geometry.call import Call
 from transom.geometry.padding import Pair
 from transom.kernels.memory import check_fits
 
 # `dtype.name` runs Python code on every access.
 _dtype_name = lru_cache(maxsize=256)(lambda dtype: "object" if dtype.hasobject else dtype.name)
+
+#: From so many elements or taps on, integers are worth converting for the kernels' sake.
+_LARGE = 20_000
+_EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16")
+
+
+def _has_no_empty_window(axis: Axis) -> bool:
+    return axis.dilation == 1 and all(map(axis.taps_inside, (0, axis.output_size - 1)))
 
 
 class NumpyBackend(ArrayApiBackend):
@@ -37,10 +46,15 @@ class NumpyBackend(ArrayApiBackend):
         if call.return_indices and len(call.axes) > 1 and not self.unsupported(call, dtype):
             overlap = prod([min(axis.window, axis.size) / axis.stride for axis in call.axes])
             return "indices by axes" if overlap > 64 else None
-        return None
+        large = call.op == "conv" and prod(call.result_shape) * prod(call.window) > _LARGE
+        return "through floats" if large and dtype == "int64" else None
 
     def working_dtype(self, call: Call, dtype: str) -> str:
         dtype = super().working_dtype(call, dtype)
+        if dtype in _EXACT_IN_FLOAT32 and (call.return_indices or call.op == "adaptive_max_pool"):
+            # An empty window's -inf would not convert back to the lowest integer.
+            large = call.batch * prod(call.sizes) * call.channels > _LARGE
+            return "float32" if large and all(map(_has_no_empty_window, call.axes)) else dtype
         # Overlapping windows share sums that grow one term at a time, and very long ones drift.
         summed = dtype == "float32" and call.op in ("avg_pool", "sum_pool")
         long = summed and any(min(a.window, a.size) > max(4096, 8 * a.stride) for a in call.axes)

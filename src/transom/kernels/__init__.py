@@ -33,8 +33,8 @@ def unsupported(call: Call, dtype: str) -> str | None:
     """Why no kernel serves the call, or `None` if one does."""
     if dtype in _NOT_BYTES if call.op == "patches" else dtype not in _FLOATS:
         return f"the kernels compute in float32 and float64, not in {dtype}"
-    if call.op == "max_unpool":
-        return "it has no kernel"
+    if call.op == "max_unpool" and not _has_space_together(call):
+        return "its kernel needs the spatial axes side by side, and some values"
     if call.op == "fold" and call.pad_mode != "constant":
         return "its kernel knows constant padding only"
     if not (call.channels and call.filters and all(call.sizes)):
@@ -47,6 +47,11 @@ def unsupported(call: Call, dtype: str) -> str | None:
     return None
 
 
+def _has_space_together(call: Call) -> bool:
+    places = [i for i, axis in enumerate(call.memory_order) if 1 <= axis <= call.rank]
+    return all(call.positions) and (not places or places[-1] - places[0] < call.rank)
+
+
 def run(call: Call, *arrays: Any) -> Any:
     """Compute a supported call on canonical arrays."""
     return _routines().run(call, *arrays)
@@ -54,15 +59,7 @@ def run(call: Call, *arrays: Any) -> Any:
 
 def describe(call: Call, dtype: str) -> str:
     """Name the kernel that runs a supported call."""
-    if call.op not in ("conv", "conv_transpose"):
-        return {"conv_kernel_grad": "direct"}.get(call.op, "pool" if "pool" in call.op else call.op)
-    from transom.kernels.schedule.choice import choose
-    from transom.kernels.schedule.problem import convolutions
-
-    image, kernel = [0] * (call.rank + 2), [0] * len(call.kernel_shape)
-    problems = convolutions(call, 4 if dtype == "float32" else 8, image, kernel, image, 0)
-    names = " and ".join(sorted({choose(p, call.algorithm) for p in problems})) or "direct"
-    return names if call.op == "conv" else f"{names}, by output phase"
+    return _routines().describe(call, 4 if dtype == "float32" else 8)
 
 
 def warmup_steps() -> list[tuple[str, Callable[[], object]]]:

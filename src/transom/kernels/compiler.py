@@ -37,6 +37,7 @@ UNITS: dict[str, tuple[str, ...]] = {
     "depthwise_grad": ("exchange", "lanewise"),
     "pool": ("transfer",),
     "locate": ("transfer",),
+    "unpool": ("transfer",),
 }
 #: These do no arithmetic on the elements.
 UNTYPED = ("tasks", "entry", "serve", "transfer", "exchange", "patches")

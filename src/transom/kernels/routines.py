@@ -13,7 +13,7 @@ from transom.kernels import memory, replay, threads
 from transom.kernels.launch import Launch
 from transom.kernels.replay import NOTHING
 from transom.kernels.schedule import choice, patches, pooling
-from transom.kernels.schedule.kernel_grad import kernel_grad
+from transom.kernels.schedule.kernel_grad import across_groups, kernel_grad
 from transom.kernels.schedule.problem import Problem, convolutions
 from transom.kernels.schedule.regions import packed_strides
 
@@ -31,8 +31,22 @@ def run(call: Call, x: np.ndarray, other: Any = None, bias: np.ndarray | None = 
     result = routine(x, other, bias)
     if call.return_indices:
         return tuple([array.transpose(inverse) for array in result])
-    replay.note(routine, result, x, other, bias)
+    if call.op != "max_unpool":  # Whose indices must be checked on every call.
+        replay.note(routine, result, x, other, bias)
     return result.transpose(inverse)
+
+
+def describe(call: Call, itemsize: int) -> str:
+    """Name the kernel that runs a supported call."""
+    if not call.op.startswith("conv"):
+        return call.op.rpartition("_")[2]
+    image, kernel = [0] * (call.rank + 2), [0] * len(call.kernel_shape)
+    if call.op == "conv_kernel_grad":
+        depthwise = across_groups(Problem.of(call, itemsize, image, kernel, image))
+        return "depthwise" if depthwise else "direct"
+    problems = convolutions(call, itemsize, image, kernel, image, 0)
+    names = " and ".join(sorted({choice.choose(p, call.algorithm) for p in problems})) or "direct"
+    return names if call.op == "conv" else f"{names}, by output phase"
 
 
 def _fill(value: Any, dtype: np.dtype) -> np.ndarray | None:
@@ -70,7 +84,7 @@ def _routine(
         elif call.op in ("conv", "conv_transpose"):
             routine = _convolution(call, out, x, other, bias)
         else:
-            routine = _windows(call, out, x, filled=other == ())
+            routine = _windows(call, out, x, other)
     return routine, out.inverse
 
 
@@ -82,20 +96,22 @@ def _zeros(call: Call, out: _Result) -> Routine:
     return routine
 
 
-def _windows(call: Call, out: _Result, x: Strides, filled: bool) -> Routine:
+def _windows(call: Call, out: _Result, x: Strides, other: Strides) -> Routine:
     arguments = call, out.dtype.itemsize, x, out.strides
     if call.op == "patches":
-        job = patches.patches(*arguments, filled)
+        job = patches.patches(*arguments, filled=other == ())
     elif call.op == "fold":
         job = patches.fold(*arguments)
+    elif call.op == "max_unpool":
+        job = pooling.unpool(*arguments, other)
     else:
         job = (pooling.locate if call.return_indices else pooling.pool)(*arguments)
     launch = Launch([job], out.dtype)
 
-    def routine(x: np.ndarray, fill: np.ndarray, _: np.ndarray) -> Any:
+    def routine(x: np.ndarray, other: np.ndarray, _: np.ndarray) -> Any:
         result = np.empty(out.shape, out.dtype)
         indices = np.empty(out.shape, np.int64) if call.return_indices else NOTHING
-        launch(x, fill, NOTHING, result, indices)
+        launch(x, other, NOTHING, result, indices)
         return (result, indices) if call.return_indices else result
 
     return routine

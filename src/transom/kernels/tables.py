@@ -314,6 +314,21 @@ class Locate(NamedTuple):
     rows: int
 
 
+class UnpoolAxis(NamedTuple):
+    size: int
+    x_stride: int
+    index_stride: int
+    out_stride: int
+
+
+class Unpool(NamedTuple):
+    #: Of examples and channels alone.
+    grid: Any
+    axes: Any
+    #: The elements of one channel of one example of the result, which are evenly spaced.
+    size: int
+
+
 class Table:
     """A row and all that it refers to, in memory at `address`."""
 

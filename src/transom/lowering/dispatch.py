@@ -80,6 +80,7 @@ LOWERINGS: dict[str, dict[str, Callable[..., Any]]] = {
     "conv": {
         "direct": convolution.direct,
         "im2row": convolution.im2row,
+        "through floats": partial(convolution.through_floats, run),
         "rows": splitting.by_rows,
         "groups": partial(splitting.by_groups, run),
         "space to batch": partial(splitting.space_to_batch, run),

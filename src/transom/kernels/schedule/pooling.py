@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from transom.geometry.axis import Axis, Bins
 from transom.geometry.call import Call
+from transom.kernels.memory import ALIGNMENT
 from transom.kernels.schedule.grid import (
     TASK_CYCLES,
     Job,
@@ -30,6 +31,8 @@ from transom.kernels.tables import (
     PoolAxis,
     PoolStep,
     Staged,
+    Unpool,
+    UnpoolAxis,
 )
 from transom.kernels.target import target
 
@@ -228,3 +231,16 @@ def locate(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> J
     grid, axes = as_grid(totals, blocks), _axes(dimensions, blocks, scratch)
     row = Locate(grid, axes, arrays, scratch.take(16 * prod(taps[:-2])))
     return scratch.job("locate", row, count_tasks(totals, blocks), cycles)
+
+
+def unpool(
+    call: Call, itemsize: int, x: Sequence[int], out: Sequence[int], indices: Sequence[int]
+) -> Job:
+    totals, size = [1, call.batch, call.channels], prod(call.sizes)
+    # Channels that lie side by side go together, in whole cache lines if a batch is too few tasks.
+    together = round_up(pieces(call.channels, pieces(4, call.batch)), ALIGNMENT // itemsize)
+    blocks = [1, 1, together if out[-1] == itemsize else 1]
+    axes = list(map(UnpoolAxis, (call.batch, *call.positions, call.channels), x, indices, out))
+    cycles = prod(totals) * (3 * prod(call.positions) + size * itemsize / 16)
+    row = Unpool(as_grid(totals, blocks), axes, size)
+    return Scratch().job("unpool", row, count_tasks(totals, blocks), cycles)
