@@ -60,3 +60,8 @@ def test_absurd_settings_get_a_short_refusal(x, arguments, message):
     with pytest.raises(ValueError, match=message) as caught:
         tr.patches(x, 1, **arguments)
     assert len(str(caught.value)) < 300
+
+
+def test_a_huge_signature_is_refused_with_its_length():
+    with pytest.raises(ValueError, match=r"signature=.* has 4000006 characters"):
+        tr.transforms.vectorize(abs, signature="(a)," * 10**6 + "()->()")

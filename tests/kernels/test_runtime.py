@@ -276,6 +276,15 @@ def test_a_repeated_call_tells_arrays_and_settings_apart():
         lambda x: tr.patches(x, 10**6, layout="HW", padding="same"),
         lambda x: tr.conv(x, x, layout="HW", padding=10**7, pad_mode="wrap"),
         lambda x: tr.conv_transpose(x, x, layout="HW", stride=10**6),
+        lambda x: tr.conv_transpose(
+            x, x, layout="HW", stride=10**6, padding=15 * 10**5, algorithm="dilation"
+        ),
+        lambda x: tr.conv(
+            np.tile(x, (1000, 1000)), np.tile(x, (500, 500)), layout="HW", algorithm="im2row"
+        ),
+        lambda x: tr.curvature.input_factor(
+            x, 3, layout="HW", padding=10**6, approximation="reduce"
+        ),
         lambda x: tr.max_pool(x, 1, layout="HW", padding=10**7),
         lambda x: tr.adaptive_avg_pool(x, 10**7, layout="HW"),
         lambda x: tr.max_unpool(x, x.astype(int), layout="HW", output_size=10**7),
@@ -287,3 +296,16 @@ def test_a_result_that_cannot_fit_is_refused_with_its_size(call, dtype):
     with pytest.raises(ValueError, match=r"would take [\d,.]+ GB.*Check window") as caught:
         call(np.ones((4, 4), dtype))
     assert isinstance(caught.value, MemoryError)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_a_limit_on_the_process_counts_as_its_memory():
+    code = """
+    import resource
+    resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9))
+    try:
+        tr.patches(np.ones(4), 1, layout="W", padding=2 * 10**8)
+    except ValueError as error:
+        print(error)
+    """
+    assert "would take 3.2 GB, but only 2.0 GB" in run(code)

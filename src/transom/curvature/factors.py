@@ -97,6 +97,10 @@ def _factor(
     check_batch(name, plan)
     dtype = real_dtype(b, {name: b.dtype(x)})
     budget = Budget.of(b, plan.call, x, dtype)
+    counts, sizes = plan.call.positions, plan.call.sizes
+    if known(*sizes) and prod(counts) > prod(sizes):
+        # No such array is made, but a mistyped padding would take years to work through.
+        b.check_fits(counts, budget.dtype, "One channel of the convolution's result")
     groups, size, _ = gradient_shape(plan.call, bias)
     canvas = Canvas(b, budget, (groups, size, size))
 

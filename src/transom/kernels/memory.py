@@ -1,8 +1,10 @@
 """Results and scratch space, refused early if the machine could not hold them."""
 
 import os
+import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from math import prod
 
@@ -21,24 +23,26 @@ class TooLargeError(MemoryError, ValueError):
 
 @cache
 def capacity() -> int:
-    """The bytes of physical memory, or the container's limit if that is lower."""
-    total = 1 << 47
-    if hasattr(os, "sysconf"):
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    try:
-        with open("/sys/fs/cgroup/memory.max") as limit:
-            return min(total, int(limit.read()))
-    except (OSError, ValueError):
-        return total
+    """The bytes of physical memory, or the limit of the container or process if that is lower."""
+    limits = [1 << 47]
+    if sys.platform != "win32":
+        import resource
+
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError), open(f"/sys/fs/cgroup/{name}") as file:
+            limits.append(int(file.read()))
+    return min([limit for limit in limits if limit > 0])
 
 
 def check_fits(shape: Sequence[int], itemsize: int, what: str) -> None:
     size = prod(shape) * itemsize
     if size > capacity():
         raise TooLargeError(
-            f"{what} of shape {tuple(shape)} would take {size / 1e9:,.1f} GB, but this machine has "
-            f"{capacity() / 1e9:,.1f} GB of memory. Check window, stride, padding and output_size, "
-            "or work on the array in parts."
+            f"{what} of shape {tuple(shape)} would take {size / 1e9:,.1f} GB, but only "
+            f"{capacity() / 1e9:,.1f} GB of memory are at hand. Check window, stride, padding and "
+            "output_size, or work on the array in parts."
         )
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 #: Stands in for an array that a kernel does without, and for a bias of zeros.
 NOTHING = np.broadcast_to(np.zeros(()), 1)
-_MOST_RECIPES = 1024
+_MOST_RECIPES, _MOST_ENTRIES = 1024, 64
 
 
 class _Recipe(NamedTuple):
@@ -98,5 +98,9 @@ def _start(array: np.ndarray) -> tuple[int, np.dtype]:
 def _is_plain(value: Any, depth: int = 3) -> bool:
     """Whether `marshal` spells out the value's type. It writes a NumPy scalar as bare bytes."""
     if type(value) in (list, tuple):
-        return depth > 0 and all(_is_plain(item, depth - 1) for item in value)
+        return (
+            depth > 0
+            and len(value) <= _MOST_ENTRIES
+            and all(_is_plain(item, depth - 1) for item in value)
+        )
     return value is None or type(value) in (int, bool, float, str)

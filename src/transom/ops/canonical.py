@@ -17,6 +17,7 @@ ArrayT = TypeVar("ArrayT")
 
 _SCALARS = frozenset([int, str, bool, type(None)])
 _UNCACHED = object()
+_MOST_AXES = 64
 
 
 def make_plan(backend: Backend, planner: Callable[..., Plan], *arguments: Any) -> Plan:
@@ -38,7 +39,7 @@ def _cached_plan(planner: Callable[..., Plan], *arguments: Any) -> Plan:
 
 def _freeze(value: Any, depth: int = 2) -> Any:
     """Nested integers as tuples. Nothing else may be a key: 2.0 and True equal 2 and 1."""
-    if not (depth and isinstance(value, tuple | list)):
+    if not (depth and isinstance(value, tuple | list) and len(value) <= _MOST_AXES):
         return int(value) if type(value) is int or isinstance(value, np.integer) else _UNCACHED
     for item in value:
         if type(item) is not int:

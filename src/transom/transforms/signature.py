@@ -8,6 +8,7 @@ from transom.geometry.arguments import Shape, known, show
 #: The names of one array's core dimensions, which are its last.
 Core = tuple[str, ...]
 
+_MAX_LENGTH = 4096
 _CORE = r"\s*\(\s*(?:\w+\s*(?:,\s*\w+\s*)*)?\)\s*"
 _SIDE = rf"{_CORE}(?:,{_CORE})*"
 
@@ -19,6 +20,11 @@ class Signature(NamedTuple):
 
 
 def parse(text: Any) -> Signature:
+    if isinstance(text, str) and len(text) > _MAX_LENGTH:
+        raise ValueError(
+            f"signature={show(text)} has {len(text)} characters, and the limit is {_MAX_LENGTH}. "
+            "Name only the core dimensions, as in '(m,n),(n)->(m)'."
+        )
     if not (isinstance(text, str) and re.fullmatch(f"{_SIDE}->{_SIDE}", text, re.ASCII)):
         raise (ValueError if isinstance(text, str) else TypeError)(
             f"signature={show(text)} is not a valid gufunc signature. Name the core dimensions of "
