@@ -60,6 +60,18 @@ def test_export_with_dynamic_sizes(name):
     check_model(name, on_numpy(program.module()))
 
 
+def test_exported_adaptive_means_serve_as_many_bins_as_elements_or_more():
+    class Means(torch.nn.Module):
+        def forward(self, x):
+            return tr.adaptive_avg_pool(x, 7, layout="NCW")
+
+    example, sizes = (torch.zeros(2, 3, 20),), {2: Dim("width", min=2)}
+    program = torch.export.export(Means(), example, dynamic_shapes=[sizes]).module()
+    for width in (3, 7, 9):
+        x = torch.arange(6.0 * width).reshape(2, 3, width)
+        assert_close(program(x), torch.nn.functional.adaptive_avg_pool1d(x, 7))
+
+
 @pytest.mark.parametrize("name", ["fold", "conv_transpose", "own kernels", "max_unpool"])
 def test_export_with_any_batch(name):
     example = (torch.zeros(SHAPES[0]),)

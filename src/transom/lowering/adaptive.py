@@ -17,7 +17,13 @@ def adaptive_avg_pool(b: Backend, call: Call, x: Array) -> Array:
         start, stop = bins.bounds(b.arange(bins.output_size))
         if _is_even(bins):
             x = b.sum(_rows(b, x, dim, bins), dim + 1)
-        elif known(bins.size, bins.output_size) and bins.output_size <= _MOST_SLICES:
+        elif not known(bins.size, bins.output_size):
+            # These rows have two elements or more. PyTorch would fix whether a row has just one.
+            ndim = call.rank + 3
+            offsets = along(b, b.arange(bins.longest), dim + 1, ndim)
+            inside = offsets < along(b, stop - start, dim, ndim)
+            x = b.sum(b.where(inside, _rows(b, x, dim, bins), 0), dim + 1)
+        elif bins.output_size <= _MOST_SLICES:
             spans = [bins.bounds(i) for i in range(bins.output_size)]
             x = stack(b, [b.sum(b.slice(x, dim, at, end - at), dim) for at, end in spans], dim)
         else:
