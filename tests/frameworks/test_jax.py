@@ -110,6 +110,18 @@ def test_export_of_a_gradient_with_a_symbolic_batch(name):
     assert_allclose(jit(exported.call)(x), expected, rtol=1e-4, atol=1e-3)
 
 
+def test_export_of_a_kernel_gradients_gradient_with_symbolic_sizes():
+    def model(x):
+        return tr.conv_kernel_grad(x, x, 3, layout="NHWC", padding="same")
+
+    x = np.random.default_rng(0).integers(-5, 6, (3, 6, 7, 4)).astype("float32")
+    shape = jax.export.symbolic_shape("b, h, 7, 4", constraints=["h >= 4"])
+    gradient = jax.jit(jax.grad(lambda x: model(x).sum()))
+    exported = jax.export.export(gradient)(jax.ShapeDtypeStruct(shape, "float32"))
+    (expected,) = TORCH.gradients(model, [x], np.ones((3, 3, 4, 4), "float32"))
+    assert_allclose(jit(exported.call)(x), expected)
+
+
 @pytest.mark.parametrize("name", ["strided fold", "autoencoder", "depthwise", "max_unpool"])
 def test_with_the_optimisations_that_the_other_tests_turn_off(name):
     options = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}

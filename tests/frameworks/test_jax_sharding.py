@@ -9,6 +9,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import transom as tr
+from tests import reference
 from tests.frameworks.libraries.jax import jit
 from tests.frameworks.models import DENSE, MODELS, SAME, check_model
 
@@ -57,3 +58,30 @@ def test_a_kernel_gradient_only_adds_up_the_devices_parts(by_batch):
     assert set(COLLECTIVES.findall(compiled.as_text())) == {"all-reduce"}
     for gradient in compiled(sharded):
         np.testing.assert_array_equal(gradient, tr.conv_kernel_grad(x, x, 3, **SAME))
+
+
+@pytest.mark.parametrize("split", ["examples", "channels", "filters"])
+def test_inside_shard_map_a_kernel_gradient_is_each_devices_own(split):
+    mesh = jax.make_mesh((2,), ("d",), (AxisType.Auto,), devices=jax.devices("cpu"))
+    x, grad = np.random.default_rng(0).integers(-5, 6, (2, *SHAPE)).astype("float32")
+    whole, first, last = PartitionSpec(), PartitionSpec("d"), PartitionSpec(None, None, None, "d")
+    specs = {"examples": (first, first), "channels": (last, whole), "filters": (whole, last)}[split]
+
+    def own(library, x, grad):
+        return library.conv_kernel_grad(x, grad, 3, **SAME)[None]
+
+    def halves(array, spec):
+        return np.split(array, 2, len(spec) - 1) if len(spec) else [array] * 2
+
+    mapped = jax.shard_map(partial(own, tr), mesh=mesh, in_specs=specs, out_specs=first)
+    expected = map(partial(own, reference), *map(halves, (x, grad), specs))
+    np.testing.assert_array_equal(jit(mapped)(x, grad), np.concatenate([*expected]))
+
+
+def test_a_kernel_for_each_example_on_an_explicit_mesh_of_one_device():
+    mesh = jax.make_mesh((1,), ("batch",), (AxisType.Explicit,), devices=jax.devices("cpu")[:1])
+    rng, settings = np.random.default_rng(0), {"kernel_layout": "NHWIO", **SAME}
+    arrays = [rng.integers(-5, 6, shape).astype("float32") for shape in (SHAPE, (4, 3, 3, 4, 2))]
+    sharded = jax.device_put(arrays, NamedSharding(mesh, PartitionSpec("batch")))
+    expected = reference.conv(*arrays, **settings)
+    np.testing.assert_array_equal(tr.conv(*sharded, **settings), expected)

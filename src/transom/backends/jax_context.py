@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 
 from transom.backends.base import Array
+from transom.backends.jax_sharding import is_sharded
 
 
 class Context(NamedTuple):
@@ -13,7 +14,7 @@ class Context(NamedTuple):
     cpu: bool
     eager: bool
     x64: bool
-    #: Whether there is one device, so that a loop over the examples cannot gather a sharded batch.
+    #: Whether the batch cannot be sharded, even in name, so that a loop may go over its examples.
     alone: bool
 
 
@@ -21,5 +22,5 @@ def context_of(x: Array) -> Context:
     """A traced array has no device yet, so the default one counts."""
     traced = isinstance(x, jax.core.Tracer)
     platform = jax.default_backend() if traced else next(iter(x.devices())).platform
-    alone = (jax.device_count() if traced else len(x.devices())) == 1
+    alone = (jax.device_count() if traced else len(x.devices())) == 1 and not is_sharded(x)
     return Context(platform == "cpu", not traced, jax.config.jax_enable_x64, alone)

@@ -65,9 +65,11 @@ def _has_fast_kernel_gradient(call: Call) -> bool:
     """
     if call.per_example or call.groups > 1 or call.rank > 2 or prod(call.window) == 1:
         return False
+    if not known(*call.sizes):
+        return False  # JAX cannot differentiate it in turn, which would need symbolic padding.
     if call.pad_mode != "constant":
         return True
-    return all(not known(*axis.pad) or sum(axis.pad) < axis.extent for axis in call.axes)
+    return all(sum(axis.pad) < axis.extent for axis in call.axes)
 
 
 def run(context: Context, call: Call, x: Array, other: Array, bias: Array = None) -> Array:
@@ -75,12 +77,11 @@ def run(context: Context, call: Call, x: Array, other: Array, bias: Array = None
         one = partial(run, context, replace(call, batch=1, per_example=False))
         if call.op == "conv_kernel_grad":
             return jax.vmap(one)(x[:, None], other[:, None])
-        if context.cpu and context.alone and not any(map(is_sharded, (x, other))):
+        if context.cpu and context.alone and not is_sharded(other):
             return lax.map(lambda pair: one(pair[0], pair[1], bias), (x[:, None], other))[:, 0]
         return jax.vmap(lambda x, kernel: one(x, kernel, bias))(x[:, None], other)[:, 0]
     if call.op == "conv_kernel_grad":
-        kernel = jnp.zeros(call.kernel_shape, x.dtype)
-        return jax.vjp(partial(_convolve, call, x), kernel)[1](other)[0]
+        return _kernel_gradient(call, x, other)
     y = _convolve(call, x, other) if call.op == "conv" else _transpose(call, x, other)
     return y if bias is None else y + jnp.expand_dims(bias, range(call.rank + 1))
 
@@ -88,6 +89,14 @@ def run(context: Context, call: Call, x: Array, other: Array, bias: Array = None
 def _convolve(call: Call, x: Array, kernel: Array) -> Array:
     strides, pads = [axis.stride for axis in call.axes], [axis.pad for axis in call.axes]
     return _general(call, x, kernel, strides, pads, None)
+
+
+def _kernel_gradient(call: Call, x: Array, grad: Array) -> Array:
+    # Inside `shard_map` this zero varies over the devices as the arrays do. The gradient by a
+    # kernel that did not would be summed over them.
+    zero = jnp.zeros_like(x, shape=()) + jnp.zeros_like(grad, shape=())
+    kernel = jnp.broadcast_to(zero, call.kernel_shape)
+    return jax.vjp(partial(_convolve, call, x), kernel)[1](grad + zero)[0]
 
 
 def _transpose(call: Call, x: Array, kernel: Array) -> Array:
