@@ -200,6 +200,28 @@ def test_an_interrupt_ends_a_call_that_would_take_hours_and_leaves_the_library_u
 
 
 @posix
+def test_a_second_interrupt_during_the_wait_for_helpers_keeps_no_array_alive():
+    code = """
+    import signal, weakref
+    taps, left, references = np.ones(20_000, "f"), [], []
+    def interrupt(_, frame):
+        if left and frame.f_code.co_filename.endswith("launch.py"): raise left.pop()
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    for _ in range(5):
+        ones, left[:] = np.ones(10**7, "f"), [KeyboardInterrupt] * 2
+        references.append(weakref.ref(ones))
+        try:
+            tr.conv(ones, taps, layout="W")
+        except KeyboardInterrupt:
+            del ones
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    print([reference() for reference in references])
+    """
+    assert run(code, TRANSOM_NUM_THREADS=4).endswith(f"{[None] * 5}\n")
+
+
+@posix
 def test_a_signal_handler_may_call_the_library_in_the_middle_of_a_call():
     code = """
     import signal
@@ -228,6 +250,17 @@ def test_more_helpers_than_cores_give_the_same_result_and_then_go_to_sleep():
     print(len(files), np.array_equal(conv(), expected))
     """
     assert run(code).endswith("6 True\n")
+
+
+def test_threads_that_are_coroutines_of_the_caller_leave_the_work_to_it():
+    code = """
+    tr.set_num_threads(1)
+    expected = conv()
+    threading.Thread.start = threading.Thread.run  # As under gevent, which has one real thread.
+    tr.set_num_threads(3)
+    print(np.array_equal(conv(), expected))
+    """
+    assert run(code).endswith("True\n")
 
 
 def test_weights_that_change_in_place_are_packed_again():

@@ -9,6 +9,7 @@ concurrent calls cannot block one another.
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from transom.kernels import compiler
@@ -17,6 +18,7 @@ from transom.kernels.tables import POST_BYTES, Crew
 from transom.kernels.threads import MOST_THREADS, preparing
 
 _WORD = ctypes.c_int64
+_SIZE = Crew._fields.index("size")
 
 
 def _python(name: str, *arguments: Any) -> int:
@@ -35,6 +37,17 @@ def _held_lock() -> int:
     return lock
 
 
+def _thread_id() -> int:
+    return _python("PyThread_get_thread_ident")
+
+
+def _help(starter: int, serve: Callable[..., int], *arguments: int) -> None:
+    # Under gevent this is a coroutine on the starter's own thread, which `serve` would never give
+    # back. Its post then stays empty.
+    if _thread_id() != starter:
+        serve(*arguments)
+
+
 class _Helpers:
     def __init__(self) -> None:
         # Never freed: a helper may still be spinning as the process ends.
@@ -50,14 +63,13 @@ class _Helpers:
         with preparing:
             serve = compiler.function("serve", _WORD, _WORD)
             while self.size < size:
-                post = self.fixed.posts + self.size * POST_BYTES
+                # Counted first, so that a signal handler cannot leave two threads at one post.
+                post, self.size = self.fixed.posts + self.size * POST_BYTES, self.size + 1
                 _WORD.from_address(post + 8).value = _held_lock()
-                thread = threading.Thread(None, serve, "transom", (self.address, post), daemon=True)
-                # Counted first, so that an interrupt cannot leave two threads at one post.
-                self.size += 1
-                self.row[Crew._fields.index("size")] = self.size
+                self.row[_SIZE] = self.size
+                arguments = _thread_id(), serve, self.address, post
                 try:
-                    thread.start()
+                    threading.Thread(None, _help, "transom", arguments, daemon=True).start()
                 except RuntimeError:
                     return  # No new threads, as at shutdown: offers to this post are withdrawn.
 

@@ -2,6 +2,8 @@
 
 import ctypes
 from collections.abc import Sequence
+from itertools import starmap
+from operator import call
 
 import numpy as np
 
@@ -52,13 +54,15 @@ class Launch:
         count = max(1, min(threads.allowed(), self.most_threads, affordable))
         helpers, step = crew.of(count - 1), count * self.longest_run
         arrays = (*arrays, memory.borrow(count * self.seat_bytes))
+        stop = self.entry, table, arrays, helpers, count, tasks, tasks
+        # No Python runs between these two steps, so a second interrupt cannot part them.
+        give_up = starmap(call, (stop, (_in_use.pop, id(arrays))))
         _in_use[id(arrays)] = self, arrays
         try:
             for done in range(0, tasks, step):
                 self.entry(table, arrays, helpers, count, done, min(done + step, tasks))
         except BaseException:
-            self.entry(table, arrays, helpers, count, tasks, tasks)
-            del _in_use[id(arrays)]
+            list(give_up)
             raise
         del _in_use[id(arrays)]
         memory.give_back(arrays[-1])
