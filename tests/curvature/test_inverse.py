@@ -104,7 +104,7 @@ def test_a_factor_of_zeros_leaves_the_damping():
         ({"output_factor": G[0]}, ValueError, r"output_factor has shape \(3, 3\)"),
         ({"output_factor": G[:1]}, ValueError, "don't fit grad"),
         ({"input_factor": A * np.inf}, ValueError, "input_factor .* holds NaN or infinity"),
-        ({"input_factor": np.tril(A)}, ValueError, "input_factor .* is not symmetric"),
+        ({"input_factor": A + np.tril(A)}, ValueError, "input_factor .* is not symmetric"),
         ({"output_factor": np.triu(G)}, ValueError, "output_factor .* is not symmetric"),
         ({"input_factor": Decomposition(G[0], A)}, ValueError, "don't belong together"),
     ],
@@ -112,3 +112,10 @@ def test_a_factor_of_zeros_leaves_the_damping():
 def test_refusals(change, error, message):
     with pytest.raises(error, match=message):
         precondition(KERNEL, **{"input_factor": A, "output_factor": G} | SETTINGS | change)
+
+
+@pytest.mark.parametrize("name", ["torch", "jax", "tensorflow"])
+def test_a_lower_triangle_stands_for_its_factor(name):
+    lib, lower = libraries.load(name), np.tril(A).astype("float32")
+    (values,) = lib.run(lambda factor: decompose(factor).values, lower)
+    assert_allclose(values, np.linalg.eigvalsh(A), rtol=1e-4, atol=1e-4)

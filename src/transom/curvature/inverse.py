@@ -55,6 +55,12 @@ def _decompose(name: str, factor: Any) -> Decomposition:
 def _symmetric(b: Backend, name: str, factor: Array) -> Array:
     """The symmetric part. Most libraries' `eigh` would read one triangle and ignore the other."""
     groups, size, _ = b.shape(factor)
+    # A factor may be stored as its lower triangle alone.
+    index = b.arange(size)
+    above = b.reshape(index, [size, 1]) < b.reshape(index, [1, size])
+    upper = b.sum(b.reshape(b.where(above, abs(factor), 0), [groups, size * size]), 1)
+    lacking = above & b.reshape(upper == 0, [groups, 1, 1])
+    factor = factor + b.where(lacking, b.permute(factor, [0, 2, 1]), 0)
     skew = b.permute(factor, [0, 2, 1]) - factor
     if b.eager:
         diagonal = b.slice(b.reshape(factor, [groups, size * size]), 1, 0, size, size + 1)
@@ -62,7 +68,7 @@ def _symmetric(b: Backend, name: str, factor: Array) -> Array:
         if fails_somewhere(b, abs(skew) <= _MOST_SKEW * (abs(factor) + typical)):
             raise ValueError(
                 f"{name} of shape {show(b.shape(factor))} is not symmetric, as every factor is. "
-                "Pass what input_factor or output_factor returned, with both triangles filled in."
+                "Pass what input_factor or output_factor returned, or its lower triangle."
             )
     return factor + skew / 2
 

@@ -14,8 +14,10 @@ from transom.kernels.launch import Launch
 from transom.kernels.replay import NOTHING
 from transom.kernels.schedule import choice, patches, pooling
 from transom.kernels.schedule.kernel_grad import across_groups, kernel_grad
+from transom.kernels.schedule.locate import locate
 from transom.kernels.schedule.problem import Problem, convolutions
 from transom.kernels.schedule.regions import packed_strides
+from transom.kernels.schedule.unpool import unpool
 
 Strides: TypeAlias = Sequence[int]
 #: Takes two inputs and a bias, and returns new arrays whose axes are in their order in memory.
@@ -103,9 +105,9 @@ def _windows(call: Call, out: _Result, x: Strides, other: Strides) -> Routine:
     elif call.op == "fold":
         job = patches.fold(*arguments)
     elif call.op == "max_unpool":
-        job = pooling.unpool(*arguments, other)
+        job = unpool(*arguments, other)
     else:
-        job = (pooling.locate if call.return_indices else pooling.pool)(*arguments)
+        job = (locate if call.return_indices else pooling.pool)(*arguments)
     launch = Launch([job], out.dtype)
 
     def routine(x: np.ndarray, other: np.ndarray, _: np.ndarray) -> Any:

@@ -17,23 +17,15 @@ def adaptive_avg_pool(b: Backend, call: Call, x: Array) -> Array:
         start, stop = bins.bounds(b.arange(bins.output_size))
         if _is_even(bins):
             x = b.sum(_rows(b, x, dim, bins), dim + 1)
-        elif not known(bins.size, bins.output_size):
-            # These rows have two elements or more. PyTorch would fix whether a row has just one.
-            ndim = call.rank + 3
-            offsets = along(b, b.arange(bins.longest), dim + 1, ndim)
-            inside = offsets < along(b, stop - start, dim, ndim)
-            x = b.sum(b.where(inside, _rows(b, x, dim, bins), 0), dim + 1)
-        elif bins.output_size <= _MOST_SLICES:
+        elif known(bins.size, bins.output_size) and bins.output_size <= _MOST_SLICES:
             spans = [bins.bounds(i) for i in range(bins.output_size)]
             x = stack(b, [b.sum(b.slice(x, dim, at, end - at), dim) for at, end in spans], dim)
         else:
-            # Every bin has the length of the first, or one element more.
-            shortest = bins.bounds(0)[1]
-            indices = along(b, start, 0, 2) + along(b, b.arange(shortest), 1, 2)
-            longer = along(b, stop - start > shortest, dim, call.rank + 2)
+            ndim = call.rank + 3
+            offsets = along(b, b.arange(bins.longest), dim + 1, ndim)
+            inside = offsets < along(b, stop - start, dim, ndim)
             # Select, don't multiply by the mask: 0 * inf is NaN.
-            last = b.where(longer, b.take(x, stop - 1, dim), 0)
-            x = b.sum(take_grid(b, x, dim, indices), dim + 1) + last
+            x = b.sum(b.where(inside, _rows(b, x, dim, bins), 0), dim + 1)
         counts = along(b, stop - start, dim, call.rank + 2) * counts
     return x / b.cast(counts, b.dtype(x))
 

@@ -1,12 +1,10 @@
-"""Schedules for pooling. Their grid is the result's axes, batch and channels included."""
+"""The schedule for pooling. Its grid is the result's axes, batch and channels included."""
 
 from collections.abc import Sequence
 from math import gcd, inf, prod
-from typing import NamedTuple
 
-from transom.geometry.axis import Axis, Bins
 from transom.geometry.call import Call
-from transom.kernels.memory import ALIGNMENT
+from transom.kernels.schedule.dimensions import Dimension, axis_rows, dimensions_of
 from transom.kernels.schedule.grid import (
     TASK_CYCLES,
     Job,
@@ -15,7 +13,6 @@ from transom.kernels.schedule.grid import (
     count_tasks,
     cut,
     pieces,
-    round_up,
     traffic,
 )
 from transom.kernels.schedule.regions import packed_strides
@@ -25,14 +22,9 @@ from transom.kernels.tables import (
     MEAN,
     OUTPUT,
     SUM,
-    Locate,
     Loop,
     Pool,
-    PoolAxis,
     PoolStep,
-    Staged,
-    Unpool,
-    UnpoolAxis,
 )
 from transom.kernels.target import target
 
@@ -47,45 +39,7 @@ _REDUCTIONS = {
 _SHARED_OVERLAP = 4
 
 
-class _Dimension(NamedTuple):
-    size: int
-    windows: int
-    row: PoolAxis
-
-    @property
-    def pooled(self) -> bool:
-        return self.row.index_step > 0
-
-    @property
-    def taps(self) -> int:
-        """The most that a window has inside the input."""
-        row = self.row
-        return Bins("", self.size, row.bins).longest if row.bins else min(row.window, self.size)
-
-    def length(self, windows: int) -> int:
-        """The most elements that so many windows span."""
-        row = self.row
-        if row.bins:
-            return min(self.size, windows * self.size // self.windows + 2)
-        return min(self.size, (windows - 1) * row.stride + (row.window - 1) * row.dilation + 1)
-
-
-def _dimensions(call: Call, x: Sequence[int], out: Sequence[int]) -> list[_Dimension]:
-    axes: list[Axis | Bins] = [Axis("N", call.batch, 1), *call.axes, *call.bins]
-    dimensions = []
-    for i, axis in enumerate([*axes, Axis("C", call.channels, 1)]):
-        index_step = prod(call.sizes[i:]) if 1 <= i <= call.rank else 0
-        if isinstance(axis, Bins):
-            limits, window, bins = (0, axis.size, 0, axis.size), (1, 1, 1, 0), axis.output_size
-        else:
-            limits, bins = (*axis.kept, *axis.counted(call.count_padding)), 0
-            window = axis.window, axis.stride, axis.dilation, axis.pad[0]
-        row = PoolAxis(x[i], out[i], 0, *limits, *window, bins, index_step)
-        dimensions.append(_Dimension(axis.size, axis.output_size, row))
-    return dimensions
-
-
-def _cut(dimensions: Sequence[_Dimension], itemsize: int) -> tuple[list[int], list[int], float]:
+def _cut(dimensions: Sequence[Dimension], itemsize: int) -> tuple[list[int], list[int], float]:
     """The grid's totals and blocks, and the cycles of one pass over each pooled axis."""
     sizes, counts = [d.size for d in dimensions], [d.windows for d in dimensions]
     totals = [1, *counts]
@@ -111,14 +65,8 @@ def _cut(dimensions: Sequence[_Dimension], itemsize: int) -> tuple[list[int], li
     return totals, blocks, cycles
 
 
-def _axes(
-    dimensions: Sequence[_Dimension], blocks: Sequence[int], scratch: Scratch
-) -> list[PoolAxis]:
-    return [d.row._replace(windows=scratch.take(16 * n)) for d, n in zip(dimensions, blocks[1:])]
-
-
 def pool(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job:
-    every = _dimensions(call, x, out)
+    every = dimensions_of(call, x, out)
     order = call.memory_order or range(len(every))
     dimensions = [every[i] for i in order if every[i].pooled or every[i].size > 1]
     totals, blocks, cycles = _cut(dimensions, itemsize)
@@ -132,13 +80,13 @@ def pool(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job
     counts = [
         scratch.take(prod(part) * itemsize) for part in (blocks[inner + 1 :], blocks[: inner + 1])
     ]
-    grid, axes = as_grid(totals, blocks), _axes(dimensions, blocks, scratch)
+    grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, scratch)
     row = Pool(grid, axes, steps, _REDUCTIONS[call.op], inner, scratch.walk(rows, blocks), *counts)
     return scratch.job("pool", row, count_tasks(totals, blocks), cycles)
 
 
 def _steps(
-    dimensions: Sequence[_Dimension], blocks: Sequence[int], itemsize: int, scratch: Scratch
+    dimensions: Sequence[Dimension], blocks: Sequence[int], itemsize: int, scratch: Scratch
 ) -> list[PoolStep]:
     """Reduce the pooled axes from the outermost in, with the copies that give them long runs."""
     lanes = target().vector // itemsize
@@ -176,7 +124,7 @@ def _steps(
     return steps
 
 
-def _turning_pays(dimension: _Dimension, windows: int, run: int, lanes: int) -> bool:
+def _turning_pays(dimension: Dimension, windows: int, run: int, lanes: int) -> bool:
     """Whether to transpose a box whose lines along this axis have only `run` elements a step."""
     row, taps = dimension.row, dimension.taps
     turned = (dimension.length(windows) + windows) * (0.7 if run == 1 else 2.5)
@@ -189,58 +137,3 @@ def _turning_pays(dimension: _Dimension, windows: int, run: int, lanes: int) -> 
     else:
         direct = windows * (1.5 * run * taps + 5)
     return turned < direct + 60
-
-
-def locate(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job:
-    dimensions, scratch, lanes = _dimensions(call, x, out), Scratch(), target().vector // itemsize
-    sizes, counts = [d.size for d in dimensions], [d.windows for d in dimensions]
-    totals, natural = [1, *counts], range(len(dimensions))
-    order, taps = call.memory_order or natural, [d.taps for d in dimensions]
-    # The lanes are channels, so a box of any other layout is transposed, if it has enough of them.
-    staged = call.channels >= 4 and not x[-1] == out[-1] == itemsize
-
-    def shapes(blocks: Sequence[int]) -> list[list[int]]:
-        """A box of the input, and one of the results."""
-        lengths = [d.length(n) for d, n in zip(dimensions, blocks[1:])]
-        return [[*box[:-1], round_up(box[-1], lanes)] for box in (lengths, blocks[1:])]
-
-    def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        read, written = shapes(blocks)
-        cycles = traffic(read, sizes, itemsize, order) + 3 * traffic(
-            written, counts, itemsize, order
-        )
-        cycles += prod(written) / lanes * (2 * prod(taps) + 10) + TASK_CYCLES + 8 * sum(blocks)
-        size = prod(read) * itemsize + prod(written) * (itemsize + 8)
-        return size, count_tasks(totals, blocks) * cycles
-
-    units = {i + 1: 1 for i in natural} | {len(dimensions): lanes}
-    blocks, cycles = cut(totals, totals, units, measure, target().cache / 2)
-
-    def staging(shape: Sequence[int], size: int, strides: Sequence[int]) -> Staged:
-        if not staged:
-            return Staged(0, list(strides), list(strides), size)
-        pitches = packed_strides(shape, natural, size)
-        return Staged(scratch.take(prod(shape) * size), list(strides), pitches, size)
-
-    read, written = shapes(blocks)
-    arrays = [
-        staging(read, itemsize, x),
-        staging(written, itemsize, out),
-        staging(written, 8, [stride * 8 // itemsize for stride in out]),
-    ]
-    grid, axes = as_grid(totals, blocks), _axes(dimensions, blocks, scratch)
-    row = Locate(grid, axes, arrays, scratch.take(16 * prod(taps[:-2])))
-    return scratch.job("locate", row, count_tasks(totals, blocks), cycles)
-
-
-def unpool(
-    call: Call, itemsize: int, x: Sequence[int], out: Sequence[int], indices: Sequence[int]
-) -> Job:
-    totals, size = [1, call.batch, call.channels], prod(call.sizes)
-    # Channels that lie side by side go together, in whole cache lines if a batch is too few tasks.
-    together = round_up(pieces(call.channels, pieces(4, call.batch)), ALIGNMENT // itemsize)
-    blocks = [1, 1, together if out[-1] == itemsize else 1]
-    axes = list(map(UnpoolAxis, (call.batch, *call.positions, call.channels), x, indices, out))
-    cycles = prod(totals) * (3 * prod(call.positions) + size * itemsize / 16)
-    row = Unpool(as_grid(totals, blocks), axes, size)
-    return Scratch().job("unpool", row, count_tasks(totals, blocks), cycles)
