@@ -40,7 +40,7 @@ def of_arrays(case, module=curvature):
 def test_generated_calls(lib, op, force):
     for seed in range(max(lib.samples // 10, 2)):
         force(seed % 2 == 0)
-        case = generate(op, 500 + seed, ranks=(1, 2, 2, 3) if lib.samples > 50 else (1, 2))
+        case = generate(op, 500 + seed, ranks=(1, 2, 2, 3) if lib.samples >= 50 else (1, 2))
         check(case, *lib.run(of_arrays(case), *case.arrays))
 
 

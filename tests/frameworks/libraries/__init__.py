@@ -1,8 +1,10 @@
 """One adapter a library. Each module holds a `LIBRARY`, and is imported only when a test needs it.
 
 Run one library's share of the suite with, for example, `pytest tests/frameworks -k jax`.
+For a long run, `CONFORMANCE_SAMPLES` sets the number of generated calls of each operation.
 """
 
+import os
 from importlib import import_module
 
 #: The adapters' modules, one a line.
@@ -19,4 +21,6 @@ FORWARD_ONLY = [
 
 
 def load(name):
-    return import_module(f"{__name__}.{name}").LIBRARY
+    library = import_module(f"{__name__}.{name}").LIBRARY
+    library.samples = int(os.environ.get("CONFORMANCE_SAMPLES", library.samples))
+    return library

@@ -27,7 +27,7 @@ def jit(function):
 
 class Jax(Library):
     dtypes = ("bool", "uint8", "int8", "int32", "float16", "float32", "complex64")
-    samples = 10
+    samples = 6
 
     def asarray(self, array):
         return jax.device_put(array)

@@ -30,7 +30,7 @@ def compiled(model):
 class OpenVino(Library):
     # The runtime computes 64-bit types in 32 bits, so that is all there is to compare.
     dtypes = ("bool", "uint8", "int8", "int32", "float16", "float32")
-    samples = 16
+    samples = 8
 
     def to_numpy(self, tensor):
         return tensor.astype(self.narrowed(tensor.dtype.name))

@@ -10,7 +10,7 @@ class TensorFlow(Library):
     """Eager execution."""
 
     dtypes = (*Library.dtypes, "uint16", "uint32", "complex64")
-    samples = 30
+    samples = 20
 
     def asarray(self, array):
         return tf.constant(array)

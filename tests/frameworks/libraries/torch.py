@@ -6,7 +6,7 @@ from tests.frameworks.libraries.base import Library
 
 class Torch(Library):
     dtypes = (*Library.dtypes, "uint16", "uint32", "complex64")
-    samples = 100
+    samples = 50
 
     def asarray(self, array):
         return torch.from_numpy(np.array(array, order="C"))

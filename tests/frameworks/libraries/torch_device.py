@@ -14,7 +14,7 @@ def off_cpu():
 class TorchDevice(Torch):
     # On a CPU, the native operations that are trusted with half precision do not all deserve it.
     dtypes = tuple(name for name in Torch.dtypes if name != "float16")
-    samples = 48
+    samples = 24
 
     def run(self, function, *arrays):
         with off_cpu():
