@@ -29,6 +29,8 @@ _RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
 _WINOGRAD_FROM = 1_000_000
 #: Its planes overflow the level 2 cache, where the direct kernel's operands stay inside.
 _WINOGRAD_PENALTY = 1.3
+#: Cycles to write an element of its result, which the direct kernel does while it multiplies.
+_UNHIDDEN = 1.5
 
 
 def choose(p: Problem, algorithm: str) -> str:
@@ -80,6 +82,7 @@ def _winograd(p: Problem) -> float:
     inputs *= prod([min(axis.stride, axis.window) for axis in p.axes[:-2]])
     cycles = p.batch * tiles * (inputs * winograd.INPUT_CYCLES + vectors * winograd.OUTPUT_CYCLES)
     cycles += (p.batch if p.per_example else 1) * t.terms * vectors * winograd.WEIGHT_CYCLES
+    cycles += 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
     return p.groups * (36 * _product(p, tiles, t.terms) + cycles) + _dense_copies(p)
 
 
