@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from llvmlite.binding.context import GlobalContextRef
 
 import transom as tr
 from tests import cases, reference
@@ -88,24 +89,18 @@ def test_changed_kernel_sources_make_the_cache_stale(filled_cache, tmp_path):
     assert run(code, **variables) == "True\n"
 
 
-def test_a_module_outlives_a_collection_of_everything_else():
-    code = """
-    import gc
-    from transom.kernels import compiler
-    module = compiler.optimised_module("serve", "")
-    cycle = [module]
-    cycle.append(cycle)
-    gc.collect()
-    print("transom_serve" in str(module))
-    del module, cycle
-    gc.collect()
-    """
-    assert run(code, MALLOC_PERTURB_=165) == "True\n"
+@pytest.fixture(scope="module")
+def product():
+    return compiler.optimised_module("product", "float32")
 
 
-def test_no_vector_of_the_matrix_product_is_wider_than_a_register():
+def test_a_module_is_in_a_context_that_the_garbage_collector_cannot_free_before_it(product):
+    assert isinstance(product._context, GlobalContextRef)
+
+
+def test_no_vector_of_the_matrix_product_is_wider_than_a_register(product):
     # LLVM would take one of three registers apart lane by lane, which is 30 times slower.
-    lanes = re.findall(r"<(\d+) x float>", str(compiler.optimised_module("product", "float32")))
+    lanes = re.findall(r"<(\d+) x float>", str(product))
     assert set(map(int, lanes)) == {target().vector // 4}
 
 

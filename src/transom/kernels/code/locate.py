@@ -43,6 +43,12 @@ def _search(lowest: Any, window: Any, x: int, maxima: int, indices: int) -> None
     store(indices, marks)
 
 
+@inlined
+def _window(axis: Any, j: int, scratch: int) -> tuple[int, int]:
+    """The first tap of the box's window `j` along an axis, and the number of its taps."""
+    return word(scratch + axis.windows, 2 * j), word(scratch + axis.windows, 2 * j + 1)
+
+
 @compiled
 def _corner(array: Any, address: int, box: int) -> int:
     """The address of a box's first element. `box` has an origin and an extent for each axis."""
@@ -67,11 +73,8 @@ def _search_box(
     nest, cursors, following, size = stack(), stack(), stack(), size_of(lowest)
     pitches, to_pitches = _staged(plan.arrays, 0).pitches, _staged(plan.arrays, 1).pitches
     outer, rows, widen = length(plan.axes) - 2, scratch + plan.rows, 8 // size
-    line, pitch, to_pitch = (
-        read_axis(plan.axes, outer),
-        word(pitches, outer),
-        word(to_pitches, outer),
-    )
+    line = read_axis(plan.axes, outer)
+    pitch, to_pitch = word(pitches, outer), word(to_pitches, outer)
     step, to_step = word(pitches, outer + 1), word(to_pitches, outer + 1)
     channels, lanes, vectors = word(box, 2 * outer + 3), VECTOR // size, 0
     if step == size and to_step == size:
@@ -81,29 +84,19 @@ def _search_box(
         corner, at, index, count = x, 0, 0, 1
         for i in range(outer):
             axis, j = read_axis(plan.axes, i), word(cursors, i)
-            start, taps = (
-                word(scratch + axis.windows, 2 * j),
-                word(scratch + axis.windows, 2 * j + 1),
-            )
+            start, taps = _window(axis, j, scratch)
             corner += (start - word(ranges, 2 * i)) * word(pitches, i)
-            at, index, count = (
-                at + j * word(to_pitches, i),
-                index + start * axis.index_step,
-                count * taps,
-            )
-            set_loop(
-                nest, i, taps, axis.dilation * axis.index_step, axis.dilation * word(pitches, i)
-            )
+            at += j * word(to_pitches, i)
+            index, count = index + start * axis.index_step, count * taps
+            shift, offset = axis.dilation * axis.index_step, axis.dilation * word(pitches, i)
+            set_loop(nest, i, taps, shift, offset)
             set_word(following, i, j + 1 if j + 1 < word(box, 2 * i + 1) else 0)
         for i in range(count):
             shift, offset, _ = offsets_of(nest, outer, i)
             set_word(rows, 2 * i, shift)
             set_word(rows, 2 * i + 1, offset)
         for j in range(word(box, 2 * outer + 1)):
-            start, taps = (
-                word(scratch + line.windows, 2 * j),
-                word(scratch + line.windows, 2 * j + 1),
-            )
+            start, taps = _window(line, j, scratch)
             window = rows, count, index + start, taps, line.dilation, line.dilation * pitch
             here, there = corner + (start - word(ranges, 2 * outer)) * pitch, at + j * to_pitch
             for _ in range(vectors):
