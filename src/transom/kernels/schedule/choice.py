@@ -82,8 +82,8 @@ def _winograd(p: Problem) -> float:
     inputs *= prod([min(axis.stride, axis.window) for axis in p.axes[:-2]])
     cycles = p.batch * tiles * (inputs * winograd.INPUT_CYCLES + vectors * winograd.OUTPUT_CYCLES)
     cycles += (p.batch if p.per_example else 1) * t.terms * vectors * winograd.WEIGHT_CYCLES
-    cycles += 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
-    return p.groups * (36 * _product(p, tiles, t.terms) + cycles) + _dense_copies(p)
+    writing = 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
+    return p.groups * (36 * _product(p, tiles, t.terms) + cycles + writing) + _dense_copies(p)
 
 
 def _slides(p: Problem, across_groups: bool) -> float:
