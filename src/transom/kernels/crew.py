@@ -1,7 +1,7 @@
 """The helper threads.
 
 Python starts them, and from then on they run `code/serve.py` alone. So they never wait for the
-interpreter lock, and one that has just finished a call joins the next within a microsecond. The
+interpreter lock, and one that has just finished a call is still awake for the next. The
 caller always works too, and never waits for a helper that has not started on its call, so
 concurrent calls cannot block one another.
 """
@@ -53,18 +53,17 @@ class _Helpers:
         # Never freed: a helper may still be spinning as the process ends.
         memory = _python("PyMem_RawCalloc", MOST_THREADS + 2, POST_BYTES)
         self.address = memory + -memory % ALIGNMENT
-        locking = [_address(f"PyThread_{name}") for name in ("acquire_lock_timed", "release_lock")]
-        self.fixed = Crew(self.address + POST_BYTES, 0, locking[0], locking[1], _held_lock())
-        self.row = (_WORD * len(self.fixed)).from_address(self.address)
-        self.row[:] = list(self.fixed)
-        self.size = 0
+        self.posts, self.size = self.address + POST_BYTES, 0
+        acquire, release = map(_address, ("PyThread_acquire_lock_timed", "PyThread_release_lock"))
+        self.row = (_WORD * len(Crew._fields)).from_address(self.address)
+        self.row[:] = list(Crew(self.posts, self.size, acquire, release, _held_lock()))
 
     def grow(self, size: int) -> None:
         with preparing:
             serve = compiler.function("serve", _WORD, _WORD)
             while self.size < size:
                 # Counted first, so that a signal handler cannot leave two threads at one post.
-                post, self.size = self.fixed.posts + self.size * POST_BYTES, self.size + 1
+                post, self.size = self.posts + self.size * POST_BYTES, self.size + 1
                 _WORD.from_address(post + 8).value = _held_lock()
                 self.row[_SIZE] = self.size
                 arguments = _thread_id(), serve, self.address, post

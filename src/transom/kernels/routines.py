@@ -101,6 +101,7 @@ def _zeros(call: Call, out: _Result) -> Routine:
 def _windows(call: Call, out: _Result, x: Strides, other: Strides) -> Routine:
     arguments = call, out.dtype.itemsize, x, out.strides
     if call.op == "patches":
+        # A padding element has no axes, unlike `NOTHING`.
         job = patches.patches(*arguments, filled=other == ())
     elif call.op == "fold":
         job = patches.fold(*arguments)

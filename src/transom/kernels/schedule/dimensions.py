@@ -6,12 +6,8 @@ from typing import NamedTuple
 
 from transom.geometry.axis import Axis, Bins
 from transom.geometry.call import Call
-from transom.kernels.schedule.grid import (
-    Scratch,
-)
-from transom.kernels.tables import (
-    PoolAxis,
-)
+from transom.kernels.schedule.grid import Scratch
+from transom.kernels.tables import PoolAxis
 
 
 class Dimension(NamedTuple):

@@ -16,10 +16,7 @@ from transom.kernels.schedule.grid import (
     traffic,
 )
 from transom.kernels.schedule.regions import packed_strides
-from transom.kernels.tables import (
-    Locate,
-    Staged,
-)
+from transom.kernels.tables import Locate, Staged
 from transom.kernels.target import target
 
 

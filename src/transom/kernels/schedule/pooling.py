@@ -16,16 +16,7 @@ from transom.kernels.schedule.grid import (
     traffic,
 )
 from transom.kernels.schedule.regions import packed_strides
-from transom.kernels.tables import (
-    INPUT,
-    MAXIMUM,
-    MEAN,
-    OUTPUT,
-    SUM,
-    Loop,
-    Pool,
-    PoolStep,
-)
+from transom.kernels.tables import INPUT, MAXIMUM, MEAN, OUTPUT, SUM, Loop, Pool, PoolStep
 from transom.kernels.target import target
 
 _REDUCTIONS = {
@@ -57,10 +48,11 @@ def _cut(dimensions: Sequence[Dimension], itemsize: int) -> tuple[list[int], lis
         return size, count_tasks(totals, blocks) * (cycles + TASK_CYCLES + 8 * sum(blocks))
 
     units = {i + 1: 1 for i in range(len(dimensions))}
+    uncut = measure(totals)[1]
     # Wide windows make small boxes mostly halo, which costs more than overflowing the cache does.
     for caches, tolerated in ((0.5, 1.3), (1, 1.7), (2, 2.2), (4, inf)):
         blocks, cycles = cut(totals, totals, units, measure, caches * target().cache)
-        if cycles <= tolerated * measure(totals)[1]:
+        if cycles <= tolerated * uncut:
             break
     return totals, blocks, cycles
 

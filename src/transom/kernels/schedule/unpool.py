@@ -5,18 +5,8 @@ from math import prod
 
 from transom.geometry.call import Call
 from transom.kernels.memory import ALIGNMENT
-from transom.kernels.schedule.grid import (
-    Job,
-    Scratch,
-    as_grid,
-    count_tasks,
-    pieces,
-    round_up,
-)
-from transom.kernels.tables import (
-    Unpool,
-    UnpoolAxis,
-)
+from transom.kernels.schedule.grid import Job, Scratch, as_grid, count_tasks, pieces, round_up
+from transom.kernels.tables import Unpool, UnpoolAxis
 
 
 def unpool(
