@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from transom import geometry
+from transom import _wrappers, geometry  # noqa: F401
 from transom.kernels.threads import get_num_threads, set_num_threads
 from transom.ops.convolution import conv, conv_kernel_grad, conv_transpose
+from transom.ops.engine import engine
 from transom.ops.patches import fold, patches
 from transom.ops.pooling import (
     adaptive_avg_pool,
@@ -18,8 +19,8 @@ from transom.ops.pooling import (
 
 if TYPE_CHECKING:
     from transom import compat, curvature, layers, random, transforms
-    from transom.chunked.tiling import tiled
     from transom.porting import explain, translate
+    from transom.tiling import tiled
 else:
 
     def __getattr__(name):
@@ -27,7 +28,7 @@ else:
         if name in ("explain", "translate"):
             return getattr(import_module(f"{__name__}.porting"), name)
         if name == "tiled":
-            return import_module(f"{__name__}.chunked.tiling").tiled
+            return import_module(f"{__name__}.tiling").tiled
         if name in __all__:
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -47,6 +48,7 @@ __all__ = [
     "conv_kernel_grad",
     "conv_transpose",
     "curvature",
+    "engine",
     "explain",
     "fold",
     "geometry",

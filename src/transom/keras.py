@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from transom.backends import backend_of, companion
-from transom.backends.base import Backend
 from transom.extras import needs
 from transom.geometry.arguments import option, plain
-from transom.geometry.shapes import PLANNED
-from transom.ops.foreign import ARRAYS, OPERATIONS, Operation
-from transom.ops.inference import Spec, infer
+from transom.ops.wrappers import ARRAYS, FUNCTIONS, Function
+from transom.spec.backend import Backend
+from transom.spec.epilogue import Activation
+from transom.spec.operations import OPERATIONS, ArraySpec, infer
 
 with needs("keras", __name__):
     import keras
@@ -27,7 +27,7 @@ __all__: list[str] = []
 _ON_OPENVINO = keras.backend.backend() == "openvino"
 
 
-def call(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(op: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run `op` on arguments among which are objects of Keras."""
     if isinstance(kwargs.get("like"), keras.KerasTensor):  # It only names the library.
         kwargs = {**kwargs, "like": _real_tensor()}
@@ -39,7 +39,7 @@ def call(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for name, value in given.items()
         if name in ARRAYS and value is not None
     }
-    if op.__name__ not in PLANNED:  # Without a plan there is no shape to give a node.
+    if op.__name__ not in OPERATIONS:  # Without a plan there is no shape to give a node.
         return op(**{name: underlying(name, value) for name, value in given.items()})
     settings = {name: value for name, value in given.items() if name not in ARRAYS}
     return WindowOperation(op.__name__, settings)(**arrays)
@@ -55,11 +55,19 @@ def underlying(name: str, value: Any) -> Any:
     return _unwrap(value)
 
 
+def activate(y: Any, activation: Activation) -> Any:
+    """In Keras's own operations, which a saved model can hold."""
+    name = "hard_silu" if activation.name == "hardswish" else activation.name
+    if name == "gelu":
+        return keras.ops.gelu(y, approximate=False)
+    return getattr(keras.ops, name)(y, *activation.parameters)
+
+
 def _real_tensor() -> Any:
     return keras.ops.convert_to_tensor(np.zeros(1, "float32"))
 
 
-def _compute(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _compute(op: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     settings = {name: _unwrap(value) for name, value in kwargs.items()}
     if _ON_OPENVINO and callable(quantize := kwargs.get("quantize")):
         settings["quantize"] = lambda node: _unwrap(quantize(_wrap(node)))
@@ -73,7 +81,7 @@ def _unwrap(value: Any) -> Any:
     if _ON_OPENVINO:
         if isinstance(value, (list, tuple)):  # Sizes from `keras.ops.shape` may be tensors.
             return [_unwrap(item) for item in value]
-        if type(value).__name__ == "OpenVINOKerasTensor":  # Keras does not export the class.
+        if keras.ops.is_tensor(value) and hasattr(value, "output"):
             return value.output
     return value
 
@@ -102,12 +110,13 @@ class WindowOperation(keras.Operation):
         first = "patches" if "patches" in arrays else "x"
         if isinstance(arrays[first], np.ndarray):
             arrays[first] = keras.ops.convert_to_tensor(arrays[first])
-        return _compute(OPERATIONS[self.op], (), {**arrays, **self.settings})
+        return _compute(FUNCTIONS[self.op].__wrapped__, (), {**arrays, **self.settings})
 
     def compute_output_spec(self, **arrays: Any) -> Any:
         b, _ = backend_of("x", _unwrap(_real_tensor()))
         specs = {name: _describe(b, name, array) for name, array in arrays.items()}
-        results = [keras.KerasTensor(*spec) for spec in infer(b, self.op, specs, self.settings)]
+        found = infer(b, OPERATIONS[self.op], specs, self.settings)
+        results = [keras.KerasTensor(*spec) for spec in found]
         # The settings have passed their checks now. Copy them, as the caller may change a list.
         self.settings = {name: plain(value) for name, value in self.settings.items()}
         return results[0] if len(results) == 1 else tuple(results)
@@ -125,7 +134,7 @@ class WindowOperation(keras.Operation):
         return cls(config["op"], settings, config["name"])
 
 
-def _describe(b: Backend, name: str, array: Any) -> Spec:
+def _describe(b: Backend, name: str, array: Any) -> ArraySpec:
     """The shape and dtype that an argument will have when the model runs."""
     if not isinstance(array, keras.KerasTensor):
         array = companion(b, name, _unwrap(array))

@@ -9,8 +9,8 @@ import numpy as np
 
 from transom.backends import NUMPY, backend_of
 from transom.geometry.arguments import Ints, integer, is_sequence, option, show
-from transom.kernels.memory import check_fits
-from transom.ops.foreign import wrappable
+from transom.kernels.cpu.runtime.memory import check_fits
+from transom.ops.wrappers import wrappable
 
 __all__ = ["uniform"]
 

@@ -15,7 +15,7 @@ from tests import reference
 from tests.frameworks.calls import LAST, as_function, make
 from tests.frameworks.libraries.tensorflow import LIBRARY, with_gradients
 from transom.backends.tensorflow import TensorFlowBackend
-from transom.backends.tensorflow_choice import Context
+from transom.backends.tensorflow.tuning import Context
 from transom.geometry.shapes import plan_from_shapes
 from transom.lowering.dispatch import choose
 

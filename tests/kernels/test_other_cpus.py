@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from transom.kernels.target import target
+from transom.kernels.cpu.target import target
 
 ROOT = Path(__file__).parents[2]
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")

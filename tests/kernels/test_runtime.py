@@ -16,7 +16,7 @@ import transom as tr
 from tests import cases, reference
 from transom import kernels
 from transom.kernels import compiler
-from transom.kernels.target import target
+from transom.kernels.cpu.target import target
 
 PRELUDE = """
 import logging, os, sys, threading

@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends.base import Array, Backend
+from transom.backends.activations import ACTIVATIONS
 from transom.geometry.padding import Pair
+from transom.spec.backend import Array, Backend
+from transom.spec.implementation import Tuning
 
 
 class ArrayApiBackend(Backend):
-    def __init__(self, xp: Any, device: Any = None) -> None:
-        self.xp, self.device = xp, device
+    tuning = Tuning({}, ACTIVATIONS)
+
+    def __init__(self, xp: Any, device: Any, engine: str) -> None:
+        self.xp, self.device, self.engine = xp, device, engine
         self.name = xp.__name__.removeprefix("array_api_compat.")
         self._dtypes = dict(xp.__array_namespace_info__().dtypes(device=device))
         self.widest_int = "int64" if "int64" in self._dtypes else "int32"
@@ -25,6 +29,9 @@ class ArrayApiBackend(Backend):
         if x.dtype.name not in self._dtypes:
             x = x.astype(self.widest_float if x.dtype.kind == "f" else self.widest_int)
         return self.xp.asarray(np.array(x, x.dtype.name), device=self.device)
+
+    def constant(self, x: Array) -> Array:
+        return self.from_numpy(x) if isinstance(x, np.ndarray) else self.xp.asarray(x, copy=True)
 
     def arange(self, count: int) -> Array:
         return self.xp.arange(count, dtype=self._dtypes[self.widest_int], device=self.device)

@@ -3,8 +3,8 @@
 from abc import abstractmethod
 from typing import Any
 
-from transom.backends.base import Array, Backend
 from transom.geometry.arguments import Size, product
+from transom.spec.backend import Array, Backend
 
 #: A window of up to this many taps may have nodes for each in a graph.
 MOST_TRACED_TAPS = 100

@@ -5,8 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from transom.backends.base import Array
 from transom.geometry.arguments import Size, Symbolic, known
+from transom.spec.backend import Array
 
 
 class RuntimeSize(Symbolic):

@@ -9,7 +9,7 @@ Examples:
 """
 
 from transom.compat import jax, keras, onnx, tensorflow, tfp, torch
-from transom.ops.foreign import unconverted as _unconverted
+from transom.ops.wrappers import unconverted as _unconverted
 
 __all__ = ["jax", "keras", "onnx", "tensorflow", "tfp", "torch"]
 

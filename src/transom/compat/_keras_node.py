@@ -15,7 +15,7 @@ from transom import compat
 from transom.compat._shared import dtype_name
 from transom.conventions.settings import constant
 from transom.geometry.arguments import option, show
-from transom.ops.foreign import underlying
+from transom.ops.wrappers import underlying
 
 #: The parameters, of any such function, that hold arrays, that hold a dtype, and that do nothing.
 _ARRAYS = ("input", "lhs", "rhs", "X", "I")

@@ -11,9 +11,9 @@ from transom.backends import backend_of
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.geometry.arguments import Shape, Size, known, show
 from transom.ops.convolution import conv, conv_transpose
-from transom.ops.foreign import is_of_keras
 from transom.ops.patches import fold, patches
 from transom.ops.pooling import avg_pool, max_pool
+from transom.ops.wrappers import is_of_keras
 
 _CONVOLUTIONS: dict[str, Any] = {"conv": conv, "conv_transpose": conv_transpose}
 _WINDOWS: dict[str, Any] = {"max_pool": max_pool, "avg_pool": avg_pool, "patches": patches}

@@ -14,9 +14,9 @@ from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.conventions.settings import constant, each_axis, switch
 from transom.extras import needs
 from transom.geometry.arguments import known, product, show
-from transom.geometry.plan_windows import same_shape
 from transom.ops import pooling
 from transom.ops.canonical import ArrayT
+from transom.spec.plan_windows import same_shape
 
 __all__ = [
     "OPERATORS",

@@ -18,9 +18,9 @@ from transom.conventions import tfp as convention
 from transom.conventions.operation import Operation, image_layout
 from transom.conventions.settings import constant, each_axis, number, switch
 from transom.geometry.arguments import known, show
-from transom.kernels.memory import check_fits
+from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.canonical import ArrayT
-from transom.ops.foreign import unconverted
+from transom.ops.wrappers import unconverted
 
 __all__ = [
     "im2row",

@@ -8,18 +8,18 @@ from dataclasses import replace
 from typing import Any
 
 from transom.backends import backend_of
-from transom.backends.base import Backend
 from transom.compat._shared import describe, dtype_of, in_keras, of_keras, run, run_fold, shape_of
 from transom.conventions import torch as convention
 from transom.conventions.operation import Operation, Shapes
 from transom.conventions.settings import constant, switch
 from transom.geometry.arguments import show
-from transom.geometry.plan_windows import plan_pool
 from transom.lowering import dispatch
 from transom.lowering.axes import along
 from transom.ops import pooling
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
-from transom.ops.dtypes import is_integer, mean_dtype
+from transom.spec.backend import Backend
+from transom.spec.dtypes import is_integer, mean_dtype
+from transom.spec.plan_windows import plan_pool
 
 __all__ = [
     "adaptive_avg_pool1d",

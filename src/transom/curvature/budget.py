@@ -5,9 +5,9 @@ from math import inf, prod
 from typing import Any, cast
 
 from transom.backends import NUMPY
-from transom.backends.base import Array, Backend
 from transom.geometry.arguments import known
-from transom.geometry.call import Call
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 #: About eight temporaries are alive at once, and together they must stay below 64 MB.
 _EAGER_BYTES = 5 << 20

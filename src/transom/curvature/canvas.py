@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from math import prod
 
-from transom.backends.base import Array, Backend
 from transom.curvature.budget import Budget
 from transom.curvature.pieces import runs
 from transom.lowering.axes import along, pad_axes
+from transom.spec.backend import Array, Backend
 
 #: The rows that are mirrored at once, so that their transpose stays in the cache.
 _MIRRORED_ROWS = 96

@@ -4,7 +4,6 @@ from math import prod
 from typing import Any
 
 from transom.backends import backend_of
-from transom.backends.base import Array, Backend
 from transom.curvature import lags, sums
 from transom.curvature.budget import Budget
 from transom.curvature.canvas import Canvas
@@ -19,10 +18,11 @@ from transom.curvature.plans import (
     real_dtype,
 )
 from transom.geometry.arguments import Ints, flag, known, product
-from transom.geometry.call import Call, Plan
 from transom.geometry.padding import Padding
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
-from transom.ops.foreign import wrappable
+from transom.ops.wrappers import wrappable
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call, Plan
 
 
 @wrappable

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from transom.backends import backend_of, companion
-from transom.backends.base import Array, Backend
 from transom.curvature import sums
 from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.canvas import Canvas
@@ -17,14 +16,15 @@ from transom.curvature.pieces import cut, divide, part, runs, settle_padding
 from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
 from transom.geometry.arguments import Ints, flag, known
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call, Plan
 from transom.geometry.padding import Padding
-from transom.geometry.plan_convolutions import plan_conv_kernel_grad
 from transom.geometry.runs import Run
 from transom.lowering.axes import is_zero, resplit
 from transom.lowering.dispatch import run
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
-from transom.ops.foreign import wrappable
+from transom.ops.wrappers import wrappable
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call, Plan
+from transom.spec.plan_convolutions import plan_conv_kernel_grad
 
 #: A norm whose square overflows comes into the middle of the dtype's range with this factor.
 _SHRINK = {"float32": 2.0**-96, "float64": 2.0**-768}

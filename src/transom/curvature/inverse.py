@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 from transom.backends import backend_of, companion
-from transom.backends.base import Array, Backend
 from transom.curvature.libraries import (
     adopt,
     adopt_factor,
@@ -16,7 +15,8 @@ from transom.curvature.libraries import (
 from transom.curvature.running import RunningFactor
 from transom.geometry.arguments import Shape, known, show
 from transom.geometry.layout import axis_tokens
-from transom.ops.foreign import unconverted, underlying
+from transom.ops.wrappers import unconverted, underlying
+from transom.spec.backend import Array, Backend
 
 #: Opposite entries of a factor may differ by this fraction, enough for rounding to bfloat16.
 _MOST_SKEW = 0.01

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf, isqrt, prod
 
-from transom.backends.base import Array, Backend
 from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.canvas import Canvas
 from transom.curvature.pieces import cut, divide, part, runs
@@ -20,11 +19,12 @@ from transom.curvature.segments import Bundle, Segment, bundles, sum_by_tap
 from transom.curvature.sums import contract, patch_vectors
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call
 from transom.geometry.runs import Run
 from transom.lowering.axes import pad_axes, resplit, stack, tap
 from transom.lowering.dispatch import run
 from transom.lowering.padding import pad_image
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 
 def cost(call: Call, budget: Budget) -> float:

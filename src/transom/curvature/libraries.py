@@ -5,10 +5,10 @@ import numbers
 from typing import Any
 
 from transom.backends import backend_of
-from transom.backends.base import Array, Backend
 from transom.curvature.plans import real_dtype
 from transom.geometry.arguments import show
-from transom.ops.foreign import underlying
+from transom.ops.wrappers import underlying
+from transom.spec.backend import Array, Backend
 
 
 def adopt(name: str, value: Any) -> tuple[Backend, Array, str]:

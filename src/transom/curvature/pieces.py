@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from transom.backends.base import Array, Backend
 from transom.curvature.budget import Budget
 from transom.geometry.arguments import Size, known
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call
 from transom.geometry.padding import PAD_MODES, source_index
 from transom.geometry.runs import Run
 from transom.lowering.padding import pad_image
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 
 def runs(total: Size, most: int) -> list[Run]:

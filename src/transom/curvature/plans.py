@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from transom.backends.base import Backend
 from transom.geometry.arguments import Ints, Shape, integer, known, option, show
-from transom.geometry.call import Call, Plan
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding
-from transom.geometry.plan_convolutions import plan_conv_kernel_grad
 from transom.geometry.window import Window
-from transom.ops.dtypes import is_integer, mean_dtype
+from transom.spec.backend import Backend
+from transom.spec.call import Call, Plan
+from transom.spec.dtypes import is_integer, mean_dtype
+from transom.spec.plan_convolutions import plan_conv_kernel_grad
 
 
 def plan_inputs(

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from transom.backends import NUMPY, backend_of
-from transom.backends.base import Array, Backend
 from transom.curvature.libraries import (
     adopt,
     adopt_factor,
@@ -17,6 +16,7 @@ from transom.curvature.libraries import (
     real_number,
 )
 from transom.geometry.arguments import show
+from transom.spec.backend import Array, Backend
 
 _VERSION = 1
 _WEIGHT_REMEDY = "Pass a positive, finite number, such as the batch's size."

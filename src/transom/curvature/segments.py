@@ -14,9 +14,9 @@ non-finite element at the edge cannot spoil the taps that never read it.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from transom.backends.base import Array
 from transom.geometry.arguments import Size, known
 from transom.geometry.axis import Axis
+from transom.spec.backend import Array
 
 
 class Segment(NamedTuple):

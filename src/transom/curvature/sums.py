@@ -6,7 +6,6 @@ from dataclasses import replace
 from math import prod
 
 from transom.backends import NUMPY
-from transom.backends.base import Array, Backend
 from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.canvas import Canvas
 from transom.curvature.pieces import cut, divide, part, runs
@@ -14,11 +13,12 @@ from transom.curvature.plans import patch_order
 from transom.curvature.segments import Segment, bundles, sum_by_tap
 from transom.geometry.arguments import Size, known, product
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call
 from transom.geometry.runs import Run
 from transom.lowering.axes import pad_axes, resplit, stack, tap
 from transom.lowering.dispatch import run
 from transom.lowering.padding import pad_image
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 #: The most terms that a library is trusted to add up one by one.
 _MOST_TERMS = 256

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeAlias
 
 from transom.geometry.arguments import Shape, Size, product
@@ -25,6 +26,22 @@ class Arrangement:
     inverse: tuple[int, ...]
     #: The canonical axes as the caller's array has them in memory, the outermost first.
     memory_order: tuple[int, ...]
+    #: How many elementary axes are merged into each of the caller's, and into each canonical one.
+    merged: tuple[tuple[int, ...], tuple[int, ...]]
+
+    def strides(self, given: Sequence[int], itemsize: int) -> tuple[int, ...] | None:
+        """Those of the canonical view of an array with the strides `given`; `None` if it has none."""
+        sizes, axes = list(self.shape if self.split is None else self.split), []
+        for stride, count in zip(given, self.merged[0]):
+            group, sizes = sizes[:count], sizes[count:]
+            axes += [(size, stride * product(group[i + 1 :])) for i, size in enumerate(group)]
+        axes, strides = [axes[i] for i in self.order or range(len(axes))], []
+        for count in self.merged[1]:
+            taken, axes = [(size, step) for size, step in axes[:count] if size > 1], axes[count:]
+            if any(outer != size * step for (_, outer), (size, step) in pairwise(taken)):
+                return None
+            strides.append(taken[-1][1] if taken else itemsize)
+        return tuple(strides)
 
 
 def arrange(given: Groups, canonical: Groups, sizes: Mapping[str, Size]) -> Arrangement:
@@ -42,6 +59,7 @@ def arrange(given: Groups, canonical: Groups, sizes: Mapping[str, Size]) -> Arra
         canonical=_shape(canonical, sizes),
         inverse=tuple([after.index(label) for label in before]),
         memory_order=tuple(absent + present),
+        merged=(tuple([len(g) for g in given]), tuple([len(g) for g in canonical])),
     )
 
 

@@ -6,15 +6,15 @@ These classes go before a framework's own base class, which gets any further key
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from transom.backends import NUMPY
+from transom.backends import numpy_backend
 from transom.geometry.arguments import Ints, Shape, integer, integers, is_sequence, plain, show
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout, axis_tokens, layout_tokens
 from transom.geometry.padding import Padding
-from transom.geometry.plan_convolutions import check_groups, kernel_arrangement
 from transom.geometry.shapes import output_shape
-from transom.ops.inference import infer
+from transom.spec.operations import OPERATIONS, infer
+from transom.spec.plan_convolutions import check_groups, kernel_arrangement
 
 _PER_AXIS = ("window", "output_size", "stride", "dilation", "padding")
 
@@ -38,7 +38,7 @@ class Settings:
 
     def _check(self, settings: dict[str, Any]) -> None:
         """Refuse now, where the mistake was made, whatever no input could make right."""
-        infer(NUMPY, self.op, {"x": (_open_shape(settings), "float32")}, settings)
+        infer(numpy_backend(), OPERATIONS[self.op], {"x": (_open_shape(settings), "float32")}, settings)
 
 
 def spatial_rank(settings: Mapping[str, Any]) -> int | None:
@@ -130,7 +130,7 @@ class Fold(Settings):
     def _check(self, settings: dict[str, Any]) -> None:
         cutting = _without(settings, "output_size", "reduce")
         shape = output_shape("patches", _open_shape(settings), **cutting)
-        infer(NUMPY, self.op, {"patches": (shape, "float32")}, settings)
+        infer(numpy_backend(), OPERATIONS[self.op], {"patches": (shape, "float32")}, settings)
 
 
 class MaxPool(Settings):
@@ -237,7 +237,7 @@ class Convolution(Settings):
         output_shape(self.op, image.shape, kernel.shape, **arguments)
 
     def _kernel_form(self, kernel_layout: str, form: Layout) -> KernelLayout:
-        kernel_form = KernelLayout.of(kernel_layout, form, self.op == "conv_transpose")
+        kernel_form = KernelLayout.of(kernel_layout, form, OPERATIONS[self.op].transposed)
         if kernel_form.batch:
             raise ValueError(
                 f"kernel_layout={show(kernel_layout)} is a batch of kernels, but a layer holds "
@@ -255,7 +255,7 @@ class Convolution(Settings):
             )
         check_groups(self.groups, inputs, "input channels")
         check_groups(self.groups, outputs, "output channels")
-        source, target = (outputs, inputs) if self.op == "conv_transpose" else (inputs, outputs)
+        source, target = (outputs, inputs) if OPERATIONS[self.op].transposed else (inputs, outputs)
         kernel_form = self._kernel_form(self._arguments()["kernel_layout"], form)
         window = integers("window", self.window, form.rank)
         return kernel_arrangement(kernel_form, None, window, source // self.groups, target)

@@ -18,11 +18,11 @@ from transom.geometry.arguments import Ints, Shape, flag, integer, show
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding
-from transom.geometry.plan_convolutions import check_groups
 from transom.geometry.shapes import output_shape
 from transom.keras import WindowOperation
 from transom.layers import _settings
 from transom.layers._keras_spec import save_spec
+from transom.spec.plan_convolutions import check_groups
 
 __all__ = [
     "AdaptiveAvgPool",

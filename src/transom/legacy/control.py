@@ -13,7 +13,7 @@ from transom.legacy.arguments import alike, differ, is_tensor, tensor, tensors_o
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
 from transom.legacy.symbolic import holds, node
-from transom.ops.foreign import unconverted
+from transom.ops.wrappers import unconverted
 
 
 def _value(expression: Any) -> Any:

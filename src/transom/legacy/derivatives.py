@@ -10,7 +10,7 @@ from transom.legacy.arguments import tensor
 from transom.legacy.native import native
 from transom.legacy.native.base import VJP_REMEDY, Tensor
 from transom.legacy.symbolic import holds, node
-from transom.ops.foreign import unconverted
+from transom.ops.wrappers import unconverted
 
 
 @unconverted

@@ -18,7 +18,7 @@ from keras import tree
 from transom.geometry.arguments import option
 from transom.legacy import scopes, size_arithmetic
 from transom.legacy.native import native
-from transom.ops.foreign import unconverted
+from transom.ops.wrappers import unconverted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,11 +1,11 @@
 """Adaptive pooling: along each axis, gather the bins into rows of one length and reduce those."""
 
-from transom.backends.base import Array, Backend
 from transom.geometry.arguments import known
 from transom.geometry.axis import Bins
-from transom.geometry.call import Call
 from transom.lowering.axes import along, resplit, stack, take_grid
 from transom.lowering.pooling import flat_indices
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 #: Up to this many bins are summed one by one, which stores no copy of the input.
 _MOST_SLICES = 8

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from transom.backends.base import Array, Backend
 from transom.geometry.arguments import Size, known
 from transom.geometry.axis import Axis
+from transom.spec.backend import Array, Backend
 
 
 def is_zero(size: Size) -> bool:

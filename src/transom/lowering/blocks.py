@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
-from transom.backends.base import Array, Backend
-from transom.geometry.call import Call
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 #: A block's steps should stay in a core's cache, yet be worth sharing among threads.
 _BLOCK_ELEMENTS = 2**18

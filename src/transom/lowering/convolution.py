@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-from transom.backends.base import Array, Backend, Runner
 from transom.geometry.arguments import product
-from transom.geometry.call import Call
 from transom.lowering.axes import resplit, stack, tap
 from transom.lowering.padding import pad_image
 from transom.lowering.patches import patches
+from transom.spec.backend import Array, Backend, Runner
+from transom.spec.call import PATCHES, Call
 
 
 def direct(b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None) -> Array:
@@ -28,11 +28,7 @@ def direct(b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None) 
 def im2row(b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None) -> Array:
     """One product with the patch matrix."""
     rank, taps, depth = call.rank, prod(call.window), call.channels // call.groups
-    b.check_fits(
-        replace(call, op="patches", filters=call.channels).result_shape,
-        b.dtype(x),
-        "The patch matrix",
-    )
+    b.check_fits(PATCHES.shape(call), b.dtype(x), "The patch matrix")
     rows = resplit(b, patches(b, call, x), rank + 1, rank + 1, [taps, call.groups, depth])
     rows = b.permute(rows, [*range(rank + 1), rank + 2, rank + 1, rank + 3])
     rows = resplit(b, rows, rank + 1, 3, [taps * call.channels])

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from transom.backends.base import Array, Backend
 from transom.geometry.arguments import Size, known, product
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call
 from transom.lowering.axes import resplit
 from transom.lowering.padding import pad_image, unpad
 from transom.lowering.patches import overlap_add, windows
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 #: With fewer channels than this, an index costs more than the piece that it moves.
 _LEAST_PIECE = 8

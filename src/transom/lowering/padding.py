@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from transom.backends.base import Array, Backend
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call
 from transom.geometry.padding import PAD_MODES, positive_part, source_index
 from transom.lowering.axes import is_zero, pad_axes
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 
 def pad_constant(b: Backend, x: Array, axes: dict[int, Axis], value: object = 0) -> Array:

@@ -1,10 +1,10 @@
 """Patches and their adjoint, one axis at a time, so the steps grow with the window's sides."""
 
-from transom.backends.base import Array, Backend
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call
 from transom.lowering.axes import along, dilate, pad_axes, resplit, stack, take_grid, tap
 from transom.lowering.padding import pad_image, unpad
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 #: Up to this many taps are sliced out one by one; more are gathered in one step.
 _MOST_SLICES = 16

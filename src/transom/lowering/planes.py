@@ -3,11 +3,11 @@
 Each step sees the array as a matrix, in which a tap along one axis is a run of whole columns.
 """
 
-from transom.backends.base import Array, Backend
 from transom.geometry.arguments import Size, product
-from transom.geometry.call import Call
 from transom.lowering.axes import pad_axes
 from transom.lowering.padding import pad_image, unpad
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
 
 #: Pieces of fewer elements than this are interleaved faster by a transpose than by joining them.
 _LEAST_JOINED = 3

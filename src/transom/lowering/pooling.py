@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends.base import Array, Backend, Runner
 from transom.geometry.arguments import product
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call
 from transom.lowering.axes import along, is_zero, resplit, tap
 from transom.lowering.padding import pad_constant
+from transom.spec.backend import Array, Backend, Runner
+from transom.spec.call import Call
+from transom.spec.operations import MAX_POOL, SUM_POOL
 
 #: Up to this many taps are combined one by one; wider windows are built by doubling.
 _MOST_TAPS = 6
@@ -29,7 +30,7 @@ def avg_pool(b: Backend, call: Call, x: Array) -> Array:
 
 
 def avg_pool_from_sums(run: Runner, b: Backend, call: Call, x: Array) -> Array:
-    return divide_by_count(b, call, run(b, replace(call, op="sum_pool"), x))
+    return divide_by_count(b, call, run(b, replace(call, op=SUM_POOL), x))
 
 
 def divide_by_count(b: Backend, call: Call, sums: Array) -> Array:
@@ -96,7 +97,7 @@ def max_pool_by_axes(run: Runner, b: Backend, call: Call, x: Array) -> tuple[Arr
     for dim, axis in reversed(list(enumerate(call.axes, 1))):
         shape = b.shape(x)
         before, after = product(shape[:dim]), product(shape[dim + 1 :])
-        lines = Call("max_pool", before, after, after, (axis,), return_indices=True)
+        lines = Call(MAX_POOL, before, after, after, (axis,), return_indices=True)
         pooled = run(b, lines, b.reshape(x, [before, axis.size, after]))
         x, found = [
             b.reshape(y, [*shape[:dim], axis.output_size, *shape[dim + 1 :]]) for y in pooled

@@ -6,14 +6,14 @@ These serve libraries whose own operation lacks groups or dilation, and keep gra
 from dataclasses import replace
 from math import gcd, prod
 
-from transom.backends.base import Array, Backend, Runner
 from transom.geometry.arguments import product
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call
 from transom.lowering import convolution
 from transom.lowering.axes import pad_axes, resplit
 from transom.lowering.padding import pad_image
 from transom.lowering.patches import windows
+from transom.spec.backend import Array, Backend, Runner
+from transom.spec.call import Call
 
 
 def by_groups(
@@ -61,8 +61,19 @@ def space_to_batch(
     return convolution.add_bias(y, bias)
 
 
-def by_rows(b: Backend, call: Call, x: Array, other: Array, bias: Array = None) -> Array:
+def by_rows(b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None) -> Array:
     """One product for each row of taps, so that a graph grows with the window's side alone."""
+    wide, x = _rows_as_channels(b, call, x)
+    return convolution.direct(b, wide, x, b.reshape(kernel, wide.kernel_shape), bias)
+
+
+def kernel_grad_by_rows(b: Backend, call: Call, x: Array, grad: Array) -> Array:
+    wide, x = _rows_as_channels(b, call, x)
+    return b.reshape(convolution.kernel_grad(b, wide, x, grad), call.kernel_shape)
+
+
+def _rows_as_channels(b: Backend, call: Call, x: Array) -> tuple[Call, Array]:
+    """The same call, and its image, with the taps of the last axis among the channels."""
     *axes, last = call.prepadded().axes
     dim, depth = call.rank, call.channels // call.groups
     x = windows(b, pad_image(b, call, x), dim, last)
@@ -74,7 +85,4 @@ def by_rows(b: Backend, call: Call, x: Array, other: Array, bias: Array = None) 
         axes=(*axes, Axis(last.name, last.output_size, 1)),
         pad_mode="constant",
     )
-    x = resplit(b, x, dim + 1, 3, [wide.channels])
-    if call.op == "conv_kernel_grad":
-        return b.reshape(convolution.kernel_grad(b, wide, x, other), call.kernel_shape)
-    return convolution.direct(b, wide, x, b.reshape(other, wide.kernel_shape), bias)
+    return wide, resplit(b, x, dim + 1, 3, [wide.channels])

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from transom.backends.base import Array, Backend, Runner
 from transom.geometry.axis import Axis
-from transom.geometry.call import Call
 from transom.lowering.axes import dilate, pad_axes, resplit, stack
 from transom.lowering.convolution import add_bias
 from transom.lowering.padding import unpad
+from transom.spec.backend import Array, Backend, Runner
+from transom.spec.call import Call
+from transom.spec.operations import CONV
 
 
 def dilation(
@@ -113,7 +114,7 @@ def _swap_channels(b: Backend, call: Call, kernel: Array) -> Array:
 def _forward(call: Call, axes: Sequence[Axis]) -> Call:
     return replace(
         call,
-        op="conv",
+        op=CONV,
         channels=call.filters,
         filters=call.channels,
         axes=tuple(axes),

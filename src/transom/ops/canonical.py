@@ -1,51 +1,32 @@
 """The steps that every operation shares, between the caller's arrays and canonical ones."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, TypeVar
 
-import numpy as np
-
-from transom.backends.base import Array, Backend
 from transom.geometry.arguments import Shape, product
 from transom.geometry.arrangement import Arrangement
-from transom.geometry.call import Plan
 from transom.lowering.axes import resplit
+from transom.spec.backend import Array, Backend
+from transom.spec.cache import as_key, recall
+from transom.spec.call import Operation, Plan
 
 #: The array type that goes into an operation and comes out of it.
 ArrayT = TypeVar("ArrayT")
 
-_SCALARS = frozenset([int, str, bool, type(None)])
-_UNCACHED = object()
-_MOST_AXES = 64
+
+def make_plan(b: Backend, op: Operation, *arguments: Any) -> Plan:
+    """Plan an operation from its planner's arguments, or recall the plan of the same ones."""
+    return remembered(b, op.planner, (op.core or op,), arguments)
 
 
-def make_plan(backend: Backend, planner: Callable[..., Plan], *arguments: Any) -> Plan:
-    """Call `planner`, or recall what it said to the same arguments."""
-    if backend.eager:
-        key = [a if type(a) in _SCALARS else _freeze(a) for a in arguments]
-        if _UNCACHED not in key:
-            try:
-                return _cached_plan(planner, *key)
-            except (ValueError, TypeError):
-                pass  # Raised again below, quoting the arguments as the caller spelled them.
-    return planner(*arguments)
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _cached_plan(planner: Callable[..., Plan], *arguments: Any) -> Plan:
-    return planner(*arguments)
-
-
-def _freeze(value: Any, depth: int = 2) -> Any:
-    """Nested integers as tuples. Nothing else may be a key: 2.0 and True equal 2 and 1."""
-    if not (depth and isinstance(value, tuple | list) and len(value) <= _MOST_AXES):
-        return int(value) if type(value) is int or isinstance(value, np.integer) else _UNCACHED
-    for item in value:
-        if type(item) is not int:
-            items = tuple([_freeze(item, depth - 1) for item in value])
-            return _UNCACHED if _UNCACHED in items else items
-    return tuple(value)
+def remembered(b: Backend, make: Callable[..., Any], facts: tuple, settings: tuple) -> Any:
+    """`make(*facts, *settings)`, through the cache if a caller's `settings` can be its key."""
+    if b.eager and (key := as_key(settings)) is not None:
+        try:
+            return recall(make, *facts, *key)
+        except (ValueError, TypeError):
+            pass  # Raised again below, quoting the settings as the caller spelled them.
+    return make(*facts, *settings)
 
 
 def to_canonical(b: Backend, x: Array, form: Arrangement, dtype: str | None = None) -> Array:

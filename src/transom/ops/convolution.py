@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from transom.backends import backend_of, companion
 from transom.geometry.arguments import Ints
 from transom.geometry.padding import Padding
-from transom.geometry.plan_convolutions import plan_conv_kernel_grad, plan_convolution
-from transom.lowering.dispatch import run
-from transom.ops.canonical import ArrayT, from_canonical, make_plan, spread_batch, to_canonical
-from transom.ops.dtypes import product_dtype
-from transom.ops.foreign import wrappable
+from transom.ops.canonical import ArrayT
+from transom.ops.executable import apply
+from transom.ops.wrappers import wrappable
+from transom.spec.operations import CONV, CONV_KERNEL_GRAD, CONV_TRANSPOSE
 
 
 @wrappable
@@ -51,8 +49,8 @@ def conv(
         >>> tr.conv(np.array([1.0, 2, 4, 8]), np.array([-1.0, 1]), layout="W")
         array([1., 2., 4.])
     """
-    settings = layout, kernel_layout, stride, dilation, padding, pad_mode
-    return _convolve("conv", x, kernel, bias, settings, None, groups, algorithm)
+    settings = layout, kernel_layout, stride, dilation, padding, pad_mode, None, groups, algorithm
+    return apply(CONV, (x, kernel, bias), settings)
 
 
 @wrappable
@@ -86,41 +84,8 @@ def conv_transpose(
         >>> tr.conv_transpose(np.array([1.0, 10]), np.array([1.0, 2, 3]), layout="W", stride=2)
         array([ 1.,  2., 13., 20., 30.])
     """
-    settings = layout, kernel_layout, stride, dilation, padding, "constant"
-    return _convolve("conv_transpose", x, kernel, bias, settings, output_size, groups, algorithm)
-
-
-def _convolve(
-    op: str,
-    x: Any,
-    kernel: Any,
-    bias: Any,
-    settings: tuple[Any, ...],
-    output_size: Ints | None,
-    groups: int,
-    algorithm: str,
-) -> Any:
-    b, x = backend_of("x", x)
-    kernel = companion(b, "kernel", kernel)
-    dtype = product_dtype(b, b.dtype(x), "kernel", b.dtype(kernel))
-    bias_shape = None
-    if bias is not None:
-        bias = companion(b, "bias", bias)
-        bias_shape, dtype = b.shape(bias), product_dtype(b, dtype, "bias", b.dtype(bias))
-    shapes = b.shape(x), b.shape(kernel)
-    more = b.read_sizes(output_size), groups, bias_shape, algorithm
-    plan = make_plan(b, plan_convolution, op, *shapes, *settings, *more)
-
-    dtype = b.autocast(dtype)
-    working = b.working_dtype(plan.call, dtype)
-    x = to_canonical(b, x, plan.inputs[0], working)
-    kernel = to_canonical(b, kernel, plan.inputs[1], working)
-    if plan.spread:
-        x, kernel = spread_batch(b, x, plan.spread[0]), spread_batch(b, kernel, plan.spread[1])
-    if bias is not None:
-        bias = b.cast(bias, working)
-        bias = bias if bias_shape else b.broadcast(bias, plan.result.canonical[-1:])
-    return from_canonical(b, run(b, plan.call, x, kernel, bias), plan.result, dtype)
+    settings = layout, kernel_layout, stride, dilation, padding, "constant", output_size, groups
+    return apply(CONV_TRANSPOSE, (x, kernel, bias), (*settings, algorithm))
 
 
 @wrappable
@@ -152,12 +117,5 @@ def conv_kernel_grad(
         >>> tr.conv_kernel_grad(np.array([1.0, 2, 4]), np.array([1.0, 10]), 2, layout="W")
         array([21., 42.])
     """
-    b, x = backend_of("x", x)
-    grad = companion(b, "grad", grad)
-    dtype = b.autocast(product_dtype(b, b.dtype(x), "grad", b.dtype(grad)))
     settings = layout, kernel_layout, stride, dilation, padding, pad_mode, groups, per_example
-    plan = make_plan(b, plan_conv_kernel_grad, b.shape(x), b.shape(grad), window, *settings)
-    working = b.working_dtype(plan.call, dtype)
-    x = to_canonical(b, x, plan.inputs[0], working)
-    grad = to_canonical(b, grad, plan.inputs[1], working)
-    return from_canonical(b, run(b, plan.call, x, grad), plan.result, dtype)
+    return apply(CONV_KERNEL_GRAD, (x, grad), (window, *settings))

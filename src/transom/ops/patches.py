@@ -1,14 +1,15 @@
 """Cutting an array into patches, and summing patches back."""
 
 from transom.backends import backend_of
-from transom.geometry.arguments import Ints, option
+from transom.geometry.arguments import Ints
 from transom.geometry.padding import Padding
-from transom.geometry.plan_windows import plan_fold, plan_patches
-from transom.lowering.dispatch import run
 from transom.lowering.patches import divide_by_overlap
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
-from transom.ops.dtypes import fill_value, mean_dtype, sum_dtype
-from transom.ops.foreign import wrappable
+from transom.ops.choice import run, working_dtype
+from transom.ops.executable import apply
+from transom.ops.wrappers import wrappable
+from transom.spec.dtypes import fill_value, folds_mean, mean_dtype
+from transom.spec.operations import FOLD, PATCHES
 
 
 @wrappable
@@ -45,9 +46,11 @@ def patches(
         array([[0, 1, 2],
                [2, 3, 4]])
     """
-    b, x = backend_of("x", x)
     settings = window, layout, stride, dilation, padding, pad_mode, patch_layout
-    plan = make_plan(b, plan_patches, b.shape(x), *settings)
+    if type(pad_value) is int and pad_value == 0:
+        return apply(PATCHES, (x,), settings)
+    b, x = backend_of("x", x)
+    plan = make_plan(b, PATCHES, b.shape(x), *settings)
     value = fill_value(pad_value, b.dtype(x))
     result = run(b, plan.call, to_canonical(b, x, plan.inputs[0]), value)
     return from_canonical(b, result, plan.result)
@@ -82,13 +85,11 @@ def fold(
         >>> tr.fold(np.ones((2, 3)), 3, layout="W", output_size=5, stride=2)
         array([1., 1., 2., 1., 1.])
     """
+    rest = stride, dilation, padding, pad_mode, patch_layout
+    if not folds_mean(reduce):
+        return apply(FOLD, (patches,), (window, layout, output_size, *rest))
     b, x = backend_of("patches", patches)
-    output_size = b.read_sizes(output_size)
-    settings = window, layout, output_size, stride, dilation, padding, pad_mode, patch_layout
-    plan = make_plan(b, plan_fold, b.shape(x), *settings)
-    mean = option("reduce", reduce, ("sum", "mean")) == "mean"
-    dtype = (mean_dtype if mean else sum_dtype)(b, "patches", b.dtype(x))
-    image = run(b, plan.call, to_canonical(b, x, plan.inputs[0], b.working_dtype(plan.call, dtype)))
-    if mean:
-        image = divide_by_overlap(b, plan.call, image)
-    return from_canonical(b, image, plan.result, dtype)
+    plan = make_plan(b, FOLD, b.shape(x), window, layout, b.read_sizes(output_size), *rest)
+    dtype = mean_dtype(b, "patches", b.dtype(x))
+    sums = run(b, plan.call, to_canonical(b, x, plan.inputs[0], working_dtype(b, plan.call, dtype)))
+    return from_canonical(b, divide_by_overlap(b, plan.call, sums), plan.result, dtype)

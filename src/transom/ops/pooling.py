@@ -3,20 +3,27 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from numbers import Real
 from typing import Any, Literal, overload
 
 from transom.backends import backend_of, companion
-from transom.backends.base import Array, Backend
 from transom.geometry.arguments import Ints, known, product, show
-from transom.geometry.call import Plan
 from transom.geometry.padding import Padding
-from transom.geometry.plan_windows import plan_adaptive_pool, plan_max_unpool, plan_pool
-from transom.lowering.dispatch import run
 from transom.lowering.pooling import divide_by_count
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
-from transom.ops.dtypes import check_numeric, is_integer, mean_dtype, ordered_dtype
-from transom.ops.foreign import wrappable
+from transom.ops.choice import run, working_dtype
+from transom.ops.executable import apply
+from transom.ops.wrappers import wrappable
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Plan
+from transom.spec.operations import (
+    ADAPTIVE_AVG_POOL,
+    ADAPTIVE_MAX_POOL,
+    AVG_POOL,
+    LP_POOL,
+    MAX_POOL,
+    MAX_UNPOOL,
+    SUM_POOL,
+)
 
 
 @overload
@@ -94,9 +101,8 @@ def max_pool(
         >>> tr.max_pool(np.array([1, 5, 2, 4, 9]), 2, layout="W", ceil=True)
         array([5, 4, 9])
     """
-    b, x = backend_of("x", x)
     settings = window, layout, stride, dilation, padding, ceil, False, return_indices
-    return _maxima(b, make_plan(b, plan_pool, "max_pool", b.shape(x), *settings), x)
+    return apply(MAX_POOL, (x,), settings)
 
 
 @wrappable
@@ -125,15 +131,13 @@ def avg_pool(
         >>> tr.avg_pool(np.array([2.0, 4, 6]), 2, layout="W", padding="same")
         array([3., 6.])
     """
-    b, x = backend_of("x", x)
-    op = "avg_pool" if quantize is None else "sum_pool"
     settings = window, layout, stride, dilation, padding, ceil, count_padding
-    plan = make_plan(b, plan_pool, op, b.shape(x), *settings)
     if quantize is None:
-        return _means(b, plan, x)
-    check_quantize(quantize)
-    dtype = mean_dtype(b, "x", b.dtype(x))
-    working = b.working_dtype(plan.call, dtype)
+        return apply(AVG_POOL, (x,), settings)
+    b, x = backend_of("x", x)
+    plan = make_plan(b, SUM_POOL, b.shape(x), *settings)
+    dtype = AVG_POOL.dtype(b, {"x": b.dtype(x)}, {"quantize": quantize})
+    working = working_dtype(b, plan.call, dtype)
     sums = run(b, plan.call, to_canonical(b, x, plan.inputs[0], working))
     sums = to_canonical(b, quantize(from_canonical(b, sums, plan.result)), plan.result, working)
     means = from_canonical(b, divide_by_count(b, plan.call, sums), plan.result)
@@ -164,12 +168,9 @@ def lp_pool(
         array([ 5., 13.])
     """
     b, x = backend_of("x", x)
-    check_power(p)
-    plan = make_plan(
-        b, plan_pool, "sum_pool", b.shape(x), window, layout, stride, dilation, padding, ceil
-    )
-    dtype = mean_dtype(b, "x", b.dtype(x))
-    working = b.working_dtype(plan.call, dtype)
+    dtype = LP_POOL.dtype(b, {"x": b.dtype(x)}, {"p": p})
+    plan = make_plan(b, LP_POOL, b.shape(x), window, layout, stride, dilation, padding, ceil)
+    working = working_dtype(b, plan.call, dtype)
     if working == "float32" and 4 < p < math.inf:
         working = b.widest_float  # A pixel of 200 to the power of 17 overflows float32.
     canonical = to_canonical(b, x, plan.inputs[0], working)
@@ -179,7 +180,7 @@ def lp_pool(
 def _norms(b: Backend, plan: Plan, x: Array, p: float) -> Array:
     powers = abs(x)
     if p == math.inf:
-        largest = run(b, replace(plan.call, op="max_pool"), powers)
+        largest = run(b, replace(plan.call, op=MAX_POOL), powers)
         return b.where((largest > 0) | (largest != largest), largest, 0)
     if p == 1:
         return run(b, plan.call, powers)
@@ -213,10 +214,9 @@ def max_unpool(x: ArrayT, indices: Any, *, layout: str, output_size: Ints) -> Ar
     """
     b, x = backend_of("x", x)
     indices = companion(b, "indices", indices)
-    check_numeric("x", b.dtype(x))
     output_size = b.read_sizes(output_size)
-    plan = make_plan(b, plan_max_unpool, b.shape(x), b.shape(indices), layout, output_size)
-    check_indices(b.dtype(indices))
+    plan = make_plan(b, MAX_UNPOOL, b.shape(x), b.shape(indices), layout, output_size)
+    dtype = MAX_UNPOOL.dtype(b, {"x": b.dtype(x), "indices": b.dtype(indices)}, {})
     size, bounds = product(plan.call.sizes), b.bounds(indices)
     if bounds is not None and known(size) and (bounds[0] < 0 or bounds[1] >= size):
         raise ValueError(
@@ -226,7 +226,7 @@ def max_unpool(x: ArrayT, indices: Any, *, layout: str, output_size: Ints) -> Ar
         )
     indices = to_canonical(b, indices, plan.inputs[1], b.widest_int)
     result = run(b, plan.call, to_canonical(b, x, plan.inputs[0]), indices)
-    return from_canonical(b, result, plan.result, b.dtype(x))
+    return from_canonical(b, result, plan.result, dtype)
 
 
 @wrappable
@@ -244,10 +244,7 @@ def adaptive_avg_pool(x: ArrayT, output_size: Ints, *, layout: str) -> ArrayT:
         >>> tr.adaptive_avg_pool(np.array([1.0, 2, 3, 4, 5]), 2, layout="W")
         array([2., 4.])
     """
-    b, x = backend_of("x", x)
-    output_size = b.read_sizes(output_size)
-    plan = make_plan(b, plan_adaptive_pool, "adaptive_avg_pool", b.shape(x), output_size, layout)
-    return _means(b, plan, x)
+    return apply(ADAPTIVE_AVG_POOL, (x,), (output_size, layout))
 
 
 @overload
@@ -278,44 +275,4 @@ def adaptive_max_pool(
         >>> tr.adaptive_max_pool(np.array([1, 7, 3, 4, 5]), 2, layout="W", return_indices=True)
         (array([7, 5]), array([1, 4]))
     """
-    b, x = backend_of("x", x)
-    settings = b.read_sizes(output_size), layout, return_indices
-    return _maxima(
-        b, make_plan(b, plan_adaptive_pool, "adaptive_max_pool", b.shape(x), *settings), x
-    )
-
-
-def _means(b: Backend, plan: Plan, x: Array) -> Array:
-    dtype = mean_dtype(b, "x", b.dtype(x))
-    x = to_canonical(b, x, plan.inputs[0], b.working_dtype(plan.call, dtype))
-    return from_canonical(b, run(b, plan.call, x), plan.result, dtype)
-
-
-def _maxima(b: Backend, plan: Plan, x: Array) -> Any:
-    dtype = b.dtype(x)
-    x = to_canonical(b, x, plan.inputs[0], b.working_dtype(plan.call, ordered_dtype(dtype)))
-    result = run(b, plan.call, x)
-    if not plan.call.return_indices:
-        return from_canonical(b, result, plan.result, dtype)
-    values, indices = result
-    return from_canonical(b, values, plan.result, dtype), from_canonical(b, indices, plan.result)
-
-
-def check_quantize(quantize: Any) -> None:
-    if not callable(quantize):
-        raise TypeError(f"quantize={show(quantize)} is not callable. Pass a function or None.")
-
-
-def check_power(p: Any) -> None:
-    if isinstance(p, bool) or not isinstance(p, int | float | Real):
-        raise TypeError(f"p={show(p)} is not a number. Pass a positive one, such as 2.")
-    if not float(p) > 0:
-        raise ValueError(f"p={show(p)} must be positive. Use 1, 2 or inf, for example.")
-
-
-def check_indices(dtype: str) -> None:
-    if not is_integer(dtype) or dtype == "bool":
-        raise TypeError(
-            f"indices has dtype {dtype}, not an integer one. "
-            "Pass the indices that max_pool returns with return_indices=True."
-        )
+    return apply(ADAPTIVE_MAX_POOL, (x,), (output_size, layout, return_indices))

@@ -7,34 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from transom import kernels
-from transom.backends import NUMPY, backend_of
-from transom.backends.base import Backend
+from transom.backends import backend_of
 from transom.conventions.settings import constant, number
 from transom.geometry.arguments import Shape, integer, integers, known, option, show
-from transom.geometry.call import Call, Plan
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
-from transom.geometry.plan_convolutions import kernel_arrangement
-from transom.geometry.shapes import plan_from_shapes
-from transom.lowering.dispatch import choose
-from transom.ops import convolution, patches, pooling
-from transom.ops.inference import infer
+from transom.ops.choice import candidates, choose
+from transom.ops.executable import dtype_to_compute_in
+from transom.ops.wrappers import FUNCTIONS
 from transom.porting import picture, wording
 from transom.porting.coverage import BinCoverage, Cover, Coverage
+from transom.spec.backend import Backend
+from transom.spec.call import INDICES, Call, Operation, Plan
+from transom.spec.engines import NATIVE
+from transom.spec.implementation import Cost
+from transom.spec.operations import CONV, CONV_TRANSPOSE, FOLD, OPERATIONS, infer, plan_from_shapes
+from transom.spec.plan_convolutions import kernel_arrangement
 
-_OPERATIONS: dict[str, Any] = {
-    "patches": patches.patches,
-    "fold": patches.fold,
-    "conv": convolution.conv,
-    "conv_transpose": convolution.conv_transpose,
-    "conv_kernel_grad": convolution.conv_kernel_grad,
-    "max_pool": pooling.max_pool,
-    "avg_pool": pooling.avg_pool,
-    "lp_pool": pooling.lp_pool,
-    "adaptive_avg_pool": pooling.adaptive_avg_pool,
-    "adaptive_max_pool": pooling.adaptive_max_pool,
-}
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = (
     "float16",
@@ -100,7 +89,7 @@ class Explanation:
     @property
     def transposed(self) -> bool:
         """Whether the windows lie on the output, and add into it."""
-        return self.op in ("conv_transpose", "fold")
+        return OPERATIONS[self.op].transposed
 
     @property
     def checkerboard(self) -> bool:
@@ -141,10 +130,17 @@ def explain(op: str, input_shape: Any, window: Any, *, layout: str, **settings: 
         >>> found.output_shape, found.axes[0].unread, found.axes[0].overlap
         ((1, 3, 16), (7,), (0, 2))
     """
-    op = option("op", op, tuple(_OPERATIONS))
+    # Where indices place the elements, there are no windows to explain.
+    windowed = [name for name, each in OPERATIONS.items() if INDICES not in each.operands.values()]
+    return _explain(OPERATIONS[option("op", op, windowed)], input_shape, window, layout, settings)
+
+
+def _explain(
+    op: Operation, input_shape: Any, window: Any, layout: str, settings: dict[str, Any]
+) -> Explanation:
     shape = _read_shape(input_shape)
     like, dtype, filters = [settings.pop(name, None) for name in ("like", "dtype", "filters")]
-    b, like = (NUMPY, np.float32(0)) if like is None else backend_of("like", like)
+    b, like = backend_of("like", np.float32(0) if like is None else like)
     dtype = _read_dtype(b.dtype(like) if dtype is None else dtype)
     _check_names(op, settings, filters)
     settings.pop("bias", None)  # It changes no size.
@@ -164,8 +160,8 @@ def explain(op: str, input_shape: Any, window: Any, *, layout: str, **settings: 
     else:
         coverage = [Coverage(axis, call.pad_mode) for axis in call.axes]
     return Explanation(
-        op,
-        "".join(Layout.of(layout, len(plan.result.shape if op == "fold" else shape)).tokens),
+        op.name,
+        "".join(Layout.of(layout, len(plan.result.shape if op is FOLD else shape)).tokens),
         dtype,
         shape,
         plan.result.shape,
@@ -173,7 +169,7 @@ def explain(op: str, input_shape: Any, window: Any, *, layout: str, **settings: 
         *_operations(op, call),
         _bytes(op, plan, shape, dtype, result),
         b.name,
-        _algorithm(b, call, result if op == "patches" else b.working_dtype(call, result)),
+        _algorithm(b, call, dtype_to_compute_in(b, plan, result) or result),
         tuple(coverage),
     )
 
@@ -190,25 +186,24 @@ def _read_dtype(dtype: Any) -> str:
     return option("dtype", name.rpartition(".")[2], _DTYPES)
 
 
-def _check_names(op: str, settings: dict[str, Any], filters: Any) -> None:
-    parameters = inspect.signature(_OPERATIONS[op]).parameters.values()
+def _check_names(op: Operation, settings: dict[str, Any], filters: Any) -> None:
+    parameters = inspect.signature(FUNCTIONS[op.name]).parameters.values()
     names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.name != "layout"]
-    names += ["filters"] * op.startswith("conv") + ["like", "dtype"]
+    names += ["filters"] * op.convolves + ["like", "dtype"]
     for name in [*settings, *["filters"] * (filters is not None)]:
         if name not in names:
-            raise TypeError(f"{show(name)} is not a setting of {op}. Use {', '.join(names)}.")
-    if op == "fold" and "output_size" not in settings:
+            raise TypeError(f"{show(name)} is not a setting of {op.name}. Use {', '.join(names)}.")
+    if op is FOLD and "output_size" not in settings:
         raise TypeError("fold has no default for output_size. Give the result's spatial sizes.")
 
 
 def _arguments(
-    op: str, shape: Shape, window: Any, filters: Any, settings: dict[str, Any]
+    op: Operation, shape: Shape, window: Any, filters: Any, settings: dict[str, Any]
 ) -> tuple[dict[str, Shape], dict[str, Any]]:
     """The shapes of the operation's arrays, a convolution's second made up, and its settings."""
-    if "adaptive" in op:
-        return {"x": shape}, {**settings, "output_size": window}
-    if not op.startswith("conv"):
-        return {"patches" if op == "fold" else "x": shape}, {**settings, "window": window}
+    if not op.convolves:  # The window is the function's second parameter, whatever its name.
+        first, second, *_ = inspect.signature(FUNCTIONS[op.name]).parameters
+        return {first: shape}, {**settings, second: window}
     form = Layout.of(settings["layout"], len(shape))
     batch, _, channels = form.split(shape)
     if channels is None:
@@ -220,28 +215,28 @@ def _arguments(
             f"groups={groups} does not divide both the {channels} input channels and "
             f"filters={filters}. Use a number of groups that does."
         )
-    transposed = op == "conv_transpose"
+    transposed = op.transposed
     order = KernelLayout.of(settings.get("kernel_layout"), form, transposed)
     source, target = (filters, channels) if transposed else (channels, filters)
     leading = (batch if order.batch == "..." else (batch or (1,))[-1:]) if order.batch else None
     size = integers("window", window, form.rank)
     kernel = kernel_arrangement(order, leading, size, source // groups, target).shape
     rest = {name: value for name, value in settings.items() if name != "per_example"}
-    if op != "conv_kernel_grad":
+    if "kernel" in op.operands:
         return {"x": shape, "kernel": kernel}, rest
-    grad = plan_from_shapes("conv", shape, kernel, **rest).result.shape
+    grad = plan_from_shapes(CONV, shape, kernel, **rest).result.shape
     return {"x": shape, "grad": grad}, {**settings, "window": window}
 
 
 def _report(call: Call, i: int, cover: Cover) -> AxisReport:
     sizes = (cover.size, cover.output_size)
-    given, made = sizes[::-1] if call.op in ("conv_transpose", "fold") else sizes
+    given, made = sizes[::-1] if call.op.transposed else sizes
     found: Any = cover.unread_count, tuple(cover.unread), cover.overlap, cover.inner_overlap
     if call.bins:
         return AxisReport(cover.name, given, made, call.bins[i].longest, None, 1, (0, 0), 0, *found)
     axis = call.axes[i]
     low, high = axis.pad
-    if call.op == "conv_transpose":
+    if call.op is CONV_TRANSPOSE:
         high = axis.reach - low - axis.size
     steps = axis.window, axis.stride, axis.dilation
     return AxisReport(axis.name, given, made, *steps, (low, high), axis.overhang, *found)
@@ -251,27 +246,28 @@ def _count(sizes: Shape) -> int:
     return prod([1 if size is None else size for size in sizes])
 
 
-def _operations(op: str, call: Call) -> tuple[int, str]:
+def _operations(op: Operation, call: Call) -> tuple[int, str]:
     if call.bins:
         # The inner bounds that fall inside an element put it in two bins.
         reads = [b.size + b.output_size - gcd(b.size, b.output_size) for b in call.bins]
     else:
         reads = [*call.positions, *call.window]
     count = _count((call.batch, call.channels, *reads))
-    if op.startswith("conv"):
+    if op.convolves:
         return count * call.filters // call.groups, "multiply-adds"
-    return count, "copies" if op == "patches" else "comparisons" if "max" in op else "additions"
+    if op.selects:
+        return count, "comparisons"
+    return count, "additions" if op.reduction or op.transposed else "copies"
 
 
-def _bytes(op: str, plan: Plan, shape: Shape, dtype: str, result: str) -> dict[str, int]:
+def _bytes(op: Operation, plan: Plan, shape: Shape, dtype: str, result: str) -> dict[str, int]:
     call = plan.call
     given, made = [2 if name == "bfloat16" else np.dtype(name).itemsize for name in (dtype, result)]
     sizes = {"input": _count(shape) * given}
-    if op.startswith("conv"):
-        second = "grad" if op == "conv_kernel_grad" else "kernel"
-        sizes[second] = _count(plan.inputs[1].shape) * given
+    if op.convolves:
+        sizes[list(op.operands)[1]] = _count(plan.inputs[1].shape) * given
     sizes["output"] = _count(plan.result.shape) * made
-    if op == "conv":
+    if op is CONV:
         matrix = (call.batch, *call.positions, *call.window, call.channels)
         sizes["patch_matrix"] = _count(matrix) * made
     return sizes
@@ -279,12 +275,15 @@ def _bytes(op: str, plan: Plan, shape: Shape, dtype: str, result: str) -> dict[s
 
 def _algorithm(b: Backend, call: Call, dtype: str) -> str:
     call = call if known(call.batch) else replace(call, batch=1)
-    route = choose(b, call, dtype)
-    if route not in ("native", "padded native"):
-        reason = b.unsupported(call, dtype) if call.algorithm == "auto" else None
-        return f"the {route} lowering" + (f", because {reason}" if reason else "")
-    native = call if route == "native" else call.prepadded()
-    name = f"the native operation of {b.name}"
-    if b is NUMPY:
-        name = f"Transom's kernel: {kernels.describe(native, dtype)}"
-    return name if route == "native" else f"padding, then {name}"
+    chosen = choose(b, call, dtype)
+    if chosen.describe is not None:
+        return chosen.describe(b, call, dtype)
+    reason = None
+    for usual in candidates(b.tuning, call) if call.algorithm == "auto" else ():
+        if usual.cost is Cost.USUAL:
+            barred = usual.compiled and b.engine == NATIVE
+            reason = "the engine is 'native'" if barred else usual.unsupported(b.context, call, dtype)
+            break
+    else:
+        reason = f"{b.name} has no operation of its own for it" if call.algorithm == "auto" else None
+    return f"the {chosen.name} lowering" + (f", because {reason}" if reason else "")

@@ -7,7 +7,7 @@ from transom.backends import backend_of
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.geometry.arguments import Shape, option, show
 from transom.ops.canonical import ArrayT
-from transom.ops.foreign import underlying
+from transom.ops.wrappers import underlying
 from transom.porting import request
 from transom.porting.dialects import DIALECTS, Dialect
 from transom.porting.script import Script

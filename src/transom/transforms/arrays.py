@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from transom.backends import NUMPY, backend_of
-from transom.backends.base import Array, Backend
-from transom.ops.foreign import underlying
+from transom.ops.wrappers import underlying
+from transom.spec.backend import Array, Backend
 
 Named = Sequence[tuple[str, Any]]
 
@@ -56,15 +56,15 @@ class Common:
         """
         # Import statements, because torch.compile cannot trace importlib.
         if self.backend.name == "PyTorch":
-            import transom.transforms.on_torch as on_torch
+            import transom.backends.torch.transforms as on_torch
 
             return on_torch
         if self.backend.name == "JAX":
-            import transom.transforms.on_jax as on_jax
+            import transom.backends.jax.transforms as on_jax
 
             return on_jax
         if self.backend.name == "TensorFlow":
-            import transom.transforms.on_tensorflow as on_tensorflow
+            import transom.backends.tensorflow.transforms as on_tensorflow
 
             return on_tensorflow
         return None

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from transom.backends import backend_of
-from transom.backends.base import Array
 from transom.geometry.arguments import flag, show
-from transom.geometry.plan_windows import same_shape
-from transom.ops.foreign import unconverted, underlying
+from transom.ops.wrappers import unconverted, underlying
+from transom.spec.backend import Array
+from transom.spec.plan_windows import same_shape
 from transom.transforms.arrays import Common, is_floating
 from transom.transforms.trees import leaves, leaves_like, rebuild
 

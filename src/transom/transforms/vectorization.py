@@ -9,9 +9,9 @@ import numpy as np
 
 from transom.backends import NUMPY
 from transom.backends.array_api import ArrayApiBackend
-from transom.backends.base import Array
 from transom.geometry.arguments import Shape, known, show
-from transom.ops.foreign import unconverted
+from transom.ops.wrappers import unconverted
+from transom.spec.backend import Array
 from transom.transforms.arrays import Common
 from transom.transforms.signature import Core, Signature, match_core, parse
 

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from tests.frameworks.libraries.torch import Torch
 from transom.backends import torch as backend
-from transom.backends.torch_context import context_of
+from transom.backends.torch.context import context_of
 
 
 def off_cpu():

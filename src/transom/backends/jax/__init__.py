@@ -1,0 +1,173 @@
+"""JAX: its primitives, and the choice among its native operations."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from transom.backends import jax_convolution, jax_sharding, jax_windows
+from transom.backends.jax.context import Context, context_of
+from transom.geometry.arguments import Size, Symbolic
+from transom.geometry.padding import Pair
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
+
+Symbolic.register(type(jax.export.symbolic_shape("size")[0]))
+
+
+def _natives(call: Call) -> Any:
+    """The module that holds the native operation of a call."""
+    return jax_convolution if call.op.startswith("conv") else jax_windows
+
+
+@cache
+def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function, static_argnums=(0, 1))
+
+
+class JaxBackend(Backend):
+    name = "JAX"
+    differentiable = True
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.eager = context, context.eager
+        if not context.x64:
+            self.widest_int, self.widest_float = "int32", "float32"
+
+    def unsupported(self, call: Call, dtype: str) -> str | None:
+        return _natives(call).unsupported(self.context, call, dtype)
+
+    def prefers(self, call: Call, dtype: str) -> str | None:
+        return _natives(call).prefers(self.context, call, dtype)
+
+    def native(self, call: Call, *arrays: Array) -> Any:
+        return _natives(call).run(self.context, call, *arrays)
+
+    def working_dtype(self, call: Call, dtype: str) -> str:
+        if self.context.cpu or dtype not in ("float16", "bfloat16"):
+            return super().working_dtype(call, dtype)
+        # An accelerator's convolution sums in float32 by itself, and a maximum sums nothing.
+        if call.op.startswith("conv") and call.algorithm in ("auto", "native"):
+            padded = call if call.op == "conv_transpose" else call.prepadded()
+            return "float32" if self.unsupported(padded, dtype) else dtype
+        return dtype if "max" in call.op else "float32"
+
+    def execute(self, function: Callable[..., Any], call: Call, x: Array, others: tuple) -> Any:
+        # Outside `jit`, each step would be compiled and stored by itself.
+        if call.op == "patches":
+            others = tuple([np.asarray(value, x.dtype) for value in others])
+        return _jitted(function)(self, call, x, others)
+
+    def differentiate_as(
+        self, function: Callable[..., Array], equals: Sequence[Callable[..., Array]], *arrays: Array
+    ) -> Array:
+        # A rule for `jvp`, unlike one for `vjp`, leaves both modes and every order working.
+        custom = jax.custom_jvp(lambda *arrays: function(*arrays))
+
+        def rule(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+            def term(i: int) -> Array:
+                def varied(array: Array) -> Array:
+                    return equals[i](*primals[:i], array, *primals[i + 1 :])
+
+                return jax.jvp(varied, [primals[i]], [tangents[i]])[1]
+
+            y = custom(*primals)
+            still = SymbolicZero | None
+            terms = [term(i) for i, t in enumerate(tangents) if not isinstance(t, still)]
+            return y, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(y)
+
+        custom.defjvp(rule, symbolic_zeros=True)
+        return custom(*arrays)
+
+    def beside(self, x: Array, like: Array) -> Array:
+        if not self.eager or isinstance(x, jax.core.Tracer):
+            return x
+        if not like.committed and like.devices() == x.devices():
+            return x  # It stays as free to move as `like` is.
+        place = like.sharding
+        if isinstance(place, jax.sharding.NamedSharding):
+            # The shapes may differ, so every device of the mesh gets the whole.
+            place = jax.sharding.NamedSharding(place.mesh, jax.sharding.PartitionSpec())
+        return jax.device_put(x, place)
+
+    def dtype(self, x: Array) -> str:
+        return x.dtype.name
+
+    def from_numpy(self, x: np.ndarray) -> Array:
+        return jnp.asarray(x.astype(x.dtype.newbyteorder("="), copy=False))
+
+    def arange(self, count: Size) -> Array:
+        return lax.iota(self.widest_int, count)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x if x.dtype == dtype and not x.weak_type else x.astype(dtype)
+
+    def reshape(self, x: Array, shape: Sequence[Size]) -> Array:
+        return lax.reshape(x, tuple(shape), out_sharding=jax_sharding.after_reshape(x, shape))
+
+    def permute(self, x: Array, order: Sequence[int]) -> Array:
+        return lax.transpose(x, tuple(order))
+
+    def broadcast(self, x: Array, shape: Sequence[Size]) -> Array:
+        return jnp.broadcast_to(x, tuple(shape))
+
+    def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
+        return lax.pad(x, jnp.asarray(value, x.dtype), [(low, high, 0) for low, high in pads])
+
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        return lax.concatenate(arrays, axis) if len(arrays) > 1 else jnp.copy(arrays[0])
+
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        return jnp.take(x, indices, axis, mode="clip")
+
+    def take_along(self, x: Array, indices: Array, axis: int) -> Array:
+        return jnp.take_along_axis(x, indices, axis, mode="promise_in_bounds")
+
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        return jnp.where(condition, a, b)
+
+    def sum(self, x: Array, axis: int) -> Array:
+        return jnp.sum(x, axis, dtype=x.dtype)
+
+    def argmax(self, x: Array, axis: int) -> Array:
+        return jnp.argmax(x, axis, keepdims=True)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return jnp.matmul(a, b, out_sharding=jax_sharding.after_matmul(a, b))
+
+    def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
+        return lax.slice_in_dim(x, start, start + (count - 1) * step + 1, step, axis)
+
+    def flip(self, x: Array, axis: int) -> Array:
+        return lax.rev(x, (axis,))
+
+    def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
+        return x.at[(slice(None),) * axis + (indices,)].add(values, mode="promise_in_bounds")
+
+    def scatter(self, x: Array, indices: Array, size: Size) -> Array:
+        # XLA lets any of equal indices win, so find the last source of each element and read it.
+        def winners(row: Array) -> Array:
+            sources = self.arange(row.shape[0]) + 1
+            zeros = jnp.zeros(size, sources.dtype)
+            return zeros.at[row].max(sources, mode="drop", wrap_negative_indices=False)
+
+        return self.take_along(self.pad(x, [(0, 0), (1, 0)]), jax.vmap(winners)(indices), 1)
+
+    def bounds(self, x: Array) -> tuple[int, int] | None:
+        if isinstance(x, jax.core.Tracer) or x.size == 0:
+            return None
+        with jax.ensure_compile_time_eval():
+            return int(x.min()), int(x.max())
+
+
+_backend = cache(JaxBackend)
+
+
+def adopt(name: str, x: Array) -> tuple[JaxBackend, Array]:
+    """The backend of the argument `name`, and the argument."""
+    return _backend(context_of(x)), x

@@ -1,0 +1,75 @@
+"""How NumPy computes calls: on Transom's kernels, and through the lowerings that lead to them."""
+
+from math import prod
+from typing import Any
+
+from transom import kernels
+from transom.backends.activations import ACTIVATIONS
+from transom.geometry.axis import Axis
+from transom.lowering import catalog
+from transom.lowering.padded import padded
+from transom.spec.call import Call
+from transom.spec.engines import KERNELS
+from transom.spec.implementation import Cost, Tuning, by_operation, widen_half
+from transom.spec.operations import ADAPTIVE_MAX_POOL, AVG_POOL, FOLD, MAX_POOL, SUM_POOL
+
+#: From so many elements or taps on, integers are worth converting for the kernels' sake.
+_LARGE = 20_000
+_EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16")
+#: NumPy has no operations of its own, so the kernels answer to "native" too.
+_ALGORITHMS = ("native", "direct", "winograd", "subkernels")
+
+_KERNELS = {
+    each.op: each.costing(Cost.USUAL, algorithms=_ALGORITHMS) for each in kernels.IMPLEMENTATIONS
+}
+
+
+def _has_many_phases(engine: str, call: Call, dtype: str) -> bool:
+    """Each phase is scheduled apart, so one product for all is faster where there are many.
+
+    That must need no zero taps, which would spread a NaN.
+    """
+    even = all(axis.dilation == 1 and axis.window % axis.stride == 0 for axis in call.axes)
+    return even and prod([axis.stride for axis in call.axes]) > 64
+
+
+def _overlaps_widely(engine: str, call: Call, dtype: str) -> bool:
+    """The kernel that finds indices tries every tap, which is too much for wide, close windows."""
+    overlap = prod([min(axis.window, axis.size) / axis.stride for axis in call.axes])
+    served = _KERNELS[MAX_POOL].unsupported(engine, call, dtype) is None
+    return served and call.rank > 1 and overlap > 64
+
+
+def _is_large(engine: str, call: Call, dtype: str) -> bool:
+    return engine == KERNELS or prod(call.result_shape) * prod(call.window) > _LARGE
+
+
+def _has_no_empty_window(axis: Axis) -> bool:
+    return axis.dilation == 1 and all(map(axis.taps_inside, (0, axis.output_size - 1)))
+
+
+def _working_dtype(engine: Any, call: Call, dtype: str) -> str:
+    dtype = widen_half(engine, call, dtype)
+    if dtype in _EXACT_IN_FLOAT32 and (call.return_indices or call.op is ADAPTIVE_MAX_POOL):
+        # An empty window's -inf would not convert back to the lowest integer.
+        large = engine == KERNELS or call.batch * prod(call.sizes) * call.channels > _LARGE
+        return "float32" if large and all(map(_has_no_empty_window, call.axes)) else dtype
+    # Overlapping windows share sums that grow one term at a time, and very long ones drift.
+    summed = dtype == "float32" and call.op in (AVG_POOL, SUM_POOL)
+    long = summed and any(min(a.window, a.size) > max(4096, 8 * a.stride) for a in call.axes)
+    return "float64" if long else dtype
+
+
+TUNING = Tuning(
+    by_operation(
+        [
+            *_KERNELS.values(),
+            padded(_KERNELS[FOLD]),
+            catalog.SUBKERNEL_MATRIX.costing(Cost.TUNED, _has_many_phases, compiled=True),
+            catalog.INDICES_BY_AXES.costing(Cost.TUNED, _overlaps_widely, compiled=True),
+            catalog.THROUGH_FLOATS.costing(Cost.FALLBACK, _is_large, compiled=True),
+        ]
+    ),
+    ACTIVATIONS,
+    _working_dtype,
+)

@@ -1,0 +1,315 @@
+"""TensorFlow, eager or traced.
+
+The primitives keep to operations that LiteRT has built in, and merge the axes that they leave
+alone, because TensorFlow's kernels and LiteRT's stop at five or six axes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from transom.backends import tensorflow_choice, tensorflow_native
+from transom.backends.graph import GraphBackend
+from transom.backends.runtime_size import RuntimeSize, scalar
+from transom.backends.tensorflow.tuning import Context
+from transom.geometry.arguments import Shape, Size, known, product, show
+from transom.geometry.padding import Pair
+from transom.spec.backend import Array
+from transom.spec.call import Call
+
+#: The most axes that every kernel takes.
+_MOST_AXES = 5
+
+
+class TensorSize(RuntimeSize):
+    def scope(self) -> object:
+        return tf.compat.v1.get_default_graph()
+
+    def like(self, other: Array) -> Array:
+        return tf.cast(self.scalar, other.dtype)
+
+
+# So that a size may also stand to the right of a tensor's operators.
+tf.register_tensor_conversion_function(
+    TensorSize, lambda size, dtype=None, **_: tf.cast(size.scalar, dtype or tf.int32)
+)
+
+
+def adopt(name: str, x: Any) -> tuple["TensorFlowBackend", Array]:
+    """The backend of a tensor or variable, and its value."""
+    if not isinstance(x, tf.Tensor):
+        if isinstance(x, tf.RaggedTensor | tf.SparseTensor):
+            remedy = "tf.sparse.to_dense" if isinstance(x, tf.SparseTensor) else "its to_tensor()"
+            raise TypeError(f"{name} is a {type(x).__name__}. Make it dense first, with {remedy}.")
+        x = tf.convert_to_tensor(x)
+    if x.shape.rank is None:
+        raise ValueError(
+            f"{name}={show(x)} has an unknown number of axes. Sizes may be unknown, but not the "
+            f"rank: declare it, as in tf.ensure_shape({name}, [None, None, None, 3])."
+        )
+    return TensorFlowBackend(Context.of(x)), x
+
+
+class TensorFlowBackend(GraphBackend):
+    """One is made for each call, as it remembers the sizes that it has read in the graph."""
+
+    name = "TensorFlow"
+    differentiable = True
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.eager = context, context.eager
+        self._shapes: dict[Any, Shape] = {}
+        self._rarely_run = False
+
+    def unsupported(self, call: Call, dtype: str) -> str | None:
+        return self.decide(tensorflow_choice.unsupported, self.context, call, dtype)
+
+    def prefers(self, call: Call, dtype: str) -> str | None:
+        return self.decide(tensorflow_choice.prefers, self.context, call, dtype)
+
+    def native(self, call: Call, *arrays: Array) -> Any:
+        result = tensorflow_native.run(call, *arrays)
+        if self.context.onednn and call.op == "conv" and not known(*call.sizes):
+            # Should the batch turn out empty, oneDNN returns some other empty shape. With known
+            # sizes there is no remedy: the graph optimiser would drop this reshape.
+            result = tf.reshape(result, _vector(call.result_shape))
+        return self._shaped(result, call.result_shape)
+
+    def shape(self, x: Array) -> Shape:
+        static = tuple(x.shape.as_list())
+        if None not in static:
+            return static
+        if x.ref() not in self._shapes:
+            self._shapes[x.ref()] = tuple(
+                [_size_of(x, i) if size is None else size for i, size in enumerate(static)]
+            )
+        return self._shapes[x.ref()]
+
+    def _shaped(self, x: Array, shape: Sequence[Size]) -> Array:
+        """Record a shape that TensorFlow's own inference may have lost."""
+        if not self.eager:
+            x.set_shape([size if known(size) else None for size in shape])
+            sizes = [size if own is None else own for own, size in zip(x.shape, shape)]
+            self._shapes[x.ref()] = tuple(sizes)
+        return x
+
+    def sizes_in(self, value: Any) -> Any:
+        if isinstance(value, tf.Variable):
+            value = tf.convert_to_tensor(value)
+        if not (isinstance(value, tf.Tensor) and value.dtype.is_integer):
+            return value
+        if (constant := tf.get_static_value(value)) is not None:
+            return constant.tolist()
+        if value.shape.rank == 0:
+            return TensorSize(lambda: tf.cast(value, tf.int32))
+        if value.shape.rank == 1 and value.shape[0] is not None:
+            return [self.sizes_in(entry) for entry in tf.unstack(value)]
+        return value
+
+    def dtype(self, x: Array) -> str:
+        return x.dtype.name
+
+    def beside(self, x: Array, like: Array) -> Array:
+        if not like.device or like.device == x.device:
+            return x
+        with tf.device(like.device):
+            return tf.identity(x)
+
+    def from_numpy(self, x: np.ndarray) -> Array:
+        return tf.convert_to_tensor(np.array(x, x.dtype.newbyteorder("=")))
+
+    def arange(self, count: Size) -> Array:
+        return self._shaped(tf.cast(tf.range(scalar(count)), tf.int64), [count])
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x if x.dtype.name == dtype else self._shaped(tf.cast(x, dtype), self.shape(x))
+
+    def reshape(self, x: Array, shape: Sequence[Size]) -> Array:
+        if tuple(shape) == self.shape(x):
+            return x
+        return self._shaped(tf.reshape(x, _vector(shape)), shape)
+
+    def permute(self, x: Array, order: Sequence[int]) -> Array:
+        shape = self.shape(x)
+        result = [shape[dim] for dim in order]
+        # Axes of one element need not move, and those that stay neighbours move as one.
+        moving = [dim for dim in range(len(shape)) if shape[dim] != 1]
+        runs: list[list[int]] = []
+        for place in [moving.index(dim) for dim in order if dim in moving]:
+            if runs and runs[-1][-1] == place - 1:
+                runs[-1].append(place)
+            else:
+                runs.append([place])
+        if len(runs) <= 1:
+            return self.reshape(x, result)
+        if len(shape) <= _MOST_AXES:
+            return self._shaped(tf.transpose(x, order), result)
+        given = sorted(runs)
+        x = self.reshape(x, [product([shape[moving[i]] for i in run]) for run in given])
+        return self.reshape(tf.transpose(x, [given.index(run) for run in runs]), result)
+
+    def broadcast(self, x: Array, shape: Sequence[Size]) -> Array:
+        own = (1,) * (len(shape) - x.shape.rank) + self.shape(x)
+        x = self.reshape(x, own)
+        if own == tuple(shape):
+            return x
+        if len(shape) <= _MOST_AXES:
+            return self._shaped(tf.broadcast_to(x, _vector(shape)), shape)
+        for axis, size in enumerate(shape):
+            if own[axis] != size:
+                x = self._along(x, axis, size, lambda x, _, to: tf.broadcast_to(x, _vector(to)))
+        return x
+
+    def _along(self, x: Array, axis: int, size: Size, change: Any, most: int = _MOST_AXES) -> Array:
+        """`change(x, axis, new shape)`, which gives that axis `size`, on at most `most` axes."""
+        shape = self.shape(x)
+        result = (*shape[:axis], size, *shape[axis + 1 :])
+        if len(shape) <= most:
+            return self._shaped(change(x, axis, result), result)
+        outer, inner = product(shape[:axis]), product(shape[axis + 1 :])
+        x = change(self.reshape(x, [outer, shape[axis], inner]), 1, (outer, size, inner))
+        return self.reshape(x, result)
+
+    def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
+        shape = self.shape(x)
+        sizes = [low + size + high for size, (low, high) in zip(shape, pads)]
+        if len(shape) <= _MOST_AXES:
+            padded = _pad(x, pads, value)
+            if not known(*[width for pair in pads for width in pair]):
+                # LiteRT's converter would forget every size, and its convolution needs channels.
+                padded = tf.reshape(padded, _vector(sizes))
+            return self._shaped(padded, sizes)
+        for axis, pair in enumerate(pads):
+            if tuple(pair) != (0, 0):
+                one = [(0, 0), pair, (0, 0)]
+                x = self._along(x, axis, sizes[axis], lambda x, *_, one=one: _pad(x, one, value))
+        return x
+
+    def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
+        if start == 0 and step == 1 and count == self.shape(x)[axis]:
+            return x
+
+        def cut(x: Array, axis: int, shape: Shape) -> Array:
+            zeros, rest = [0] * axis, len(shape) - axis - 1
+            if step == 1 and not self._rarely_run:
+                # The gradient of this one is many times faster, though longer to trace.
+                sizes = _vector([*[-1] * axis, count, *[-1] * rest])
+                return tf.slice(x, _vector([*zeros, start, *[0] * rest]), sizes)
+            stop, whole = start + (count - 1) * step + 1, 2**axis - 1
+            begin, end = _vector([*zeros, start]), _vector([*zeros, stop])
+            return tf.strided_slice(x, begin, end, [1] * axis + [step], whole, whole)
+
+        return self._along(x, axis, count, cut)
+
+    def flip(self, x: Array, axis: int) -> Array:
+        return self._along(x, axis, self.shape(x)[axis], lambda x, at, _: tf.reverse(x, [at]))
+
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        if len(arrays) == 1:
+            return arrays[0]  # Tensors never change, so there is no need of a copy.
+        shapes = [self.shape(x) for x in arrays]
+        size = sum([shape[axis] for shape in shapes])
+        result = (*shapes[0][:axis], size, *shapes[0][axis + 1 :])
+        return self._shaped(tf.concat(list(arrays), axis), result)
+
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        def gather(x: Array, axis: int, _: Shape) -> Array:
+            return tf.gather(x, indices, axis=axis)
+
+        # On the first axis the gradient would be `IndexedSlices`, so one is put before it.
+        most = _MOST_AXES if axis else 0
+        return self._along(x, axis, self.shape(indices)[0], gather, most)
+
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        b = b if tf.is_tensor(b) else tf.constant(b, a.dtype)
+        if max(condition.shape.rank, a.shape.rank, b.shape.rank) <= _MOST_AXES:
+            return tf.where(condition, a, b)
+        shape = self._common_shape(condition, a, b)
+        flat = [
+            self.reshape(self.broadcast(x, shape), [product(shape)]) if x.shape.rank else x
+            for x in (condition, a, b)
+        ]
+        return self.reshape(tf.where(*flat), shape)
+
+    def _common_shape(self, *arrays: Array) -> Shape:
+        rank = max(x.shape.rank for x in arrays)
+        shapes = [(1,) * (rank - x.shape.rank) + self.shape(x) for x in arrays]
+        return tuple([next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes)])
+
+    def maximum(self, a: Array, b: Array) -> Array:
+        return tf.maximum(a, b)
+
+    def sum(self, x: Array, axis: int) -> Array:
+        shape = self.shape(x)
+        result = (*shape[:axis], *shape[axis + 1 :])
+        if len(shape) <= _MOST_AXES + 1:  # LiteRT sums over an axis of at most six.
+            return self._shaped(tf.reduce_sum(x, axis), result)
+        return self.reshape(self._along(x, axis, 1, lambda x, at, _: tf.reduce_sum(x, at)), result)
+
+    def argmax(self, x: Array, axis: int) -> Array:
+        def first(x: Array, axis: int, _: Shape) -> Array:
+            best = tf.argmax(x, axis)
+            if x.dtype.is_floating:
+                # `argmax` passes over a NaN.
+                nan = tf.not_equal(x, x)
+                first_nan = tf.argmax(tf.cast(nan, tf.int8), axis)
+                best = tf.where(tf.reduce_any(nan, axis), first_nan, best)
+            return tf.expand_dims(best, axis)
+
+        return self._along(x, axis, 1, first)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return self._shaped(tf.matmul(a, b), (*self.shape(a)[:-1], self.shape(b)[-1]))
+
+    def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
+        def spread(values: Array, _: int, shape: Shape) -> Array:
+            keys, size = tf.cast(indices, tf.int32), scalar(shape[1])
+            sums = tf.math.unsorted_segment_sum(tf.transpose(values, [1, 0, 2]), keys, size)
+            return tf.transpose(sums, [1, 0, 2])
+
+        shape = self.shape(x)
+        return self._shaped(x + self._along(values, axis, shape[axis], spread, 0), shape)
+
+    def segment_sum(self, rows: Array, indices: Array, count: Size) -> Array:
+        sums = tf.math.unsorted_segment_sum(rows, tf.cast(indices, tf.int32), scalar(count))
+        return self._shaped(sums, [count, self.shape(rows)[1]])
+
+    def split(self, x: Array, count: int) -> Sequence[Array]:
+        return tf.split(x, count, -1)  # Its gradient is one operation, unlike that of slices.
+
+    def if_ordinary(self, x: Array, fast: Callable[[], Array], exact: Callable[[], Array]) -> Array:
+        ordinary = tf.reduce_min(x) > x.dtype.min  # The minimum of anything and NaN is NaN.
+        # oneDNN's gradient is ten times faster, but serves only a pooling outside the branches.
+        # It ends the process on an empty array, which an unknown size might turn out to be.
+        early = fast() if x.shape.is_fully_defined() else None
+        self._rarely_run = True  # Of the two, only `exact` slices.
+        result = tf.cond(ordinary, fast if early is None else lambda: early, exact)
+        self._rarely_run = False
+        return result
+
+    def scatter_max(self, values: Array, keys: Array, size: Size) -> Array:
+        values, keys = tf.cast(values, tf.int32), tf.cast(keys, tf.int32)
+        largest = tf.math.unsorted_segment_max(values, keys, scalar(size))
+        return self._shaped(tf.maximum(largest, 0), [size])
+
+    def bounds(self, x: Array) -> tuple[int, int] | None:
+        value = tf.get_static_value(x)
+        return None if value is None or not value.size else (int(value.min()), int(value.max()))
+
+
+def _size_of(x: Array, axis: int) -> TensorSize:
+    return TensorSize(lambda: tf.shape(x, tf.int32)[axis])
+
+
+def _vector(sizes: Sequence[Size]) -> Any:
+    return list(sizes) if known(*sizes) else tf.stack([scalar(size) for size in sizes])
+
+
+def _pad(x: Array, pads: Sequence[Pair], value: Any) -> Array:
+    widths = [[scalar(low), scalar(high)] for low, high in pads]
+    if isinstance(value, int) and value == 0:
+        return tf.pad(x, widths, constant_values="" if x.dtype == tf.string else 0)
+    # As a tensor, or else -0.0 would be taken for 0.
+    return tf.pad(x, widths, constant_values=tf.constant(value, x.dtype))

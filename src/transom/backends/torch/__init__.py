@@ -1,0 +1,199 @@
+"""PyTorch: its primitives, and the choice among its native operations."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from transom.backends import torch_convolution, torch_jit, torch_patches, torch_pooling
+from transom.backends.torch.context import Context, channels_first, channels_last, context_of
+from transom.geometry.arguments import Fixable, Shape, Size
+from transom.geometry.padding import Pair
+from transom.spec.backend import Backend
+from transom.spec.call import Call
+
+Fixable.register(torch.SymInt)
+
+_DTYPES = {
+    str(dtype).removeprefix("torch."): dtype
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype)
+}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_HALF = ("float16", "bfloat16")
+#: PyTorch stores these but cannot compare them.
+_COMPARED_AS = {"uint16": "int32", "uint32": "int64"}
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def _natives(call: Call) -> Any:
+    """The module that holds the native operation of a call."""
+    if call.op in ("patches", "fold"):
+        return torch_patches
+    return torch_convolution if call.op.startswith("conv") else torch_pooling
+
+
+def _on_bits(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
+    """Move elements about, as signed integers where PyTorch cannot gather their own type."""
+    return move(x.view(_SIGNED[x.dtype])).view(x.dtype) if x.dtype in _SIGNED else move(x)
+
+
+class TorchBackend(Backend):
+    """PyTorch in the circumstances of one tensor."""
+
+    name = "PyTorch"
+    array_types = (Tensor, torch.nn.Parameter)
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.device = context, context.device
+        self.eager, self.differentiable = not context.traced, context.tracked
+
+    def unsupported(self, call: Call, dtype: str) -> str | None:
+        return self.decide(_natives(call).unsupported, self.context, call, dtype)
+
+    def prefers(self, call: Call, dtype: str) -> str | None:
+        return self.decide(_natives(call).prefers, self.context, call, dtype)
+
+    def native(self, call: Call, *arrays: Any) -> Any:
+        return self._without_autocast(_natives(call).run, self.context, call, *arrays)
+
+    def autocast(self, dtype: str) -> str:
+        if self.context.autocast and (dtype == "float32" or dtype in _HALF):
+            return _NAMES[torch.get_autocast_dtype(self.device.type)]
+        return dtype
+
+    def working_dtype(self, call: Call, dtype: str) -> str:
+        if dtype in _HALF:
+            return dtype if _natives(call).keeps_half(self.context, call, dtype) else "float32"
+        if dtype == "uint64":
+            raise TypeError(
+                "x has dtype uint64, which PyTorch cannot compare. Convert it with x.long()."
+            )
+        return _COMPARED_AS.get(dtype, dtype)
+
+    def finish(self, x: Tensor) -> Tensor:
+        # As in PyTorch's own operations, a channels-last input gives a channels-last result.
+        if x.ndim == self.context.channels_last_ndim:
+            return channels_first(channels_last(x).contiguous())
+        return x.contiguous()
+
+    def _without_autocast(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        # The working dtype is settled already, and autocast would round partial sums.
+        if not self.context.autocast:
+            return function(*arguments)
+        with torch.autocast(self.device.type, enabled=False):
+            return function(*arguments)
+
+    def shape(self, x: Tensor) -> Shape:
+        if self.context.exported and torch.jit.is_tracing():
+            return torch_jit.shape(x)
+        return tuple(x.shape)
+
+    def _sizes(self, shape: Sequence[Size]) -> Sequence[Size]:
+        if self.context.exported and torch.jit.is_tracing():
+            return torch_jit.recorded(shape)
+        return shape
+
+    def dtype(self, x: Tensor) -> str:
+        return _NAMES[x.dtype]
+
+    def from_numpy(self, x: np.ndarray) -> Tensor:
+        if torch.compiler.is_dynamo_compiling():
+            return torch.as_tensor(x, device=self.device)
+        if x.dtype.name == "bfloat16":
+            return torch.tensor(x.astype(np.float32), dtype=torch.bfloat16, device=self.device)
+        if x.dtype.name not in _DTYPES:
+            raise TypeError(f"PyTorch has no dtype {x.dtype}. Convert the array to a numeric one.")
+        if x.dtype == np.float64 and self.device.type == "mps":
+            x = x.astype(np.float32)
+        # A copy, since PyTorch takes no read-only, reversed or byte-swapped array.
+        return torch.as_tensor(np.array(x, x.dtype.name, order="C"), device=self.device)
+
+    def to_numpy(self, x: Tensor) -> np.ndarray:
+        return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+
+    def arange(self, count: Size) -> Tensor:
+        return torch.arange(count, device=self.device)
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        return x if x.dtype == _DTYPES[dtype] else x.to(_DTYPES[dtype])
+
+    def reshape(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
+        return x.reshape(self._sizes(shape))
+
+    def permute(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        return x.permute(order)
+
+    def broadcast(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
+        return x.expand(self._sizes(shape))
+
+    def pad(self, x: Tensor, pads: Sequence[Pair], value: Any = 0) -> Tensor:
+        # PyTorch lists the last axis first. `F.pad` would round a large integer value.
+        return torch.constant_pad_nd(x, [width for pair in pads[::-1] for width in pair], value)
+
+    def concat(self, arrays: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(list(arrays), axis)
+
+    def take(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return _on_bits(x, lambda bits: bits.index_select(axis, indices))
+
+    def take_along(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return _on_bits(x, lambda bits: bits.gather(axis, indices))
+
+    def where(self, condition: Tensor, a: Tensor, b: Any) -> Tensor:
+        return torch.where(condition, a, b)
+
+    def sum(self, x: Tensor, axis: int) -> Tensor:
+        return x.sum(axis, dtype=x.dtype)
+
+    def argmax(self, x: Tensor, axis: int) -> Tensor:
+        return x.argmax(axis, keepdim=True)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        return self._without_autocast(torch.matmul, a, b)
+
+    def flip(self, x: Tensor, axis: int) -> Tensor:
+        return x.flip(axis)
+
+    def maximum(self, a: Tensor, b: Tensor) -> Tensor:
+        if self.differentiable and a.is_floating_point():
+            return super().maximum(a, b)  # `torch.maximum` shares a tie's gradient.
+        return torch.maximum(a, b)
+
+    def index_add(self, x: Tensor, indices: Tensor, values: Tensor, axis: int) -> Tensor:
+        if self.context.exported:  # The older ONNX exporter's `index_add` takes no repeated index.
+            column = indices.reshape([-1 if dim == axis else 1 for dim in range(x.ndim)])
+            return x.scatter_add(axis, column.expand_as(values), values)
+        return x.index_add(axis, indices, values)
+
+    def scatter(self, x: Tensor, indices: Tensor, size: Size) -> Tensor:
+        # `Tensor.scatter` lets any of equal indices win, and gives each of them the gradient.
+        rows, count = x.shape
+        sources = (self.arange(count) + 1).expand(rows, count)
+        winners = indices.new_zeros((rows, size)).scatter_reduce(1, indices, sources, "amax")
+        return self.take_along(self.pad(x, [(0, 0), (1, 0)]), winners, 1)
+
+    def bounds(self, x: Tensor) -> tuple[int, int] | None:
+        if not self.context.plain or x.is_meta or x.numel() == 0:
+            return None
+        least, greatest = self.cast(x, "int64").aminmax()
+        return int(least), int(greatest)
+
+
+_eager_backend = lru_cache(maxsize=256)(TorchBackend)
+
+
+def adopt(name: str, x: Tensor) -> tuple[TorchBackend, Tensor]:
+    """The backend of the argument `name`, and the argument."""
+    if torch.compiler.is_dynamo_compiling():
+        import transom.backends.torch.dynamo  # noqa: F401
+    if x.layout != torch.strided or x.is_nested or x.is_quantized:
+        raise TypeError(
+            f"{name} is a sparse, nested or quantized tensor, which has no windows to slide over. "
+            "Convert it first, with to_dense, to_padded_tensor or dequantize."
+        )
+    context = context_of(x)
+    return (TorchBackend(context) if context.traced else _eager_backend(context)), x

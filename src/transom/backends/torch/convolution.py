@@ -1,0 +1,112 @@
+"""PyTorch's convolutions, on canonical arrays."""
+
+import torch
+from torch import Tensor
+
+from transom.backends.torch.context import FLOATS, Context, channels_first, channels_last
+from transom.geometry.arguments import known
+from transom.geometry.axis import Axis
+from transom.spec.call import Call
+
+_FORWARD = (torch.conv1d, torch.conv2d, torch.conv3d)
+_TRANSPOSED = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
+_KERNEL_GRAD = (
+    torch.nn.grad.conv1d_weight,
+    torch.nn.grad.conv2d_weight,
+    torch.nn.grad.conv3d_weight,
+)
+
+
+def unsupported(context: Context, call: Call, dtype: str) -> str | None:
+    if call.rank > 3:
+        return "PyTorch convolves at most 3 spatial axes"
+    if dtype not in FLOATS:
+        return f"PyTorch's convolution is for real floating types, not {dtype}"
+    if any(known(size) and size == 0 for size in (call.channels, call.filters, *call.sizes)):
+        return "PyTorch's convolution takes no empty axis"
+    if call.per_example and not (known(call.batch) and call.batch > 0):
+        return "PyTorch needs a known, non-empty batch for a kernel per example"
+    if call.op == "conv_kernel_grad" and context.exported:
+        return "other runtimes lack PyTorch's kernel gradient"
+    if call.op == "conv_transpose":
+        if not all(known(axis.pad[0], _tail(axis)) and _crop(axis) >= 0 for axis in call.axes):
+            return "PyTorch's transposed convolution cannot add these zeros"
+    elif call.pad_mode != "constant" or not all(_is_symmetric(axis) for axis in call.axes):
+        return "PyTorch's convolution pads both ends alike, with zeros"
+    return None
+
+
+def prefers(context: Context, call: Call, dtype: str) -> str | None:
+    return None
+
+
+def keeps_half(context: Context, call: Call, dtype: str) -> bool:
+    """Whether the call runs natively, and sums in float32 though its arrays are not."""
+    if context.cpu and (call.op != "conv" or dtype != "bfloat16"):
+        return False
+    padded = call if call.op == "conv_transpose" else call.prepadded()
+    return call.algorithm in ("auto", "native") and unsupported(context, padded, dtype) is None
+
+
+def run(
+    context: Context, call: Call, x: Tensor, other: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    x = _enter(call, x)
+    groups = call.groups * call.batch if call.per_example else call.groups
+    stride, dilation = [axis.stride for axis in call.axes], [axis.dilation for axis in call.axes]
+    padding = [axis.pad[0] for axis in call.axes]
+    spatial = range(2, call.rank + 2)
+
+    if call.op == "conv_kernel_grad":
+        depth, grad = call.channels // call.groups, _enter(call, other)
+        shape = (grad.shape[1], depth, *call.window)
+        kernel = _KERNEL_GRAD[call.rank - 1](x, shape, grad, stride, padding, dilation, groups)
+        kernel = _plain_strides(kernel, groups)
+        if not call.per_example:
+            return kernel.permute(*spatial, 1, 0)
+        kernel = kernel.unflatten(0, (call.batch, call.filters))
+        return kernel.permute(0, *[dim + 1 for dim in spatial], 2, 1)
+
+    if call.per_example:
+        kernel = other.movedim((call.rank + 2, call.rank + 1), (1, 2)).flatten(0, 1)
+        bias = None if bias is None else bias.repeat(call.batch)
+    else:
+        kernel = other.permute(call.rank + 1, call.rank, *range(call.rank))
+    kernel = _plain_strides(kernel, groups)
+    if call.op == "conv":
+        y = _FORWARD[call.rank - 1](x, kernel, bias, stride, padding, dilation, groups)
+    else:
+        crops = [_crop(axis) for axis in call.axes]
+        extra = [max(crop - _tail(axis), 0) for crop, axis in zip(crops, call.axes)]
+        y = _TRANSPOSED[call.rank - 1](x, kernel, bias, stride, crops, extra, groups, dilation)
+        for dim, crop, axis in zip(spatial, crops, call.axes):
+            if crop != axis.pad[0] or crop < _tail(axis):
+                y = y.narrow(dim, axis.pad[0] - crop, axis.size)
+    return channels_last(y[0].unflatten(0, (call.batch, -1)) if call.per_example else y)
+
+
+def _enter(call: Call, x: Tensor) -> Tensor:
+    """Channels first; and with a kernel for each example, one example with a group for each."""
+    x = channels_first(x)
+    return x.flatten(0, 1).unsqueeze(0) if call.per_example else x
+
+
+def _plain_strides(kernel: Tensor, groups: int) -> Tensor:
+    """With an axis of size 1, PyTorch can misread a kernel's memory format in the backward pass."""
+    if kernel.shape[0] == groups or 1 in kernel.shape[1:]:
+        return kernel.flatten().view(kernel.shape)
+    return kernel
+
+
+def _is_symmetric(axis: Axis) -> bool:
+    return known(*axis.pad) and axis.pad[0] == axis.pad[1] and axis.pad[0] >= 0
+
+
+def _tail(axis: Axis) -> int:
+    """How much of a transposed convolution's full result is cut from its high end."""
+    return axis.reach - axis.pad[0] - axis.size
+
+
+def _crop(axis: Axis) -> int:
+    """The most that PyTorch may cut from both ends; `output_padding` gives back under a stride."""
+    return min(axis.pad[0], _tail(axis) + axis.stride - 1)

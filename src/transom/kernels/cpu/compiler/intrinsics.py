@@ -1,0 +1,160 @@
+"""Addresses, tables and calls: what the kernels use in place of Numba's arrays and runtime."""
+
+from functools import partial
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from transom.kernels import tables
+from transom.kernels.cpu.compiler.units import symbol
+
+WORD = ir.IntType(64)
+
+
+def pointer(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
+    return builder.inttoptr(builder.add(address, WORD(offset)), kind.as_pointer())
+
+
+def _word_pointer(builder: Any, address: Any, index: Any) -> Any:
+    return builder.gep(pointer(builder, address, WORD), [index])
+
+
+@intrinsic
+def word(_: Any, address: Any, index: Any) -> Any:
+    """Integer `index` of the list at `address`."""
+    return types.int64(types.int64, types.int64), lambda c, b, s, a: b.load(_word_pointer(b, *a))
+
+
+@intrinsic
+def set_word(_: Any, address: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _word_pointer(builder, *args[:2]))
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def peek(_: Any, address: Any) -> Any:
+    """The integer at `address`, which another thread may change."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(pointer(builder, args[0], WORD), "acquire", 8)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def swap(_: Any, address: Any, old: Any, new: Any) -> Any:
+    """Atomically replace the integer at `address` if it is `old`. Returns whether it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        outcome = builder.cmpxchg(pointer(builder, args[0], WORD), args[1], args[2], "seq_cst")
+        return builder.extract_value(outcome, 1)
+
+    return types.boolean(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def pause(_: Any) -> Any:
+    """One turn of a spinning wait."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if binding.get_process_triple().startswith("x86"):
+            kind, name = ir.FunctionType(ir.VoidType(), []), "llvm.x86.sse2.pause"
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
+
+    return types.void(), emit
+
+
+@intrinsic
+def call_c(_: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
+    """Call a C function that takes at most three integers, and drop its result."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [WORD] * 3)
+        builder.call(pointer(builder, args[0], kind), args[1:])
+
+    return types.void(*[types.int64] * 4), emit
+
+
+@intrinsic
+def length(_: Any, address: Any) -> Any:
+    """The number of entries of a table's list."""
+    return types.int64(types.int64), lambda c, b, s, a: b.load(pointer(b, a[0], WORD, -8))
+
+
+@intrinsic
+def stack(_: Any) -> Any:
+    """The address of room on the stack: enough for a few words an axis, or for 36 vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        room = cgutils.alloca_once(builder, WORD, size=6 * tables.MOST_AXES)
+        room.align = 64
+        return builder.ptrtoint(room, WORD)
+
+    return types.int64(), emit
+
+
+@intrinsic
+def clear(_: Any, address: Any, size: Any) -> Any:
+    """Write `size` zero bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.memset(builder, pointer(builder, args[0], ir.IntType(8)), args[1], 0)
+
+    return types.void(types.int64, types.int64), emit
+
+
+def reader(row: Any) -> Any:
+    """Make `read(address, index)`, which loads a named tuple of `tables` from a list of them."""
+    count = len(row._fields)
+    kind = types.NamedUniTuple(types.int64, count, row)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = _word_pointer(builder, args[0], builder.mul(args[1], WORD(count)))
+        fields = [builder.load(builder.gep(start, [WORD(i)])) for i in range(count)]
+        return context.make_tuple(builder, kind, fields)
+
+    @intrinsic
+    def read(_: Any, address: Any, index: Any) -> Any:
+        return kind(types.int64, types.int64), emit
+
+    return read
+
+
+def _call(context: Any, builder: Any, kinds: Any, arguments: Any, find: Any) -> None:
+    """Call the unit that `find(function type)` gives with a tuple of arguments."""
+    wanted = [kind if isinstance(kind, types.Float) else types.int64 for kind in kinds]
+    values = cgutils.unpack_tuple(builder, arguments)
+    values = [context.cast(builder, *each) for each in zip(values, kinds, wanted)]
+    function = find(context.call_conv.get_function_type(types.none, wanted))
+    context.call_conv.call_function(builder, function, types.none, wanted, values)
+
+
+@intrinsic
+def call_at(_: Any, address: Any, arguments: Any) -> Any:
+    """Run the unit at `address` on a tuple of arguments."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _call(context, builder, arguments, args[1], partial(pointer, builder, args[0]))
+
+    return types.void(types.int64, arguments), emit
+
+
+def linked(name: str) -> Any:
+    """Make `call(arguments)`, which runs a separately compiled unit on a tuple of arguments."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kinds = signature.args[0]
+        key = symbol(name, str(kinds[0]))
+        declare = partial(cgutils.get_or_insert_function, builder.module, name=key)
+        _call(context, builder, kinds, args[0], declare)
+
+    @intrinsic
+    def call(_: Any, arguments: Any) -> Any:
+        return types.void(arguments), emit
+
+    return call

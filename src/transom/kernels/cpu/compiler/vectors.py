@@ -1,0 +1,297 @@
+"""Every vector instruction of the kernels: a Numba type that is an LLVM vector, and its operations.
+
+A value may span several registers, as a row of a register tile does. It is then an array of LLVM
+vectors, because LLVM takes a single vector of three registers apart lane by lane.
+Most operations take scalars too, so that the same code handles what is too short for a vector.
+"""
+
+import operator
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from transom.kernels.cpu.compiler.intrinsics import WORD, pointer
+from transom.kernels.cpu.target import target
+from transom.kernels.tables import SLIDE_ROWS
+
+#: The size of a register, and of a row of a transposed block, in bytes.
+VECTOR = target().vector
+BLOCK = 32
+_INDEX = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int, registers: int = 1) -> None:
+        self.dtype, self.lanes, self.registers = dtype, lanes, registers
+        super().__init__(f"{dtype}x{lanes}x{registers}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        one = ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes)
+        several = ir.ArrayType(one, kind.registers)
+        super().__init__(manager, kind, several if kind.registers > 1 else one)
+
+
+def _each(builder: Any, emit: Any, *values: Any) -> Any:
+    """`emit(*values)`, one register at a time."""
+    if not isinstance(values[0].type, ir.ArrayType):
+        return emit(*values)
+    parts = zip(*[cgutils.unpack_tuple(builder, value) for value in values])
+    return cgutils.pack_array(builder, [emit(*registers) for registers in parts])
+
+
+def _shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INDEX, len(picks)), picks))
+
+
+def _splat(builder: Any, value: Any, kind: Any) -> Any:
+    """A scalar in every lane of the LLVM type `kind`."""
+    if isinstance(kind, ir.ArrayType):
+        return cgutils.pack_array(builder, [_splat(builder, value, kind.element)] * kind.count)
+    if not isinstance(kind, ir.VectorType):
+        return value
+    one = builder.insert_element(kind(None), value, _INDEX(0))
+    return _shuffle(builder, one, one, [0] * kind.count)
+
+
+def _load(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
+    return builder.load(pointer(builder, address, kind, offset), align=1)
+
+
+def _store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, pointer(builder, address, value.type), align=1)
+
+
+def _row(builder: Any, address: Any, pitch: Any, index: int) -> Any:
+    return builder.add(address, builder.mul(pitch, WORD(index)))
+
+
+def _broadcast(builder: Any, address: Any, kind: Any) -> Any:
+    register = kind.element if isinstance(kind, ir.ArrayType) else kind
+    return _splat(builder, _load(builder, address, register.element), kind)
+
+
+def splatter(registers: int) -> Any:
+    """Make `splat(value)`, which fills a vector of so many registers with a scalar."""
+
+    @intrinsic
+    def splat(_: Any, value: Any) -> Any:
+        kind = Vector(value, VECTOR * 8 // value.bitwidth, registers)
+        return kind(value), lambda c, b, s, a: _splat(b, a[0], c.get_value_type(kind))
+
+    return splat
+
+
+splat = splatter(1)
+
+
+@intrinsic
+def size_of(_: Any, like: Any) -> Any:
+    """The bytes in a scalar."""
+    return types.int64(like), lambda c, b, s, a: WORD(like.bitwidth // 8)
+
+
+@intrinsic
+def convert(_: Any, like: Any, number: Any) -> Any:
+    """A number as a scalar of the type of `like`, where Numba would widen to `float64`."""
+    return like(like, number), lambda c, b, s, a: c.cast(b, a[1], number, like)
+
+
+@intrinsic
+def load(_: Any, like: Any, address: Any) -> Any:
+    """The scalar or vector at `address`, of the type of `like`."""
+    return like(like, types.int64), lambda c, b, s, a: _load(b, a[1], a[0].type)
+
+
+@intrinsic
+def broadcast(_: Any, like: Any, address: Any) -> Any:
+    """The scalar at `address` in every lane of a vector of the type of `like`."""
+    return like(like, types.int64), lambda c, b, s, a: _broadcast(b, a[1], a[0].type)
+
+
+@intrinsic
+def store(_: Any, address: Any, value: Any) -> Any:
+    return types.void(types.int64, value), lambda c, b, s, a: _store(b, *a)
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start bringing a line into the level 2 cache. Any address will do: it never faults."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = pointer(builder, args[0], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [line.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [line, _INDEX(0), _INDEX(2), _INDEX(1)])
+
+    return types.void(types.int64), emit
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """The larger of each pair, or NaN if either is."""
+
+    def larger_of(builder: Any, old: Any, new: Any) -> Any:
+        bits = ir.IntType(getattr(a, "dtype", a).bitwidth)
+        bits = ir.VectorType(bits, a.lanes) if isinstance(a, Vector) else bits
+        # The selection keeps an old NaN, and a mask of ones is a new one. That is three fast
+        # instructions on x86, where a second selection would be a slow blend.
+        larger = builder.select(builder.fcmp_ordered(">", new, old), new, old)
+        mask = builder.sext(builder.fcmp_unordered("uno", new, new), bits)
+        return builder.bitcast(builder.or_(builder.bitcast(larger, bits), mask), old.type)
+
+    return a(a, a), lambda c, b, s, args: _each(b, partial(larger_of, b), *args)
+
+
+@intrinsic
+def any_nan(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = ir.IntType(vector.lanes)
+        mask = builder.bitcast(builder.fcmp_unordered("uno", args[0], args[0]), lanes)
+        return builder.icmp_unsigned("!=", mask, lanes(0))
+
+    return types.boolean(vector), emit
+
+
+@intrinsic
+def fill_marks(_: Any, like: Any, mark: Any) -> Any:
+    """A 64-bit integer for each element of `like`."""
+    kind = Vector(types.int64, like.lanes) if isinstance(like, Vector) else types.int64
+    return kind(like, types.int64), lambda c, b, s, a: _splat(b, a[1], c.get_value_type(kind))
+
+
+@intrinsic
+def mark_larger(_: Any, marks: Any, old: Any, new: Any, mark: Any) -> Any:
+    """`marks`, with `mark` wherever `new` is larger than `old` or is NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kept, best, found, value = args
+        larger = builder.fcmp_ordered(">", found, best)
+        hit = builder.or_(larger, builder.fcmp_unordered("uno", found, found))
+        return builder.select(hit, _splat(builder, value, kept.type), kept)
+
+    return marks(marks, old, old, types.int64), emit
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    """`vector op vector` and `vector op number`. A product and a sum may fuse."""
+
+    @type_callable(function)
+    def _(context: Any) -> Any:
+        return lambda a, b: a if isinstance(a, Vector) else None
+
+    @lower_builtin(function, Vector, Vector)
+    @lower_builtin(function, Vector, types.Number)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (kind, other), (a, b) = signature.args, args
+        if not isinstance(other, Vector):
+            b = _splat(builder, context.cast(builder, b, other, kind.dtype), a.type)
+        return _each(builder, partial(getattr(builder, instruction), flags=["contract"]), a, b)
+
+
+for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
+    _define_operator(getattr(operator, _name), _instruction)
+
+
+def mover(size: int) -> Any:
+    """Make `move(target, source)`, which copies `size` bytes."""
+    kind = ir.VectorType(WORD, size // 8) if size > 8 else ir.IntType(8 * size)
+
+    @intrinsic
+    def move(_: Any, to: Any, source: Any) -> Any:
+        signature = types.void(types.int64, types.int64)
+        return signature, lambda c, b, s, a: _store(b, a[0], _load(b, a[1], kind))
+
+    return move
+
+
+def transposer(itemsize: int) -> Any:
+    """Make `transpose(target, pitch, source, pitch)` for a square with rows of `BLOCK` bytes."""
+    side = BLOCK // itemsize
+    half = side // 2
+    half_row = ir.VectorType(ir.FloatType() if itemsize == 4 else ir.DoubleType(), half)
+    # Interleaving within each half of a register is cheap; the loads do what crosses the middle.
+    interleave = [
+        [
+            lane + start + i + other
+            for lane in (0, half)
+            for i in range(half // 2)
+            for other in (0, side)
+        ]
+        for start in (0, half // 2)
+    ]
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        to, to_pitch, source, pitch = args
+        for column in (0, half):
+            halves = [
+                _load(builder, _row(builder, source, pitch, i), half_row, column * itemsize)
+                for i in range(side)
+            ]
+            rows = [
+                _shuffle(builder, a, b, list(range(side))) for a, b in zip(halves, halves[half:])
+            ]
+            for _ in range(half.bit_length() - 1):
+                pairs = zip(rows, rows[half // 2 :])
+                rows = [_shuffle(builder, a, b, picks) for a, b in pairs for picks in interleave]
+            for i, row in enumerate(rows):
+                _store(builder, _row(builder, to, to_pitch, column + i), row)
+
+    @intrinsic
+    def transpose(_: Any, to: Any, to_pitch: Any, source: Any, pitch: Any) -> Any:
+        return types.void(*[types.int64] * 4), emit
+
+    return transpose
+
+
+@intrinsic
+def fill_tile(_: Any, vector: Any) -> Any:
+    """A tile of `SLIDE_ROWS` copies of a vector."""
+    kind = types.UniTuple(vector, SLIDE_ROWS)
+    return kind(vector), lambda c, b, s, a: c.make_tuple(b, kind, [a[0]] * SLIDE_ROWS)
+
+
+@intrinsic
+def store_tile(_: Any, address: Any, pitch: Any, tile: Any, rows: Any) -> Any:
+    """Store the first `rows` vectors of a tile."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for i, row in enumerate(cgutils.unpack_tuple(builder, args[2])):
+            with builder.if_then(builder.icmp_signed(">", args[3], WORD(i)), likely=True):
+                _store(builder, _row(builder, args[0], args[1], i), row)
+
+    return types.void(types.int64, types.int64, tile, types.int64), emit
+
+
+def slider(taps: int, lane_weights: bool) -> Any:
+    """Make `slide(tile, x, pitch, weights, pitch)`: all `tile[i] += x[i + j] * weights[j]`.
+
+    Each vector of `x` is loaded once for all the taps that read it.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        tile, x, pitch, weights, weight_pitch = args
+        rows = cgutils.unpack_tuple(builder, tile)
+        kind, fetch = rows[0].type, _load if lane_weights else _broadcast
+        weights = [
+            fetch(builder, _row(builder, weights, weight_pitch, j), kind) for j in range(taps)
+        ]
+        for at in range(len(rows) + taps - 1):
+            value = _load(builder, _row(builder, x, pitch, at), kind)
+            for j, weight in enumerate(weights):
+                if 0 <= at - j < len(rows):
+                    term = builder.fmul(value, weight, flags=["contract"])
+                    rows[at - j] = builder.fadd(rows[at - j], term, flags=["contract"])
+        return context.make_tuple(builder, signature.return_type, rows)
+
+    @intrinsic
+    def slide(_: Any, tile: Any, x: Any, pitch: Any, weights: Any, weight_pitch: Any) -> Any:
+        return tile(tile, *[types.int64] * 4), emit
+
+    return slide

@@ -1,0 +1,212 @@
+"""A forward convolution on strided operands, and the parts that its schedules share."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, NamedTuple
+
+from transom.geometry.axis import Axis
+from transom.kernels.cpu.target import target
+from transom.kernels.cpu.tiles.grid import (
+    Job,
+    Scratch,
+    as_grid,
+    count_tasks,
+    pieces,
+    round_up,
+    traffic,
+)
+from transom.kernels.cpu.tiles.regions import Staging, region, whole
+from transom.kernels.tables import Convolution, Region, Span
+from transom.spec.call import Call
+
+#: The axes of the grid; the spatial ones follow. Those before EXAMPLE choose the slab of weights.
+KERNEL, GROUP, FILTER, CHANNEL, EXAMPLE, SPACE = range(1, 7)
+
+
+class Operand(NamedTuple):
+    """The byte strides of an array along the grid's axes; for weights, `space` is over taps."""
+
+    batch: int
+    space: tuple[int, ...]
+    group: int
+    channel: int = 0
+    filter: int = 0
+    base: int = 0
+
+    def part(self, firsts: Sequence[int], steps: Sequence[int]) -> "Operand":
+        """A slice of each spatial axis, with channels and filters changing places."""
+        space = tuple([step * stride for step, stride in zip(steps, self.space)])
+        base = sum([first * stride for first, stride in zip(firsts, self.space)])
+        return Operand(self.batch, space, self.group, self.filter, self.channel, base)
+
+
+@dataclass(frozen=True)
+class Problem:
+    batch: int
+    per_example: bool
+    axes: tuple[Axis, ...]
+    pad_mode: str
+    groups: int
+    #: The channels and filters of one group.
+    depth: int
+    filters: int
+    itemsize: int
+    #: Whether the layout has a spatial axis inside the channels.
+    planar: bool
+    x: Operand
+    weights: Operand
+    out: Operand
+    bias_stride: int = 0
+
+    @classmethod
+    def of(
+        cls, call: Call, itemsize: int, image: Sequence[int], kernel: Sequence[int],
+        features: Sequence[int], bias_stride: int = 0,
+    ) -> "Problem":  # fmt: skip
+        """The call's forward convolution, from the strides of its canonical arrays."""
+        depth, filters = call.channels // call.groups, call.filters // call.groups
+        kernel = kernel if call.per_example else (0, *kernel)
+        planar = bool(call.memory_order) and call.memory_order[-1] != call.rank + 1
+        return cls(
+            call.batch, call.per_example, call.axes, call.pad_mode, call.groups, depth, filters,
+            itemsize, planar,
+            Operand(image[0], tuple(image[1:-1]), depth * image[-1], image[-1]),
+            Operand(kernel[0], tuple(kernel[1:-2]), filters * kernel[-1], kernel[-2], kernel[-1]),
+            Operand(features[0], tuple(features[1:-1]), filters * features[-1], 0, features[-1]),
+            bias_stride,
+        )  # fmt: skip
+
+    def adjoint_phases(self) -> Iterator["Problem"]:
+        """The transposed convolution, as a forward one for each phase of its result with taps."""
+        rank, strides = len(self.axes), [axis.stride for axis in self.axes]
+        for phases in itertools.product(*[axis.phases() for axis in self.axes]):
+            firsts, axes = zip(*[axis.phase_axis(p) for axis, p in zip(self.axes, phases)])
+            if all(first < axis.size for first, axis in zip(firsts, self.axes)):
+                backwards = [p.taps[-1] for p in phases], [-p.taps.step for p in phases]
+                yield replace(
+                    self,
+                    axes=axes,
+                    depth=self.filters,
+                    filters=self.depth,
+                    x=self.out.part([0] * rank, [1] * rank),
+                    weights=self.weights.part(*backwards),
+                    out=self.x.part(firsts, strides),
+                )
+
+    @property
+    def lanes(self) -> int:
+        return target().vector // self.itemsize
+
+    @property
+    def panel(self) -> int:
+        """The filters in one panel of packed weights."""
+        return min(target().tile_vectors * self.lanes, round_up(self.filters, self.lanes))
+
+    @property
+    def taps(self) -> int:
+        return prod([axis.window for axis in self.axes])
+
+    @property
+    def positions(self) -> list[int]:
+        return [axis.output_size for axis in self.axes]
+
+    def totals(self) -> list[int]:
+        kernels, examples = (self.batch, 1) if self.per_example else (1, self.batch)
+        return [1, kernels, self.groups, self.filters, self.depth, examples, *self.positions]
+
+    def slab(self, filter_bytes: int, budget: float) -> int:
+        """The most filters, in whole panels that cut all of them evenly, that fit `budget`."""
+        most = max(int(budget) // (filter_bytes * self.panel), 1) * self.panel
+        even = pieces(self.filters, pieces(self.filters, most))
+        return min(round_up(even, self.panel), self.filters)
+
+    def traffic(self, examples: int, space: Sequence[int], channels: int, output: bool) -> float:
+        """The cost of moving a box of the input or of the output."""
+        sizes = self.positions if output else [axis.size for axis in self.axes]
+        total = self.groups * (self.filters if output else self.depth)
+        if self.planar:
+            return traffic([examples, channels, *space], [self.batch, total, *sizes], self.itemsize)
+        return traffic([examples, *space, channels], [self.batch, *sizes, total], self.itemsize)
+
+    def _batch_spans(self, operand: Operand) -> list[Span]:
+        kernels, examples = self.totals()[KERNEL], self.totals()[EXAMPLE]
+        return [Span(KERNEL, kernels, operand.batch), Span(EXAMPLE, examples, operand.batch)]
+
+    def x_spans(self, forms: Sequence[Staging], channels: int | None = None) -> list[Span]:
+        """The spans of the kernel batch, the examples, space, the group and the channels."""
+        x = self.x
+        space = [form.span(SPACE + i, x.space[i], self.pad_mode) for i, form in enumerate(forms)]
+        channel = Span(CHANNEL, self.depth, x.channel, grow=0, halo=(channels or self.depth) - 1)
+        return [*self._batch_spans(x), *space, Span(GROUP, self.groups, x.group), channel]
+
+    def out_spans(self) -> list[Span]:
+        """The spans of the kernel batch, the examples, space, the group and the filters."""
+        out = self.out
+        space = [Span(SPACE + i, n, out.space[i]) for i, n in enumerate(self.positions)]
+        group, filters = Span(GROUP, self.groups, out.group), Span(FILTER, self.filters, out.filter)
+        return [*self._batch_spans(out), *space, group, filters]
+
+    def weight_spans(self) -> list[Span]:
+        """The spans of the kernel batch, the taps, the channels, the group and the filters."""
+        w = self.weights
+        return [
+            Span(KERNEL, self.totals()[KERNEL], w.batch),
+            *[whole(axis.window, stride) for axis, stride in zip(self.axes, w.space)],
+            Span(CHANNEL, self.depth, w.channel),
+            Span(GROUP, self.groups, w.group),
+            Span(FILTER, self.filters, w.filter),
+        ]
+
+    def in_panels(self, span: Span, filters: int, panel_pitch: int) -> Span:
+        """A span of filters as whole panels, the last one filled up with zeros."""
+        return span._replace(
+            pitch=self.itemsize, grow=0, halo=self.panel - 1, runs=pieces(filters, self.panel),
+            gap=self.panel, run_pitch=panel_pitch,
+        )  # fmt: skip
+
+    def bias_spans(self) -> list[Span]:
+        """The spans of the group and the filters."""
+        group = Span(GROUP, self.groups, self.filters * self.bias_stride)
+        return [group, Span(FILTER, self.filters, self.bias_stride)]
+
+    def bias_row(self, filters: int, scratch: Scratch) -> Region:
+        """The bias of a slab of whole panels."""
+        group, span = self.bias_spans()
+        count = round_up(filters, self.panel)
+        span = span._replace(pitch=self.itemsize, grow=0, halo=count - 1)
+        return region([group, span], 0, scratch.take(count * self.itemsize), self.itemsize)
+
+
+def convolutions(
+    call: Call,
+    itemsize: int,
+    x: Sequence[int],
+    kernel: Sequence[int],
+    out: Sequence[int],
+    bias: int,
+) -> list[Problem]:
+    """The forward convolutions that make up a `conv` or `conv_transpose`, from its strides."""
+    if call.op == "conv":
+        return [Problem.of(call, itemsize, x, kernel, out, bias)]
+    return list(Problem.of(call, itemsize, out, kernel, x, bias).adjoint_phases())
+
+
+def convolution_job(
+    kernel: str, totals: Sequence[int], blocks: Sequence[int], cycles: float, scratch: Scratch,
+    *parts: Any,
+) -> Job:  # fmt: skip
+    """The job for the regions of x, weights, bias and output, and a kernel's own row."""
+    per_slab = count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:])
+    row = Convolution(as_grid(totals, blocks), per_slab, *parts)
+    return scratch.job(kernel, row, count_tasks(totals, blocks), cycles)
+
+
+def total_cycles(
+    totals: Sequence[int], blocks: Sequence[int], task: float, packing: float
+) -> float:
+    """The cost of all tasks. Where threads meet in a slab, each of them packs it."""
+    slabs = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
+    tasks = count_tasks(totals, blocks)
+    return tasks * task + min(tasks, slabs + 1) * packing

@@ -1,0 +1,151 @@
+"""Winograd's minimal filtering on the last two spatial axes: 36 products for a tile of 6x6 inputs.
+
+A 3x3 window gets 4x4 outputs from them, where the direct kernel needs 144 products: that is
+F(4x4, 3x3). The same six points serve any side from 2 to 5, with `7 - side` outputs along it.
+
+Inputs (v) and weights (u) are transformed to 6x6 planes, each plane is one matrix product (m), and
+the products are transformed back. The phases of a stride, and taps on any earlier axes, join the
+channels in that product.
+
+The interpolation points are 0, +-A, +-B and infinity. With A = 1 / B = 2 / 3 the rounding error is
+smaller than with the usual 1 and 2, at the same cost.
+"""
+
+from typing import Any
+
+from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, stack, word
+from transom.kernels.cpu.compiler.jit import compiled, inlined
+from transom.kernels.cpu.compiler.vectors import VECTOR, any_nan, load, size_of, splat, store
+from transom.kernels.cpu.conv.problem_code import convolution_kernel
+from transom.kernels.cpu.tiles.grid_code import walk
+from transom.kernels.tables import Product, Winograd
+
+A, B = 2 / 3, 3 / 2
+_A2, _B2, _SQUARES = A**2, B**2, A**2 + B**2
+_A_SCALE, _B_SCALE = 1 / (2 * _A2 * (_A2 - _B2)), 1 / (2 * _B2 * (_B2 - _A2))
+#: The pitch of the rows of a half-transformed tile.
+_ROW = 6 * VECTOR
+
+_multiply = linked("product")
+_winograd, _product = reader(Winograd), reader(Product)
+
+
+@inlined
+def _expand_weights(zeros: Any, taps: int, to: int, pitch: int, source: int, step: int) -> None:
+    """Evaluate the polynomial whose coefficients are the taps at the six points."""
+    g0, g1 = load(zeros, source), load(zeros, source + step)
+    g2 = load(zeros, source + 2 * step) if taps > 2 else zeros
+    even_a, odd_a, even_b, odd_b = g2, g1, g2, g1
+    if taps > 3:
+        g3 = load(zeros, source + 3 * step)
+        g4 = load(zeros, source + 4 * step) if taps > 4 else zeros
+        even_a, odd_a, even_b, odd_b = g2 + g4 * _A2, g1 + g3 * _A2, g2 + g4 * _B2, g1 + g3 * _B2
+    even_a, odd_a = (g0 + even_a * _A2) * _A_SCALE, odd_a * (A * _A_SCALE)
+    even_b, odd_b = (g0 + even_b * _B2) * _B_SCALE, odd_b * (B * _B_SCALE)
+    store(to, g0)
+    store(to + pitch, even_a + odd_a)
+    store(to + 2 * pitch, even_a - odd_a)
+    store(to + 3 * pitch, even_b + odd_b)
+    store(to + 4 * pitch, even_b - odd_b)
+    store(to + 5 * pitch, load(zeros, source + (taps - 1) * step))
+
+
+@inlined
+def _expand_input(like: Any, to: int, pitch: int, source: int, step: int) -> None:
+    d0, d1, d2 = load(like, source), load(like, source + step), load(like, source + 2 * step)
+    source += 3 * step
+    d3, d4, d5 = load(like, source), load(like, source + step), load(like, source + 2 * step)
+    even_a, odd_a, even_b, odd_b = d4 - d2 * _B2, d3 - d1 * _B2, d4 - d2 * _A2, d3 - d1 * _A2
+    store(to, d0 + d4 - d2 * _SQUARES)
+    store(to + pitch, even_a + odd_a * A)
+    store(to + 2 * pitch, even_a - odd_a * A)
+    store(to + 3 * pitch, even_b + odd_b * B)
+    store(to + 4 * pitch, even_b - odd_b * B)
+    store(to + 5 * pitch, d1 + d5 - d3 * _SQUARES)
+
+
+@inlined
+def _contract(bias: Any, outputs: int, to: int, pitch: int, source: int, step: int) -> Any:
+    """Six products to some outputs. Returns a sum that is finite only if they all are."""
+    m0, m1, m2 = load(bias, source), load(bias, source + step), load(bias, source + 2 * step)
+    source += 3 * step
+    m3, m4, m5 = load(bias, source), load(bias, source + step), load(bias, source + 2 * step)
+    even_a, odd_a, even_b, odd_b = m1 + m2, m1 - m2, m3 + m4, m3 - m4
+    total = bias + m0 + even_a + even_b
+    store(to, total)
+    last = bias + odd_a * A + odd_b * B
+    if outputs > 2:
+        store(to + pitch, last)
+        total, last = total + last, bias + even_a * _A2 + even_b * _B2
+        if outputs > 3:
+            store(to + 2 * pitch, last)
+            total, last = total + last, bias + odd_a * (A * _A2) + odd_b * (B * _B2)
+            if outputs > 4:
+                store(to + 3 * pitch, last)
+                total, last = total + last, bias + even_a * (_A2 * _A2) + even_b * (_B2 * _B2)
+    last = last + m5
+    store(to + (outputs - 1) * pitch, last)
+    return total + last
+
+
+@compiled
+def _compute(
+    zero: Any, table: int, box: int, x: int, weights: int, bias: int, out: int, scratch: int,
+    new_slab: bool,
+) -> bool:  # fmt: skip
+    plan, half, zeros = _winograd(table, 0), stack(), splat(zero)
+    u, v, m = weights, scratch + plan.v, scratch + plan.m
+    rows, columns, u_plane, v_plane, m_plane = (
+        plan.rows,
+        plan.columns,
+        plan.u_plane,
+        plan.v_plane,
+        plan.m_plane,
+    )
+    if new_slab:
+        for at in range(0, plan.tap_bytes, VECTOR):
+            for j in range(columns):
+                source = u + at + j * u_plane
+                _expand_weights(zeros, rows, half + j * VECTOR, _ROW, source, columns * u_plane)
+            for i in range(6):
+                to = u + at + 6 * i * u_plane
+                _expand_weights(zeros, columns, to, u_plane, half + i * _ROW, VECTOR)
+
+    sources, tiles = walk(plan.x_tiles, box, scratch)
+    targets = walk(plan.v_tiles, box, scratch)[0]
+    for tile in range(tiles):
+        for at in range(0, plan.channel_bytes, VECTOR):
+            source, to = x + word(sources, tile) + at, v + word(targets, tile) + at
+            for j in range(6):
+                column = source + j * plan.x_column
+                _expand_input(zeros, half + j * VECTOR, _ROW, column, plan.x_row)
+            for i in range(6):
+                _expand_input(zeros, to + 6 * i * v_plane, v_plane, half + i * _ROW, VECTOR)
+
+    offsets, width, panel_pitch = _product(plan.product, 0)
+    starts, tiles = walk(plan.starts, box, scratch)
+    sources, filters = walk(plan.m_tiles, box, scratch)[0], word(box, 2 * plan.filter_axis + 1)
+    for i in range(36):
+        left = (v + i * v_plane, starts, tiles, offsets, length(offsets))
+        right = (u + i * u_plane, width, panel_pitch, filters)
+        _multiply((zero,) + left + right + (0, m + i * m_plane, sources, 0))
+
+    # An inf or NaN spreads over its whole tile, so any at all hands the call to the direct kernel.
+    targets, suspect = walk(plan.out_tiles, box, scratch)[0], zeros
+    for tile in range(tiles):
+        for at in range(0, filters * size_of(zero), VECTOR):
+            source, to = m + word(sources, tile) + at, out + word(targets, tile) + at
+            for j in range(6):
+                _contract(
+                    zeros, 7 - rows, half + j * VECTOR, _ROW, source + j * m_plane, 6 * m_plane
+                )
+            for i in range(7 - rows):
+                start, there = load(zeros, bias + at), to + i * plan.out_row
+                total = _contract(
+                    start, 7 - columns, there, plan.out_column, half + i * _ROW, VECTOR
+                )
+                suspect = suspect + total * 0.0
+    return not any_nan(suspect)
+
+
+winograd = convolution_kernel(_compute)

@@ -1,0 +1,118 @@
+"""Fold: sum a box of the image in cache, then write it out once.
+
+Along each axis, the (position, tap) pairs that land in the box fall into rectangles: one for each
+tap, or one for each position at the edge and one for all between, whichever lets the patches be
+read in the order in which they lie in memory.
+"""
+
+from typing import Any
+
+from transom.kernels.cpu.compiler.intrinsics import clear, length, reader, set_word, stack, word
+from transom.kernels.cpu.compiler.jit import compiled, inlined
+from transom.kernels.cpu.compiler.vectors import VECTOR, load, prefetch, size_of, splat, store
+from transom.kernels.cpu.tiles.grid_code import find_box, place_of, unstage
+from transom.kernels.cpu.tiles.nests_code import advance, get_loop, offsets_of, set_loop, simplify
+from transom.kernels.tables import Fold, FoldAxis
+
+_fold, _axis = reader(Fold), reader(FoldAxis)
+#: How far ahead the patches are fetched, in bytes.
+_AHEAD = 2048
+
+
+@inlined
+def _within(start: int, stop: int, step: int, count: int) -> tuple[int, int]:
+    """The range of `i` below `count` with `start <= i * step < stop`."""
+    return max((start + step - 1) // step, 0), min((stop + step - 1) // step, count)
+
+
+@compiled
+def _rectangle(
+    cursor: int, start: int, stop: int, outer: tuple[int, int], inner: tuple[int, int]
+) -> tuple[int, int, int, int, int]:
+    """Rectangle `cursor` of the pairs with `start <= i * outer step + j * inner step < stop`.
+
+    `outer` and `inner` are a count and a step. Returns the first `i`, their number, the first `j`,
+    their number, and the next cursor or 0.
+    """
+    reach = (inner[0] - 1) * inner[1]
+    first, end = _within(start - reach, stop, outer[1], outer[0])
+    i = first + cursor
+    j, j_end = _within(start - i * outer[1], stop - i * outer[1], inner[1], inner[0])
+    count = min(end - i, 1)
+    if j == 0 and j_end == inner[0]:
+        count = _within(start, stop - reach, outer[1], outer[0])[1] - i
+    return i, count, j, j_end - j, cursor + count if i + count < end else 0
+
+
+@compiled
+def _add(zero: Any, nest: int, depth: int, to: int, source: int) -> None:
+    """Add one strided array to another, whose elements may repeat."""
+    depth, size, wide = simplify(nest, depth), size_of(zero), splat(zero)
+    outer, middle = get_loop(nest, depth - 3), get_loop(nest, depth - 2)
+    count, to_stride, stride = get_loop(nest, depth - 1)
+    end = count * size - VECTOR if to_stride == size and stride == size else -1
+    step = 0
+    while True:
+        to_offset, offset, exists = offsets_of(nest, depth - 3, step)
+        if not exists:
+            return
+        step += 1
+        for i in range(outer[0]):
+            for j in range(middle[0]):
+                there = to + to_offset + i * outer[1] + j * middle[1]
+                here = source + offset + i * outer[2] + j * middle[2]
+                if end >= 0:
+                    # The last vector overlaps the one before, so it is read before any is written.
+                    last, at = load(wide, there + end) + load(wide, here + end), 0
+                    while at < end:
+                        prefetch(here + at + _AHEAD)
+                        store(there + at, load(wide, there + at) + load(wide, here + at))
+                        at += VECTOR
+                    prefetch(here + end + _AHEAD)
+                    store(there + end, last)
+                    continue
+                for _ in range(count):
+                    store(there, load(zero, there) + load(zero, here))
+                    there, here = there + to_stride, here + stride
+
+
+@compiled
+def fold(
+    zero: Any, table: int, x: int, _other: int, _bias: int, out: int, _extra: int, scratch: int,
+    first: int, last: int,
+) -> None:  # fmt: skip
+    plan, box, nest, cursors, following = _fold(table, 0), stack(), stack(), stack(), stack()
+    axes = length(plan.axes)
+    for task in range(first, last):
+        find_box(plan.grid, task, box)
+        sums = place_of(plan.out, box, out, scratch)
+        clear(sums, plan.size)
+        clear(cursors, 8 * axes)
+        while True:
+            to, source, empty = sums, x, False
+            for i in range(axes):
+                axis = _axis(plan.axes, i)
+                start = word(box, 2 * i + 2) + axis.pad
+                stop, cursor = start + word(box, 2 * i + 3), word(cursors, i)
+                by_position, by_tap = (axis.positions, axis.stride), (axis.window, axis.dilation)
+                if axis.tap_slot < axis.position_slot:
+                    tap, taps, at, count, after = _rectangle(
+                        cursor, start, stop, by_tap, by_position
+                    )
+                else:
+                    at, count, tap, taps, after = _rectangle(
+                        cursor, start, stop, by_position, by_tap
+                    )
+                set_word(following, i, after)
+                empty = empty or count <= 0 or taps <= 0
+                to += (at * axis.stride + tap * axis.dilation - start) * axis.pitch
+                source += at * axis.position_stride + tap * axis.tap_stride
+                set_loop(
+                    nest, axis.position_slot, count, axis.stride * axis.pitch, axis.position_stride
+                )
+                set_loop(nest, axis.tap_slot, taps, axis.dilation * axis.pitch, axis.tap_stride)
+            if not empty:
+                _add(zero, nest, 2 * axes, to, source)
+            if not advance(cursors, following, axes):
+                break
+        unstage(plan.out, box, out, scratch)

@@ -1,0 +1,103 @@
+"""Schedules for `patches` and `fold`, whose grid has the batch and the channels among its axes."""
+
+from collections.abc import Sequence
+from math import prod
+
+from transom.geometry.axis import Axis
+from transom.kernels.cpu.target import target
+from transom.kernels.cpu.tiles.grid import (
+    TASK_CYCLES,
+    Job,
+    Scratch,
+    as_grid,
+    count_tasks,
+    cut,
+    pieces,
+    traffic,
+)
+from transom.kernels.cpu.tiles.regions import (
+    as_is,
+    is_inside,
+    lay_out,
+    memory_order,
+    plain,
+    region,
+    staging,
+    whole,
+)
+from transom.kernels.tables import Fold, FoldAxis, Patches, Span
+from transom.spec.call import Call
+
+
+def _all_axes(call: Call) -> list[Axis]:
+    return [Axis("N", call.batch, 1), *call.axes, Axis("C", call.channels, 1)]
+
+
+def _by_axis(call: Call, strides: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The strides of canonical patches, as those of each axis's positions and taps."""
+    cut_at = call.rank + 1
+    return [*strides[:cut_at], strides[-1]], [0, *strides[cut_at:-1], 0]
+
+
+def patches(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int], filled: bool) -> Job:
+    axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, out)
+    sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
+    totals, shape, scratch = [1, *counts], call.result_shape, Scratch()
+    x_order, out_order = memory_order(sizes, x), memory_order(shape, out)
+    # In scratch, the axis that the result runs along is innermost, so that runs stay long.
+    innermost = [*range(call.rank + 1), *range(1, call.rank + 2)][out_order[-1]]
+    order = [i for i in x_order if i != innermost] + [innermost]
+    in_place = order == x_order and all(map(is_inside, axes))
+
+    def measure(blocks: Sequence[int]) -> tuple[float, float]:
+        lengths = [staging(axis, n, even_taps=True).length(n) for axis, n in zip(axes, blocks[1:])]
+        cycles = traffic(lengths, sizes, itemsize, x_order) + TASK_CYCLES
+        cycles += 2 * traffic([*blocks[1:-1], *call.window, blocks[-1]], shape, itemsize, out_order)
+        return prod(lengths) * itemsize, count_tasks(totals, blocks) * cycles
+
+    blocks, cycles = cut(totals, totals, {i + 1: 1 for i in order}, measure, target().cache / 4)
+    forms = [
+        plain(axis) if in_place else staging(axis, n, even_taps=True)
+        for axis, n in zip(axes, blocks[1:])
+    ]
+    spans = [forms[i].span(i + 1, x[i], call.pad_mode) for i in order]
+    spans, size = (as_is(spans), 0) if in_place else lay_out(spans, blocks, itemsize)
+    written = []
+    for i, span in zip(order, spans):
+        written.append(Span(i + 1, counts[i], position_strides[i], forms[i].grow * span.pitch))
+        if axes[i].window > 1:
+            pitch = span.run_pitch if forms[i].runs > 1 else axes[i].dilation * span.pitch
+            written.append(whole(axes[i].window, tap_strides[i], pitch))
+    source = region(spans, 0, None if in_place else scratch.take(size), itemsize)
+    row = Patches(as_grid(totals, blocks), source, region(written, 0, 0, itemsize), filled)
+    return scratch.job("patches", row, count_tasks(totals, blocks), cycles)
+
+
+def fold(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job:
+    axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, x)
+    sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
+    totals, scratch, out_order = [1, *sizes], Scratch(), memory_order(sizes, out)
+    # The loops, positions then taps, go in the order in which the patches lie in memory.
+    loops = [*counts, *[axis.window for axis in axes]]
+    nest = memory_order(loops, position_strides + tap_strides)
+    slots = [(nest.index(i), nest.index(i + len(axes))) for i in range(len(axes))]
+    order = sorted(range(len(axes)), key=lambda i: max(slots[i]))
+
+    def measure(blocks: Sequence[int]) -> tuple[float, float]:
+        read = [pieces(count * n, size) for count, n, size in zip(counts, blocks[1:], sizes)]
+        cycles = 2 * traffic(read + loops[len(axes) :], loops, itemsize, nest)
+        cycles += traffic(blocks[1:], sizes, itemsize, out_order)
+        cycles += TASK_CYCLES + 200 * prod(call.window)
+        return prod(blocks) * itemsize, count_tasks(totals, blocks) * cycles
+
+    blocks, cycles = cut(totals, totals, {i + 1: 1 for i in order}, measure, target().cache / 4)
+    spans, size = lay_out([Span(i + 1, sizes[i], out[i]) for i in order], blocks, itemsize)
+    rows = [
+        FoldAxis(
+            counts[i], axis.window, axis.stride, axis.dilation, axis.pad[0], position_strides[i],
+            tap_strides[i], spans[order.index(i)].pitch, *slots[i],
+        )
+        for i, axis in enumerate(axes)
+    ]  # fmt: skip
+    row = Fold(as_grid(totals, blocks), rows, region(spans, 0, scratch.take(size), itemsize), size)
+    return scratch.job("fold", row, count_tasks(totals, blocks), cycles)

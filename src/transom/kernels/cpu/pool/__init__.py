@@ -1,0 +1,1 @@
+"""Pooling, pooling with indices, and unpooling."""

@@ -1,0 +1,140 @@
+"""Maxima with their indices: each window's taps are visited in order, with channels in the lanes.
+
+A window starts from the index of its first tap, and a later tap leaves its own only if it is larger
+or NaN. So ties go to the first, and nothing branches on the data.
+"""
+
+import math
+from typing import Any
+
+from transom.kernels.cpu.compiler.intrinsics import (
+    clear,
+    length,
+    linked,
+    reader,
+    set_word,
+    stack,
+    word,
+)
+from transom.kernels.cpu.compiler.jit import compiled, inlined
+from transom.kernels.cpu.compiler.vectors import (
+    VECTOR,
+    convert,
+    fill_marks,
+    load,
+    mark_larger,
+    maximum,
+    size_of,
+    splat,
+    store,
+)
+from transom.kernels.cpu.pool.dimensions_code import list_windows, read_axis
+from transom.kernels.cpu.tiles.grid_code import find_box
+from transom.kernels.cpu.tiles.nests_code import advance, offsets_of, set_loop
+from transom.kernels.tables import Locate, Staged
+
+_transfer = linked("transfer")
+_locate, _staged = reader(Locate), reader(Staged)
+
+
+@inlined
+def _search(lowest: Any, window: Any, x: int, maxima: int, indices: int) -> None:
+    rows, count, index, taps, dilation, step = window
+    best, marks = lowest, fill_marks(lowest, index if count * taps > 0 else -1)
+    for i in range(count):
+        mark, here = index + word(rows, 2 * i), x + word(rows, 2 * i + 1)
+        for _ in range(taps):
+            values = load(lowest, here)
+            best, marks = maximum(best, values), mark_larger(marks, best, values, mark)
+            mark, here = mark + dilation, here + step
+    store(maxima, best)
+    store(indices, marks)
+
+
+@inlined
+def _window(axis: Any, j: int, scratch: int) -> tuple[int, int]:
+    """The first tap of the box's window `j` along an axis, and the number of its taps."""
+    return word(scratch + axis.windows, 2 * j), word(scratch + axis.windows, 2 * j + 1)
+
+
+@compiled
+def _corner(array: Any, address: int, box: int) -> int:
+    """The address of a box's first element. `box` has an origin and an extent for each axis."""
+    for i in range(length(array.strides)):
+        address += word(box, 2 * i) * word(array.strides, i)
+    return address
+
+
+@compiled
+def _copy(box: int, to: int, to_strides: int, source: int, strides: int, itemsize: int) -> None:
+    nest = stack()
+    for i in range(length(strides)):
+        set_loop(nest, i, word(box, 2 * i + 1), word(to_strides, i), word(strides, i))
+    _transfer((nest, length(strides), to, source, itemsize))
+
+
+@compiled
+def _search_box(
+    lowest: Any, plan: Any, box: int, ranges: int, x: int, maxima: int, indices: int, scratch: int
+) -> None:
+    """The axes end with the last spatial one and the channels. `x` is where `ranges` start."""
+    nest, cursors, following, size = stack(), stack(), stack(), size_of(lowest)
+    pitches, to_pitches = _staged(plan.arrays, 0).pitches, _staged(plan.arrays, 1).pitches
+    outer, rows, widen = length(plan.axes) - 2, scratch + plan.rows, 8 // size
+    line = read_axis(plan.axes, outer)
+    pitch, to_pitch = word(pitches, outer), word(to_pitches, outer)
+    step, to_step = word(pitches, outer + 1), word(to_pitches, outer + 1)
+    channels, lanes, vectors = word(box, 2 * outer + 3), VECTOR // size, 0
+    if step == size and to_step == size:
+        vectors = (channels + (lanes - 1 if _staged(plan.arrays, 0).place else 0)) // lanes
+    clear(cursors, 8 * outer)
+    while True:
+        corner, at, index, count = x, 0, 0, 1
+        for i in range(outer):
+            axis, j = read_axis(plan.axes, i), word(cursors, i)
+            start, taps = _window(axis, j, scratch)
+            corner += (start - word(ranges, 2 * i)) * word(pitches, i)
+            at += j * word(to_pitches, i)
+            index, count = index + start * axis.index_step, count * taps
+            shift, offset = axis.dilation * axis.index_step, axis.dilation * word(pitches, i)
+            set_loop(nest, i, taps, shift, offset)
+            set_word(following, i, j + 1 if j + 1 < word(box, 2 * i + 1) else 0)
+        for i in range(count):
+            shift, offset, _ = offsets_of(nest, outer, i)
+            set_word(rows, 2 * i, shift)
+            set_word(rows, 2 * i + 1, offset)
+        for j in range(word(box, 2 * outer + 1)):
+            start, taps = _window(line, j, scratch)
+            window = rows, count, index + start, taps, line.dilation, line.dilation * pitch
+            here, there = corner + (start - word(ranges, 2 * outer)) * pitch, at + j * to_pitch
+            for _ in range(vectors):
+                _search(splat(lowest), window, here, maxima + there, indices + there * widen)
+                here, there = here + VECTOR, there + VECTOR
+            for _ in range(channels - vectors * lanes):
+                _search(lowest, window, here, maxima + there, indices + there * widen)
+                here, there = here + step, there + to_step
+        if not advance(cursors, following, outer):
+            return
+
+
+@compiled
+def locate(
+    zero: Any, table: int, x: int, _other: int, _bias: int, maxima: int, indices: int, scratch: int,
+    first: int, last: int,
+) -> None:  # fmt: skip
+    plan, grid_box, ranges, lowest = _locate(table, 0), stack(), stack(), convert(zero, -math.inf)
+    image, values, marks = _staged(plan.arrays, 0), _staged(plan.arrays, 1), _staged(plan.arrays, 2)
+    box = grid_box + 16  # Past the grid's axis 0.
+    for task in range(first, last):
+        find_box(plan.grid, task, grid_box)
+        list_windows(plan.axes, grid_box, scratch, ranges)
+        source = _corner(image, x, ranges)
+        best, found = _corner(values, maxima, box), _corner(marks, indices, box)
+        if not image.place:
+            _search_box(lowest, plan, box, ranges, source, best, found, scratch)
+            continue
+        places = scratch + image.place, scratch + values.place, scratch + marks.place
+        _copy(ranges, places[0], image.pitches, source, image.strides, image.itemsize)
+        _search_box(lowest, plan, box, ranges, places[0], places[1], places[2], scratch)
+        _copy(box, best, values.strides, places[1], values.pitches, values.itemsize)
+        _copy(box, found, marks.strides, places[2], marks.pitches, marks.itemsize)

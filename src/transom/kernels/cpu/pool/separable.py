@@ -1,0 +1,131 @@
+"""The schedule for pooling. Its grid is the result's axes, batch and channels included."""
+
+from collections.abc import Sequence
+from math import gcd, inf, prod
+
+from transom.kernels.cpu.pool.dimensions import Dimension, axis_rows, dimensions_of
+from transom.kernels.cpu.target import target
+from transom.kernels.cpu.tiles.grid import (
+    TASK_CYCLES,
+    Job,
+    Scratch,
+    as_grid,
+    count_tasks,
+    cut,
+    pieces,
+    traffic,
+)
+from transom.kernels.cpu.tiles.regions import packed_strides
+from transom.kernels.tables import INPUT, MAXIMUM, MEAN, OUTPUT, SUM, Loop, Pool, PoolStep
+from transom.spec.call import Call
+
+_REDUCTIONS = {
+    "max_pool": MAXIMUM,
+    "adaptive_max_pool": MAXIMUM,
+    "sum_pool": SUM,
+    "avg_pool": MEAN,
+    "adaptive_avg_pool": MEAN,
+}
+#: Sharing partial results pays once each element is read by this many windows.
+_SHARED_OVERLAP = 4
+
+
+def _cut(dimensions: Sequence[Dimension], itemsize: int) -> tuple[list[int], list[int], float]:
+    """The grid's totals and blocks, and the cycles of one pass over each pooled axis."""
+    sizes, counts = [d.size for d in dimensions], [d.windows for d in dimensions]
+    totals = [1, *counts]
+
+    def measure(blocks: Sequence[int]) -> tuple[float, float]:
+        lengths = [d.length(n) for d, n in zip(dimensions, blocks[1:])]
+        size = prod(lengths) * itemsize / 2 + 16 * sum(blocks)
+        cycles = traffic(lengths, sizes, itemsize) + traffic(blocks[1:], counts, itemsize)
+        for i, d in enumerate(dimensions):
+            if d.pooled:
+                read = min(blocks[i + 1] * d.taps, 2 * lengths[i] + 2 * blocks[i + 1])
+                cycles += prod(lengths) // lengths[i] * read * itemsize / 24
+                lengths[i] = blocks[i + 1]
+                size += prod(lengths) * itemsize / 2
+        return size, count_tasks(totals, blocks) * (cycles + TASK_CYCLES + 8 * sum(blocks))
+
+    units = {i + 1: 1 for i in range(len(dimensions))}
+    uncut = measure(totals)[1]
+    # Wide windows make small boxes mostly halo, which costs more than overflowing the cache does.
+    for caches, tolerated in ((0.5, 1.3), (1, 1.7), (2, 2.2), (4, inf)):
+        blocks, cycles = cut(totals, totals, units, measure, caches * target().cache)
+        if cycles <= tolerated * uncut:
+            break
+    return totals, blocks, cycles
+
+
+def pool(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job:
+    every = dimensions_of(call, x, out)
+    order = call.memory_order or range(len(every))
+    dimensions = [every[i] for i in order if every[i].pooled or every[i].size > 1]
+    totals, blocks, cycles = _cut(dimensions, itemsize)
+    scratch = Scratch()
+    steps = _steps(dimensions, blocks[1:], itemsize, scratch)
+
+    inner = len(dimensions) - 1
+    while inner > 0 and blocks[inner + 1] == totals[inner + 1] and prod(blocks[inner + 1 :]) < 64:
+        inner -= 1
+    rows = [Loop(i + 1, d.row.out_stride) for i, d in enumerate(dimensions[:inner])]
+    counts = [
+        scratch.take(prod(part) * itemsize) for part in (blocks[inner + 1 :], blocks[: inner + 1])
+    ]
+    grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, scratch)
+    row = Pool(grid, axes, steps, _REDUCTIONS[call.op], inner, scratch.walk(rows, blocks), *counts)
+    return scratch.job("pool", row, count_tasks(totals, blocks), cycles)
+
+
+def _steps(
+    dimensions: Sequence[Dimension], blocks: Sequence[int], itemsize: int, scratch: Scratch
+) -> list[PoolStep]:
+    """Reduce the pooled axes from the outermost in, with the copies that give them long runs."""
+    lanes = target().vector // itemsize
+    lengths = [d.length(n) for d, n in zip(dimensions, blocks)]
+    natural = list(range(len(dimensions)))
+    order, steps = natural, []
+    place, strides = INPUT, [d.row.x_stride for d in dimensions]
+
+    def add(axis: int, last: bool = False, shares: int = 0) -> None:
+        nonlocal place, strides
+        to = OUTPUT if last else scratch.take(prod(lengths) * itemsize)
+        new = [d.row.out_stride for d in dimensions]
+        new = new if last else packed_strides(lengths, order, itemsize)
+        steps.append(PoolStep(axis, place, to, strides, new, order, shares))
+        place, strides = to, new
+
+    wide = [i for i in natural if dimensions[i].size > 1]
+    if wide and strides[wide[-1]] != itemsize:
+        add(-1)
+    pooled = [i for i in natural if dimensions[i].pooled]
+    for i in pooled:
+        row, run = dimensions[i].row, prod([lengths[j] for j in order[order.index(i) + 1 :]])
+        rest = prod(lengths) // lengths[i]
+        if run < lanes <= rest and _turning_pays(dimensions[i], blocks[i], run, lanes):
+            order, run = [i, *[j for j in order if j != i]], rest
+            add(-1)
+        common = gcd(row.stride, row.dilation)
+        overlap = min(dimensions[i].taps * common // row.stride, blocks[i] * common // row.dilation)
+        shared = not row.bins and overlap >= _SHARED_OVERLAP * (1 if run >= lanes else 6)
+        lengths[i] = blocks[i]
+        add(i, i == pooled[-1] and order == natural, row.dilation // common if shared else 0)
+    if place != OUTPUT:
+        order = natural
+        add(-1, last=True)
+    return steps
+
+
+def _turning_pays(dimension: Dimension, windows: int, run: int, lanes: int) -> bool:
+    """Whether to transpose a box whose lines along this axis have only `run` elements a step."""
+    row, taps = dimension.row, dimension.taps
+    turned = (dimension.length(windows) + windows) * (0.7 if run == 1 else 2.5)
+    turned += windows * run * min(taps, 12) / lanes
+    if row.stride == 1 and not row.bins and taps <= 8 * lanes:
+        edges = min(taps - 1, windows) / pieces(dimension.windows, windows)
+        direct = 1.5 * windows * run * taps / lanes + edges * (20 + taps * run)
+    elif run == 1 and taps > 16 and row.dilation == 1:
+        direct = windows * (100 + taps / lanes)
+    else:
+        direct = windows * (1.5 * run * taps + 5)
+    return turned < direct + 60

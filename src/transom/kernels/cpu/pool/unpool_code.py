@@ -1,0 +1,48 @@
+"""Unpooling: clear some channels of one example, then put its values in, in row-major order."""
+
+from typing import Any
+
+from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, stack, word
+from transom.kernels.cpu.compiler.jit import compiled
+from transom.kernels.cpu.compiler.vectors import load, size_of, store
+from transom.kernels.cpu.tiles.grid_code import find_box
+from transom.kernels.cpu.tiles.nests_code import offsets_of, set_loop, simplify
+from transom.kernels.tables import Unpool, UnpoolAxis
+
+_transfer = linked("transfer")
+_unpool, _axis = reader(Unpool), reader(UnpoolAxis)
+
+
+@compiled
+def unpool(
+    zero: Any, table: int, x: int, indices: int, _bias: int, out: int, _extra: int, scratch: int,
+    first: int, last: int,
+) -> None:  # fmt: skip
+    plan, box, nest = _unpool(table, 0), stack(), stack()
+    rank = length(plan.axes) - 2
+    batch, line, lane = _axis(plan.axes, 0), _axis(plan.axes, rank), _axis(plan.axes, rank + 1)
+    for task in range(first, last):
+        find_box(plan.grid, task, box)
+        example, channel, channels = word(box, 2), word(box, 4), word(box, 5)
+        values = x + example * batch.x_stride + channel * lane.x_stride
+        keys = indices + example * batch.index_stride + channel * lane.index_stride
+        image = out + example * batch.out_stride + channel * lane.out_stride
+        set_loop(nest, 0, plan.size, line.out_stride, 0)
+        set_loop(nest, 1, channels, lane.out_stride, 0)
+        _transfer((nest, 2, image, 0, size_of(zero)))
+        for i in range(rank - 1):
+            axis = _axis(plan.axes, i + 1)
+            set_loop(nest, i, axis.size, axis.index_stride, axis.x_stride)
+        depth, row = simplify(nest, rank - 1), 0
+        while True:
+            key, value, exists = offsets_of(nest, depth, row)
+            if not exists:
+                break
+            for _ in range(line.size):
+                for c in range(channels):
+                    index = word(keys + key + c * lane.index_stride, 0)
+                    if 0 <= index < plan.size:  # Checked already, but the array may have changed.
+                        there = image + index * line.out_stride + c * lane.out_stride
+                        store(there, load(zero, values + value + c * lane.x_stride))
+                key, value = key + line.index_stride, value + line.x_stride
+            row += 1

@@ -1,0 +1,1 @@
+"""Programs, their entry point, and the threads and workspace that they run on."""

@@ -1,0 +1,79 @@
+"""Which calls the CPU kernels serve. A backend registers these, with what they cost there."""
+
+from typing import Any
+
+from transom.kernels.bridge import engine
+from transom.spec import operations as ops
+from transom.spec.backend import Backend
+from transom.spec.call import Call, Operation
+from transom.spec.implementation import Implementation, Refusal
+
+FLOATS = ("float32", "float64")
+#: The names of dtypes whose elements are references, or have no bytes.
+_NOT_BYTES = ("object", "void", "str", "bytes")
+
+
+def _empty(call: Call) -> str | None:
+    filled = call.channels and call.filters and all(call.sizes)
+    return None if filled else "the input has no elements"
+
+
+def _moves(context: Any, call: Call, dtype: str) -> str | None:
+    return f"the kernels copy bytes, and {dtype} has none" if dtype in _NOT_BYTES else _empty(call)
+
+
+def _computes(context: Any, call: Call, dtype: str) -> str | None:
+    if dtype not in FLOATS:
+        return f"the kernels compute in float32 and float64, not in {dtype}"
+    return _empty(call)
+
+
+def _folds(context: Any, call: Call, dtype: str) -> str | None:
+    if reason := _computes(context, call, dtype):
+        return reason
+    return None if call.pad_mode == "constant" else "its kernel knows constant padding only"
+
+
+def _convolves(context: Any, call: Call, dtype: str) -> str | None:
+    if reason := _computes(context, call, dtype):
+        return reason
+    # The name promises F(4x4, 3x3). Only "auto" takes that kernel to other windows.
+    last = [(axis.window, axis.stride, axis.dilation) for axis in call.axes[-2:]]
+    if call.algorithm == "winograd" and last != [(3, 1, 1)] * 2:
+        return "it needs a 3x3 window, stride 1 and dilation 1 on the last two spatial axes"
+    return None
+
+
+def _unpools(context: Any, call: Call, dtype: str) -> str | None:
+    places = [i for i, axis in enumerate(call.memory_order) if 1 <= axis <= call.rank]
+    if not all(call.positions) or (places and places[-1] - places[0] >= call.rank):
+        return "its kernel needs the spatial axes side by side, and some values"
+    return _computes(context, call, dtype)
+
+
+def _run(b: Backend, call: Call, *arrays: Any) -> Any:
+    return b.bridge.run(call, *arrays)
+
+
+def _describe(b: Backend, call: Call, dtype: str) -> str:
+    return f"Transom's kernel: {engine().describe(call, dtype)}"
+
+
+def _kernel(op: Operation, unsupported: Refusal, fuses: bool = False) -> Implementation:
+    facts: Any = {"compiled": True, "preparable": True, "fuses": fuses, "describe": _describe}
+    return Implementation(op, "kernel", _run, unsupported, **facts)
+
+
+IMPLEMENTATIONS = [
+    _kernel(ops.PATCHES, _moves),
+    _kernel(ops.FOLD, _folds),
+    _kernel(ops.CONV, _convolves, fuses=True),
+    _kernel(ops.CONV_TRANSPOSE, _convolves, fuses=True),
+    _kernel(ops.CONV_KERNEL_GRAD, _computes),
+    _kernel(ops.MAX_POOL, _computes),
+    _kernel(ops.AVG_POOL, _computes),
+    _kernel(ops.SUM_POOL, _computes),
+    _kernel(ops.ADAPTIVE_AVG_POOL, _computes),
+    _kernel(ops.ADAPTIVE_MAX_POOL, _computes),
+    _kernel(ops.MAX_UNPOOL, _unpools),
+]

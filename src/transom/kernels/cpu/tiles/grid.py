@@ -1,0 +1,120 @@
+"""Cuts a call into boxes that fit the cache and share out well."""
+
+from collections.abc import Callable, Sequence
+from math import log, prod
+from typing import Any, NamedTuple
+
+from transom.kernels.cpu.runtime.memory import ALIGNMENT
+from transom.kernels.tables import Cut, Loop, Walk
+
+#: Work is cut until there are this many tasks, or until they get shorter than `_SHORT`.
+_TASKS = 16
+_SHORT = 150_000
+#: Ctrl-C is heard only between tasks.
+LONG = 50_000_000
+#: What it costs to begin a task, and to begin reading or writing a new stretch of memory.
+TASK_CYCLES = 1500
+_STRETCH_CYCLES = 30
+
+
+class Job(NamedTuple):
+    """One kernel's tasks."""
+
+    kernel: str
+    row: tuple[Any, ...]
+    tasks: int
+    cycles: int
+    scratch: int
+
+
+class Scratch:
+    """Hands out aligned places in a thread's scratch, whose first line is the kernel's own."""
+
+    def __init__(self) -> None:
+        self.size = ALIGNMENT
+
+    def take(self, size: int) -> int:
+        place = self.size
+        self.size += round_up(size, ALIGNMENT)
+        return place
+
+    def walk(self, loops: Sequence[Loop], blocks: Sequence[int]) -> Walk:
+        counts = [((blocks[a] - 1) * grow + halo) // unit + 1 for a, _, unit, grow, halo in loops]
+        kept = [loop for loop, count in zip(loops, counts) if count > 1]
+        return Walk(kept, self.take(8 * prod(counts)))
+
+    def job(self, kernel: str, row: tuple[Any, ...], tasks: int, cycles: float) -> Job:
+        return Job(kernel, row, tasks, int(cycles), self.size)
+
+
+def pieces(total: int, block: int) -> int:
+    return -(-total // block)
+
+
+def round_up(size: int, unit: int) -> int:
+    return pieces(size, unit) * unit
+
+
+def count_tasks(totals: Sequence[int], blocks: Sequence[int]) -> int:
+    return prod(map(pieces, totals, blocks))
+
+
+def as_grid(totals: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
+    return list(map(Cut, totals, blocks))
+
+
+def traffic(
+    lengths: Sequence[int], totals: Sequence[int], itemsize: int, order: Sequence[int] = ()
+) -> float:
+    """The cost of moving a box of an array, whose axes lie in memory in `order` or as they come."""
+    size, stretch = prod(lengths) * itemsize, itemsize
+    for axis in reversed(order or range(len(lengths))):
+        stretch *= lengths[axis]
+        if lengths[axis] < totals[axis]:
+            break
+    return size / 16 + _STRETCH_CYCLES * size / stretch
+
+
+def cut(
+    totals: Sequence[int],
+    start: Sequence[int],
+    units: dict[int, int],
+    measure: Callable[[Sequence[int]], tuple[float, float]],
+    budget: float,
+) -> tuple[list[int], float]:
+    """Shrink the box `start` along the axes of `units`, in multiples of those, cheapest cut first.
+
+    `measure(blocks)` gives the bytes that one box touches and the cycles that all of them take.
+    Returns the blocks and those cycles.
+    """
+    blocks = list(start)
+    size, cycles = measure(blocks)
+    if size > budget:
+        # A box must be a good deal larger than its halo, even if that overflows the cache.
+        least = [min(block, units.get(axis, block)) for axis, block in enumerate(blocks)]
+        budget = max(budget, 4 * measure(least)[0])
+    while True:
+        tasks = count_tasks(totals, blocks)
+        shrink, needed = size > budget, size > budget or cycles > tasks * LONG
+        if not needed and (tasks >= _TASKS or cycles < 2 * tasks * _SHORT):
+            return blocks, cycles
+        options: list[tuple[float, int, list[int], float, float]] = []
+        for axis, unit in units.items():
+            for block in _smaller(totals[axis], blocks[axis], unit):
+                trial = [*blocks[:axis], block, *blocks[axis + 1 :]]
+                new_size, new_cycles = measure(trial)
+                gain = size / new_size if shrink else count_tasks(totals, trial) / tasks
+                if gain > 1:
+                    price = round(log(new_cycles / cycles) / log(gain), 3)
+                    options.append((price, len(options), trial, new_size, new_cycles))
+        # More tasks help only as far as they even out the threads' shares.
+        if not options or (not needed and min(options)[0] > 0.5 / tasks):
+            return blocks, cycles
+        blocks, size, cycles = min(options)[2:]
+
+
+def _smaller(total: int, block: int, unit: int) -> list[int]:
+    """Blocks of about a half and three quarters of `block` that cut `total` evenly."""
+    count = pieces(total, block)
+    blocks = {round_up(pieces(total, n), unit) for n in (2 * count, count + pieces(count, 3))}
+    return sorted([smaller for smaller in blocks if smaller < block])

@@ -1,0 +1,133 @@
+"""How a box of an array is laid out in scratch."""
+
+from collections.abc import Sequence
+from math import gcd, inf
+from typing import NamedTuple
+
+import numpy as np
+
+from transom.geometry.axis import Axis
+from transom.geometry.padding import PAD_MODES
+from transom.kernels.cpu.runtime.memory import ALIGNMENT
+from transom.kernels.cpu.tiles.grid import round_up
+from transom.kernels.tables import Region, Span
+
+
+class Staging(NamedTuple):
+    """An axis in scratch: `runs` runs, a dilation apart, of every `step`-th element.
+
+    One run of every element is the axis as it is. A run for each phase of the stride, or for each
+    tap, leaves out what no window reads and makes neighbouring windows adjacent.
+    """
+
+    axis: Axis
+    runs: int
+    step: int
+
+    @property
+    def grow(self) -> int:
+        """How far apart neighbouring windows start."""
+        return self.axis.stride // self.step
+
+    @property
+    def shift(self) -> int:
+        """How far apart the taps of one run are."""
+        return self.runs * self.axis.dilation // self.step
+
+    @property
+    def halo(self) -> int:
+        return (self.axis.window - 1) // self.runs * self.shift
+
+    def length(self, windows: int) -> int:
+        return self.runs * ((windows - 1) * self.grow + 1 + self.halo)
+
+    def span(self, grid_axis: int, stride: int, pad_mode: str) -> Span:
+        axis = self.axis
+        size = max(axis.kept[1], 0) if pad_mode == "constant" else axis.size
+        return Span(
+            grid_axis, size, stride, 0, axis.stride, -axis.pad[0], self.step, self.grow, self.halo,
+            self.runs, axis.dilation, 0, PAD_MODES.index(pad_mode),
+        )  # fmt: skip
+
+    def tap_offsets(self, span: Span) -> np.ndarray:
+        """Where each tap of the first window is, given the span's pitches."""
+        turn, run = np.divmod(np.arange(self.axis.window), self.runs)
+        return run * span.run_pitch + turn * (self.shift * span.pitch if self.halo else 0)
+
+
+def plain(axis: Axis) -> Staging:
+    return Staging(axis, 1, 1)
+
+
+def staging(axis: Axis, windows: int, adjacent: bool = False, even_taps: bool = False) -> Staging:
+    """The most compact form, among those with `adjacent` windows or evenly spaced taps if asked."""
+    if axis.stride == 1 and axis.dilation == 1:
+        return plain(axis)
+    phases = min(axis.window, axis.stride // gcd(axis.stride, axis.dilation))
+    forms = [Staging(axis, runs, axis.stride) for runs in (phases, axis.window)][even_taps:]
+    best = min(forms, key=lambda form: form.length(windows))
+    # The plain form copies in longer runs, so another must save a good deal.
+    saves = best.length(windows) < 0.6 * plain(axis).length(windows)
+    return best if saves or (adjacent and axis.stride > 1) else plain(axis)
+
+
+def is_inside(axis: Axis) -> bool:
+    """Whether no window reads padding."""
+    return axis.pad[0] <= 0 and axis.reach - axis.pad[0] <= axis.size
+
+
+def whole(size: int, stride: int, pitch: int = 0) -> Span:
+    """An axis that every box takes all of."""
+    return Span(0, size, stride, pitch, halo=size - 1)
+
+
+def lay_out(
+    spans: Sequence[Span], blocks: Sequence[int], itemsize: int, unit: int = 0
+) -> tuple[list[Span], int]:
+    """Give `spans`, the outermost first, packed pitches. Returns them and the bytes they take.
+
+    With a `unit`, rows of the innermost are rounded up to so many bytes, and to a length that
+    doesn't put them all in the same few cache sets.
+    """
+    packed: list[Span] = []
+    size = itemsize
+    for span in reversed(spans):
+        run = size * ((blocks[span.axis] - 1) * span.grow + 1 + span.halo)
+        if unit and not packed:
+            run = round_up(run, unit)
+            run += ALIGNMENT * (run % (8 * ALIGNMENT) == 0)
+        packed.append(span._replace(pitch=size, run_pitch=run))
+        size = run * span.runs
+    return packed[::-1], size
+
+
+def as_is(spans: Sequence[Span]) -> list[Span]:
+    """The pitches of plain spans that stay in the array itself."""
+    return [span._replace(pitch=span.stride) for span in spans]
+
+
+def region(spans: Sequence[Span], base: int, place: int | None, itemsize: int) -> Region:
+    """A region at `place`, or in the array itself, that is copied in the array's memory order."""
+    ordered = sorted(spans, key=lambda span: -abs(span.stride) or -inf)
+    return Region(ordered, base, place or 0, itemsize, in_place=place is None)
+
+
+def outer_sum(offsets: Sequence[np.ndarray]) -> np.ndarray:
+    """Every sum of one offset from each list, in row-major order."""
+    total = np.zeros(1, np.int64)
+    for each in offsets:
+        total = (total[:, None] + each).ravel()
+    return total
+
+
+def packed_strides(shape: Sequence[int], order: Sequence[int], itemsize: int) -> list[int]:
+    """The strides of a contiguous array whose axes lie in memory in `order`."""
+    strides = [0] * len(shape)
+    for axis in reversed(order):
+        strides[axis], itemsize = itemsize, itemsize * shape[axis]
+    return strides
+
+
+def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """An array's axes, the outermost first."""
+    return sorted(range(len(shape)), key=lambda i: -abs(strides[i]) * (shape[i] > 1) or -inf)

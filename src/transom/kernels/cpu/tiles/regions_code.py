@@ -1,0 +1,81 @@
+"""Copies a box's region of an array into scratch, padding it on the way, or back out.
+
+Each axis falls into pieces that read evenly spaced elements or only padding: the inside, a
+reflection, a constant border. Every combination of pieces is one strided transfer.
+"""
+
+from transom.geometry.padding import CONSTANT, source_index
+from transom.kernels.cpu.compiler.intrinsics import (
+    clear,
+    length,
+    linked,
+    reader,
+    set_word,
+    stack,
+    word,
+)
+from transom.kernels.cpu.compiler.jit import compiled
+from transom.kernels.cpu.tiles.nests_code import advance, get_loop, set_loop
+from transom.kernels.tables import Region, Span
+
+_transfer = linked("transfer")
+_source_index = compiled(source_index)
+_region, _span = reader(Region), reader(Span)
+
+
+@compiled
+def _piece(position: int, left: int, step: int, size: int, mode: int) -> tuple[int, int, int]:
+    """The piece that starts at `position`: its length, first element (-1 if constant) and step."""
+    if 0 <= position < size:
+        return min(left, (size - 1 - position) // step + 1), position, step
+    if position < 0:
+        left = min(left, (step - 1 - position) // step)
+    if mode == CONSTANT:
+        return left, -1, 0
+    first, count, direction = _source_index(position, size, mode), 1, 0
+    while count < left:
+        moved = _source_index(position + count * step, size, mode) - first
+        direction = moved if count == 1 else direction
+        if moved != count * direction:
+            break
+        count += 1
+    return count, first, direction
+
+
+@compiled
+def exchange(region: int, box: int, array: int, buffer: int, fill: int, inward: int) -> None:
+    """Copy into `buffer` if `inward`, padding with the element at `fill` (zeros if that is 0).
+
+    Otherwise copy out of `buffer`, skipping what lies outside the array.
+    """
+    spans, base, _, itemsize, _ = _region(region, 0)
+    axes, nest, cursors, following = length(spans), stack(), stack(), stack()
+    clear(cursors, 8 * axes)
+    while True:
+        outer, inner, inside = array + base, buffer, True
+        for i in range(axes):
+            span = _span(spans, i)
+            first = word(box, 2 * span.axis) * span.scale + span.offset
+            total = (word(box, 2 * span.axis + 1) - 1) * span.grow + 1 + span.halo
+            count, runs, step, after = total, span.runs, span.step, 0
+            if first < 0 or first + (runs - 1) * span.gap + (total - 1) * step >= span.size:
+                run = word(cursors, i) // total
+                at = word(cursors, i) - run * total
+                position = first + run * span.gap + at * step
+                count, first, step = _piece(position, total - at, step, span.size, span.pad_mode)
+                inner += run * span.run_pitch + at * span.pitch
+                inside = inside and first >= 0
+                after, runs = word(cursors, i) + count, 1
+            outer += first * span.stride
+            set_word(following, i, after if after < total * span.runs else 0)
+            set_loop(nest, 2 * i, runs, span.gap * span.stride, span.run_pitch)
+            set_loop(nest, 2 * i + 1, count, step * span.stride, span.pitch)
+        if inward:
+            for i in range(2 * axes):
+                count, stride, pitch = get_loop(nest, i)
+                set_loop(nest, i, count, pitch, stride if inside else 0)
+            _transfer((nest, 2 * axes, inner, outer if inside else fill, itemsize))
+        elif inside:
+            _transfer((nest, 2 * axes, outer, inner, itemsize))
+        if not advance(cursors, following, axes):
+            return

@@ -1,0 +1,154 @@
+"""Copies bytes between two strided arrays of any rank. All data movement comes down to this.
+
+The nest is simplified until it ends in the longest run that is contiguous on both sides. Runs move
+in the widest pieces that fit, the last overlapping the one before. Where the two sides are
+contiguous along different loops, square blocks are transposed in registers.
+"""
+
+from typing import Any
+
+from transom.kernels.cpu.compiler.intrinsics import clear
+from transom.kernels.cpu.compiler.jit import compiled, inlined
+from transom.kernels.cpu.compiler.vectors import BLOCK, mover, prefetch, transposer
+from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop, simplify
+
+_move32, _move16, _move8, _move4, _move2, _move1 = [mover(size) for size in (32, 16, 8, 4, 2, 1)]
+_transpose4, _transpose8 = transposer(4), transposer(8)
+#: The hardware follows this many streams, so a loop that is no longer had best be the line.
+_FEW_STREAMS = 16
+_Loop = tuple[int, int, int]
+
+
+@inlined
+def _copy_runs(to: int, source: int, loop: _Loop, run: int, ahead: int) -> None:
+    count, to_stride, stride = loop
+    end = to + count * to_stride
+    if run == 4:
+        while to != end:
+            _move4(to, source)
+            to, source = to + to_stride, source + stride
+    elif run >= 32:
+        while to != end:
+            at = 0
+            while at < run - 64:
+                prefetch(source + at + ahead)
+                _move32(to + at, source + at)
+                _move32(to + at + 32, source + at + 32)
+                at += 64
+            prefetch(source + at + ahead)
+            if at < run - 32:
+                _move32(to + at, source + at)
+            _move32(to + run - 32, source + run - 32)
+            to, source = to + to_stride, source + stride
+    else:
+        while to != end:
+            if run >= 16:
+                _move16(to, source)
+                _move16(to + run - 16, source + run - 16)
+            elif run >= 8:
+                _move8(to, source)
+                _move8(to + run - 8, source + run - 8)
+            elif run >= 4:
+                _move4(to, source)
+                _move4(to + run - 4, source + run - 4)
+            elif run >= 2:
+                _move2(to, source)
+                _move2(to + run - 2, source + run - 2)
+            else:
+                _move1(to, source)
+            to, source = to + to_stride, source + stride
+
+
+@inlined
+def _transpose(
+    to: int, source: int, middle: _Loop, strip: _Loop, line: _Loop, itemsize: int
+) -> None:
+    """Follow one strip of rows to its end before the next, so that few streams are open at once."""
+    side = BLOCK // 4 if itemsize == 4 else BLOCK // 8
+    to_pitch, pitch = (line[1], strip[2]) if strip[1] == itemsize else (strip[1], line[2])
+    i = 0
+    while i < strip[0]:
+        i = min(i, strip[0] - side)
+        for k in range(middle[0]):
+            j = 0
+            while j < line[0]:
+                j = min(j, line[0] - side)
+                there = to + i * strip[1] + k * middle[1] + j * line[1]
+                here = source + i * strip[2] + k * middle[2] + j * line[2]
+                if itemsize == 4:
+                    _transpose4(there, to_pitch, here, pitch)
+                else:
+                    _transpose8(there, to_pitch, here, pitch)
+                j += side
+        i += side
+
+
+@compiled
+def _sink(nest: int, i: int, depth: int) -> None:
+    """Make loop `i` the innermost."""
+    count, to, source = get_loop(nest, i)
+    for j in range(i, depth - 1):
+        inner = get_loop(nest, j + 1)
+        set_loop(nest, j, inner[0], inner[1], inner[2])
+    set_loop(nest, depth - 1, count, to, source)
+
+
+@compiled
+def _order_elements(nest: int, depth: int, itemsize: int) -> Any:
+    """Reorder a nest that has no run. Returns whether it now ends in two loops to transpose."""
+    reads = writes = -1
+    for i in range(depth):
+        count, to, source = get_loop(nest, i)
+        if count * itemsize >= BLOCK:
+            reads, writes = (i if source == itemsize else reads), (i if to == itemsize else writes)
+    if (itemsize == 4 or itemsize == 8) and min(reads, writes) >= 0 and reads != writes:
+        far_reads = abs(get_loop(nest, writes)[2]) > abs(get_loop(nest, reads)[1])
+        strip, line = (writes, reads) if far_reads else (reads, writes)
+        if get_loop(nest, strip)[0] <= _FEW_STREAMS < get_loop(nest, line)[0]:
+            strip, line = line, strip
+        _sink(nest, strip, depth)
+        _sink(nest, line - (line > strip), depth)
+        return True
+    if get_loop(nest, depth - 1)[0] < min(8, get_loop(nest, depth - 2)[0]):
+        _sink(nest, depth - 2, depth)
+    return False
+
+
+@compiled
+def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None:
+    """Copy from `source`, or write zeros if it is 0. The nest is used up; no target stride is 0."""
+    depth = simplify(nest, depth)
+    for i in range(depth if source == 0 else 0):
+        if get_loop(nest, i)[1] == itemsize:
+            _sink(nest, i, depth)  # Zeros go in the order of the target, which has longer runs.
+            depth = simplify(nest, depth)
+            break
+    count, to_stride, stride = get_loop(nest, depth - 1)
+    run, turn = itemsize, False
+    if to_stride == itemsize and (stride == itemsize or source == 0):
+        run, depth = count * itemsize, depth - 1
+    else:
+        turn = _order_elements(nest, depth, itemsize)
+    outer, middle = get_loop(nest, depth - 3), get_loop(nest, depth - 2)
+    inner = get_loop(nest, depth - 1) if depth > 0 else (1, run, run)
+    # The hardware does not foresee short runs that lie far apart.
+    ahead = 512 if run >= 512 else 16 * (inner[2] if inner[0] >= 16 else middle[2])
+    step = 0
+    while True:
+        to_offset, offset, exists = offsets_of(nest, depth - 3, step)
+        if not exists:
+            return
+        step += 1
+        if turn:
+            _transpose(to + to_offset, source + offset, outer, middle, inner, itemsize)
+            continue
+        for i in range(outer[0]):
+            for j in range(middle[0]):
+                there = to + to_offset + i * outer[1] + j * middle[1]
+                if source != 0:
+                    _copy_runs(
+                        there, source + offset + i * outer[2] + j * middle[2], inner, run, ahead
+                    )
+                else:
+                    for k in range(inner[0]):
+                        clear(there + k * inner[1], run)

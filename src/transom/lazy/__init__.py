@@ -1,0 +1,63 @@
+"""The operations on Dask arrays. This wrapper is imported when the first one arrives.
+
+A call is checked and planned as a whole, from shapes. Each chunk of its result is then the same
+operation on NumPy arrays, applied to the region that it reads, with that region's own padding.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+
+from transom.backends import numpy_backend
+from transom.lazy import adaptive, convolution, curvature, patches, pooling
+from transom.lazy.request import Request
+from transom.lowering import epilogue
+from transom.ops.wrappers import Function
+from transom.spec import plan_convolutions, plan_windows
+from transom.spec.epilogue import Activation
+from transom.spec.operations import OPERATIONS
+
+__all__: list[str] = []
+
+#: Operations that share a planner share their geometry, and so are cut into chunks alike.
+_BUILDERS: dict[Any, Callable[[Request], Any]] = {
+    plan_windows.plan_patches: patches.patches,
+    plan_windows.plan_fold: patches.fold,
+    plan_windows.plan_pool: pooling.pool,
+    plan_windows.plan_adaptive_pool: adaptive.adaptive_pool,
+    plan_windows.plan_max_unpool: pooling.max_unpool,
+    plan_convolutions.plan_convolution: convolution.convolve,
+    plan_convolutions.plan_conv_kernel_grad: convolution.kernel_grad,
+}
+
+
+def call(op: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Build the graph of `op`, on arguments among which is a Dask array."""
+    name = op.__name__
+    if name not in OPERATIONS and name not in curvature.FUNCTIONS:
+        return op(*args, **kwargs)
+    try:
+        bound = inspect.signature(op).bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"{name}() {error}") from None
+    if name in OPERATIONS:
+        definition = OPERATIONS[name]
+        return _BUILDERS[definition.planner](Request.of(definition, bound.arguments))
+    bound.apply_defaults()
+    return curvature.measure(name, bound.arguments)
+
+
+def underlying(name: str, value: da.Array) -> da.Array:
+    """A Dask array holds no other, and serves as an Array API array."""
+    return value
+
+
+def activate(y: da.Array, activation: Activation) -> da.Array:
+    return y.map_blocks(_activate, activation, meta=y._meta)
+
+
+def _activate(chunk: Any, activation: Activation) -> Any:
+    wide = chunk.astype("float32") if chunk.itemsize == 2 and chunk.dtype.kind in "fV" else chunk
+    return epilogue.apply(numpy_backend(), wide, None, activation).astype(chunk.dtype, copy=False)

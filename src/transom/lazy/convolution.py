@@ -1,0 +1,89 @@
+"""Convolution and its two adjoints. Every chunk takes all channels."""
+
+from collections.abc import Callable, Sequence
+
+import dask.array as da
+import numpy as np
+
+from transom.geometry.kernel_layout import KernelLayout
+from transom.geometry.layout import Layout
+from transom.lazy.cuts import Cuts, follow, sizes_of, unchanged
+from transom.lazy.graph import Source, build, following
+from transom.lazy.request import Request
+from transom.lazy.steps import OnChunk
+
+
+def convolve(request: Request) -> da.Array:
+    """`conv` or `conv_transpose`."""
+    x, kernel, shape = request.x, request.arrays["kernel"], request.plan.result.shape
+    layout, result = request.layout, Layout.of(request.layout.text, len(shape))
+    form = KernelLayout.of(request.settings.get("kernel_layout"), layout)
+    batch = dict(zip(result.batch, result.split(shape)[0]))
+
+    def batch_labels(sizes: Sequence[int]) -> list[str]:
+        """The result's label for each batch axis of an array, or "" where that is broadcast."""
+        labels = result.batch[len(batch) - len(sizes) :]
+        if len(sizes) > len(batch):
+            return [""] * len(sizes)
+        return [label if batch[label] == size else "" for label, size in zip(labels, sizes)]
+
+    renamed = dict(zip(layout.batch, batch_labels(layout.split(x.shape)[0])), C="")
+    x_labels = [renamed.get(label, label) for label in layout.labels]
+    leading = batch_labels(form.split(kernel.shape)[0])
+    chunks = dict(zip([*leading, *x_labels], [*kernel.chunks[: len(leading)], *x.chunks]))
+    chunks.pop("", None)
+    cuts = follow(request.call, chunks)
+    sources = [Source(x, x_labels, cuts), _shared(kernel, leading, cuts)]
+    if "bias" in request.arrays:
+        sources.append(_shared(request.arrays["bias"], [], cuts))
+    axes = following(result.labels, cuts, shape)
+    return build(request.name, OnChunk.of(request), sources, cuts, axes, request.dtype)
+
+
+def _shared(array: da.Array, leading: Sequence[str], cuts: Cuts) -> Source:
+    """An array that many tasks read whole, but for its `leading` axes; it is joined only once."""
+    rest = range(len(leading), array.ndim)
+    if any(array.numblocks[dim] > 1 for dim in rest):
+        array = array.rechunk(dict.fromkeys(rest, -1))
+    return Source(array, [*leading, *[""] * len(rest)], cuts)
+
+
+def kernel_grad(request: Request) -> da.Array:
+    layout, shape = request.layout, request.plan.result.shape
+    kept = layout.batch if request.call.per_example else ()
+    arrays = list(request.arrays.values())
+    cuts = cut_positions(request)
+    total = sum_over_chunks(
+        request.name, OnChunk.of(request), arrays, layout, cuts, kept, shape, request.working
+    )
+    return total.astype(request.dtype)
+
+
+def cut_positions(request: Request) -> Cuts:
+    """Cut the examples and the windows of `x`, but not its channels."""
+    chunks = dict(zip(request.layout.labels, request.x.chunks))
+    chunks.pop("C", None)
+    return follow(request.call, chunks)
+
+
+def sum_over_chunks(
+    name: str,
+    function: Callable[..., np.ndarray],
+    arrays: Sequence[da.Array],
+    layout: Layout,
+    cuts: Cuts,
+    kept: Sequence[str],
+    shape: Sequence[int],
+    dtype: np.dtype,
+) -> da.Array:
+    """Sum `function`, in a tree, over the pieces of all cuts but those `kept`, which lead `shape`.
+
+    The first of `arrays` is read as the pieces say, and a second has an element for each window.
+    Both come in `dtype`.
+    """
+    own = {label: unchanged(sizes_of(pieces)) for label, pieces in cuts.items()}
+    sources = [Source(a, layout.labels, read, dtype) for a, read in zip(arrays, [cuts, own])]
+    summed = [(label, (1,) * len(pieces)) for label, pieces in cuts.items() if label not in kept]
+    labels = [*kept, *[""] * (len(shape) - len(kept))]
+    parts = build(name, function, sources, cuts, [*summed, *following(labels, cuts, shape)], dtype)
+    return parts.sum(tuple(range(len(summed))), dtype)

@@ -1,0 +1,153 @@
+"""Patches and their adjoint.
+
+Of the axes that a `patch_layout` merges into one, only the outermost can be cut into chunks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from transom.geometry.axis import Axis
+from transom.geometry.layout import Layout
+from transom.geometry.patch_layout import PatchLayout
+from transom.geometry.runs import Run, padded_runs
+from transom.lazy import steps
+from transom.lazy.cuts import (
+    Chunks,
+    Cuts,
+    Piece,
+    Place,
+    edges_of,
+    follow,
+    images,
+    sizes_of,
+    spans,
+)
+from transom.lazy.graph import Source, build, following
+from transom.lazy.request import Request
+from transom.lazy.steps import OnChunk
+from transom.spec.dtypes import folds_mean
+from transom.spec.operations import FOLD
+
+
+def patches(request: Request) -> da.Array:
+    x, layout = request.x, request.layout
+    form = PatchLayout.of(request.settings.get("patch_layout"), layout)
+    leaders = _leaders(request, form, x.shape)
+    chunks = {
+        label: own if label in dict(leaders) else (sum(own),)
+        for label, own in zip(layout.labels, x.chunks)
+    }
+    cuts = follow(request.call, chunks)
+    axes = [
+        (label, tuple([size * unit for size in sizes_of(cuts[label])]) if label else (total,))
+        for (label, unit), total in zip(leaders, request.plan.result.shape)
+    ]
+    sources = [Source(x, layout.labels, cuts)]
+    return build(request.name, OnChunk.of(request), sources, cuts, axes, request.dtype)
+
+
+def _leaders(request: Request, form: PatchLayout, image: Sequence[int]) -> list[tuple[str, int]]:
+    """For each axis of the patches: the label to cut it by, or "", and the length of one step."""
+    layout = form.layout
+    sizes = dict(zip(layout.labels, image)) | form.window_sizes(request.call.axes)
+    leaders = []
+    for group in form.groups:
+        longer = [label for label in group if sizes[label] != 1]
+        unit = prod([sizes[label] for label in longer[1:]])
+        leaders.append((longer[0] if longer and longer[0] in layout.labels and unit else "", unit))
+    return leaders
+
+
+def fold(request: Request) -> da.Array:
+    array, call, shape = request.arrays["patches"], request.call, request.plan.result.shape
+    settings = request.settings
+    form = PatchLayout.of_patches(settings.get("patch_layout"), settings["layout"], array.ndim)
+    layout, leaders = form.layout, _leaders(request, form, shape)
+    chunks: dict[str, Chunks] = {label: (size,) for label, size in zip(layout.labels, shape)}
+    for (label, unit), own in zip(leaders, array.chunks):
+        if label:
+            ranges = spans([edge // unit for edge in edges_of(own)], sum(own) // unit)
+            chunks[label] = tuple([stop - start for start, stop in ranges])
+    cuts = follow(call, chunks)
+
+    def fold_chunks(cuts: Cuts, function: OnChunk, dtype: np.dtype, read: Any = None) -> da.Array:
+        merged = {label: _stretched(cuts[label], unit) for label, unit in leaders if label}
+        source = Source(array, [label for label, _ in leaders], merged, read)
+        return build("fold", function, [source], cuts, following(layout.labels, cuts, shape), dtype)
+
+    function = OnChunk.of(request)
+    if call.pad_mode == "constant":
+        return fold_chunks(cuts, function, request.dtype)
+
+    # Fold into the padded image, then add the padding to the elements that it repeats.
+    padded = dict(cuts)
+    for axis, whole in zip(call.axes, call.prepadded().axes):
+        edges = [piece.first + axis.pad[0] for piece in cuts[axis.name][1:]]
+        padded[axis.name] = images(whole, spans(edges, whole.size))
+    function = replace(function, settings={**function.settings, "reduce": "sum"})
+    sums = fold_chunks(padded, function, request.working, request.working)
+    for axis in call.axes:
+        cuts[axis.name] = _returning(axis, cuts[axis.name], call.pad_mode)
+    source, axes = Source(sums, layout.labels, cuts), following(layout.labels, cuts, shape)
+    image = build("unpad", partial(_unpad, layout), [source], cuts, axes, request.working)
+    if folds_mean(settings.get("reduce", "sum")):
+        counts = [_overlap(axis, sizes_of(cuts[axis.name]), call.pad_mode) for axis in call.axes]
+        image = steps.divide(image, layout, counts)
+    return image.astype(request.dtype)
+
+
+def _stretched(pieces: Sequence[Piece], unit: int) -> list[Piece]:
+    """Pieces of the outermost of some merged axes, made to read the merged axis."""
+    return [
+        piece._replace(reads=tuple([Run(r.start * unit, r.length * unit) for r in piece.reads]))
+        for piece in pieces
+    ]
+
+
+def _returning(axis: Axis, pieces: Sequence[Piece], pad_mode: str) -> list[Piece]:
+    """Make pieces of the image read the padded one. A note says where each run goes."""
+    runs = padded_runs(-axis.pad[0], axis.size + axis.pad[1], axis.size, pad_mode)
+    positions = edges_of([run.length for run in runs])
+    result = []
+    for piece in pieces:
+        parts = [run.within(piece.first, piece.last) for run in runs]
+        hits = [(at + skipped, run) for at, (skipped, run) in zip(positions, parts) if run.length]
+        reads = tuple([Run(position, run.length) for position, run in hits])
+        result.append(piece._replace(reads=reads, note=[run for _, run in hits]))
+    return result
+
+
+def _unpad(layout: Layout, place: Place, x: np.ndarray) -> np.ndarray:
+    for label, dim in zip(layout.spatial, layout.spatial_axes):
+        piece = place[label]
+        if piece.note == [Run(0, piece.size)]:
+            continue
+        rest = np.moveaxis(x, dim, 0)
+        x = np.zeros((*x.shape[:dim], piece.size, *x.shape[dim + 1 :]), x.dtype)
+        for run in piece.note:
+            part, rest = rest[: run.length], rest[run.length :]
+            np.moveaxis(x, dim, 0)[run.as_slice] += part if run.step else part.sum(0)
+    return x
+
+
+def _overlap(axis: Axis, chunks: Chunks, pad_mode: str) -> da.Array:
+    """How many taps each element of an axis receives: the fold of ones along it."""
+    step = -(-max(chunks) // axis.stride)
+    ones = da.ones((axis.output_size, axis.window), chunks=(step, -1), dtype=np.int64)
+    arguments = {
+        "patches": ones,
+        "window": axis.window,
+        "layout": "W",
+        "output_size": axis.size,
+        "stride": axis.stride,
+        "dilation": axis.dilation,
+        "padding": [axis.pad],
+        "pad_mode": pad_mode,
+    }
+    return fold(Request.of(FOLD, arguments)).rechunk((chunks,))

@@ -1,0 +1,109 @@
+"""A call on Dask arrays, checked as a whole before any chunk is touched."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import isnan
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.utils import meta_from_array
+
+from transom.backends import backend_of, is_numpy, numpy_backend
+from transom.geometry.layout import Layout
+from transom.ops.choice import choose, working_dtype
+from transom.ops.wrappers import ARRAYS
+from transom.spec.call import Call, Operation, Plan
+from transom.spec.operations import PATCHES, infer, plan_from_shapes
+
+
+@dataclass(frozen=True)
+class Request:
+    """A function's name, arrays and other arguments, with its plan and its result's dtype."""
+
+    name: str
+    arrays: dict[str, da.Array]
+    settings: dict[str, Any]
+    plan: Plan
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, op: Operation, arguments: Mapping[str, Any]) -> "Request":
+        """Check `arguments`, by name, raising just what the operation would."""
+        b, (arrays, settings) = numpy_backend(), separate(arguments)
+        specs = {name: (a.shape, b.dtype(a)) for name, a in arrays.items()}
+        (_, name), *_ = infer(b, op, specs, settings)
+        plan = plan_from_shapes(op, **{name: a.shape for name, a in arrays.items()}, **settings)
+        # Where elements are only moved, a dtype's name may not say all about it.
+        dtype = arrays["x"].dtype if op is PATCHES else np.dtype(name)
+        if plan.call.algorithm != "auto":
+            choose(b, plan.call, working_dtype(b, plan.call, name))
+        return cls(op.name, arrays, settings, plan, dtype)
+
+    @property
+    def call(self) -> Call:
+        return self.plan.call
+
+    @property
+    def x(self) -> da.Array:
+        return self.arrays["x"]
+
+    @property
+    def layout(self) -> Layout:
+        """The layout of `x`."""
+        return Layout.of(self.settings["layout"], self.x.ndim)
+
+    @property
+    def working(self) -> np.dtype:
+        """The dtype of sums that are not complete yet."""
+        return np.dtype(working_dtype(numpy_backend(), self.call, self.dtype.name))
+
+    def chunk_settings(self) -> dict[str, Any]:
+        """The settings that all chunks share. Each has its own padding and size."""
+        own = ("padding", "pad_mode", "ceil", "output_size")
+        settings = {name: value for name, value in self.settings.items() if name not in own}
+        # Plain integers, which any worker can load and which the caller cannot change later.
+        for name in settings.keys() & {"window", "stride", "dilation"}:
+            settings[name] = tuple([getattr(axis, name) for axis in self.call.axes])
+        return settings
+
+
+def separate(arguments: Mapping[str, Any]) -> tuple[dict[str, da.Array], dict[str, Any]]:
+    """The arrays among `arguments`, all as Dask arrays, and the rest."""
+    given = {name: value for name, value in arguments.items() if name in ARRAYS}
+    if given.get("bias") is None:
+        given.pop("bias", None)
+    first = next(iter(given))
+    if not isinstance(given[first], da.Array):
+        lazy = next(name for name, value in arguments.items() if isinstance(value, da.Array))
+        raise TypeError(
+            f"{lazy} belongs to Dask, but {first} belongs to "
+            f"{backend_of(first, given[first])[0].name}. Call {lazy}.compute(), or make {first} a "
+            "Dask array too, with dask.array.from_array."
+        )
+    arrays = {name: _as_dask(name, value, first) for name, value in given.items()}
+    return arrays, {name: value for name, value in arguments.items() if name not in ARRAYS}
+
+
+def _as_dask(name: str, value: Any, first: str) -> da.Array:
+    if not isinstance(value, da.Array):
+        b, array = backend_of(name, value)
+        if not is_numpy(b):
+            raise TypeError(
+                f"{name} belongs to {b.name}, but {first} belongs to Dask. "
+                f"Convert {name} to a NumPy or Dask array."
+            )
+        # A copy, because the caller may change the array before the graph runs.
+        return da.from_array(array.copy(), chunks=-1)
+    if any(isnan(size) for size in value.shape):
+        raise ValueError(
+            f"{name} has shape {value.shape}, but windows need the size of every chunk. "
+            f"Call {name}.compute_chunk_sizes() first."
+        )
+    chunk = meta_from_array(value)
+    if not isinstance(chunk, np.ndarray | np.generic) or hasattr(chunk, "mask"):
+        raise TypeError(
+            f"{name} has chunks of type {type(chunk).__name__}, but only plain NumPy chunks are "
+            f"supported. Convert them with {name}.map_blocks, or dask.array.ma.filled for a mask."
+        )
+    return value

@@ -1,0 +1,55 @@
+"""Padding as a step of its own, around an implementation that lacks some kinds of it."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from transom.lowering.convolution import add_bias
+from transom.lowering.padding import pad_image, unpad
+from transom.spec.backend import Array, Backend, Runner
+from transom.spec.call import Call
+from transom.spec.implementation import Cost, Implementation
+from transom.spec.operations import CONV, CONV_KERNEL_GRAD, CONV_TRANSPOSE, FOLD, PATCHES
+
+
+def padded(inner: Implementation) -> Implementation:
+    """`inner` on the call that has its padding already."""
+
+    def unsupported(context: Any, call: Call, dtype: str) -> str | None:
+        return inner.unsupported(context, call.prepadded(), dtype)
+
+    def describe(b: Backend, call: Call, dtype: str) -> str:
+        then = inner.describe(b, call.prepadded(), dtype) if inner.describe else inner.name
+        return f"padding, then {then}"
+
+    run = partial(_STEPS[inner.op], inner.run)
+    bare = replace(inner, name=f"padded {inner.name}", fuses=False, preparable=False)
+    return replace(bare, run=run, unsupported=unsupported, cost=Cost.PADDED, describe=describe)
+
+
+def _convolve(inner: Runner, b: Backend, call: Call, x: Array, *others: Array) -> Array:
+    return inner(b, call.prepadded(), pad_image(b, call, x), *others)
+
+
+def _patches(inner: Runner, b: Backend, call: Call, x: Array, pad_value: object = 0) -> Array:
+    return inner(b, call.prepadded(), pad_image(b, call, x, pad_value))
+
+
+def _fold(inner: Runner, b: Backend, call: Call, x: Array) -> Array:
+    return unpad(b, inner(b, call.prepadded(), x), call.axes, call.pad_mode)
+
+
+def _transpose(
+    inner: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
+) -> Array:
+    # The bias comes last, since the zeros that negative padding appends get it too.
+    return add_bias(unpad(b, inner(b, call.prepadded(), x, kernel), call.axes), bias)
+
+
+_STEPS: dict[Any, Runner] = {
+    PATCHES: _patches,
+    FOLD: _fold,
+    CONV: _convolve,
+    CONV_TRANSPOSE: _transpose,
+    CONV_KERNEL_GRAD: _convolve,
+}

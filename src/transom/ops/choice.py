@@ -1,0 +1,89 @@
+"""The one place that chooses among a call's implementations, and runs the choice."""
+
+from dataclasses import replace
+from typing import Any
+
+from transom.lowering import catalog, epilogue
+from transom.spec.backend import Array, Backend
+from transom.spec.cache import recall
+from transom.spec.call import Call
+from transom.spec.engines import KERNELS, NATIVE
+from transom.spec.implementation import Cost, Implementation, Tuning
+
+
+def run(b: Backend, call: Call, *operands: Any) -> Any:
+    """Compute a call on canonical arrays that are all of one working dtype.
+
+    An epilogue's residual comes after all operands of the operation, with `None` for any left out.
+    """
+    execute = b.tuning.execute
+    return _run(b, call, operands) if execute is None else execute(_run, b, call, operands)
+
+
+def _run(b: Backend, call: Call, operands: tuple[Array, ...]) -> Any:
+    dtype = b.dtype(operands[0])
+    chosen = choose(b, call, dtype)
+    if call.epilogue is not None and not chosen.fuses:
+        count = len(call.op.operands)
+        y = _run(b, replace(call, epilogue=None), operands[:count])
+        residual = operands[count] if call.epilogue.residual else None
+        return epilogue.apply(b, y, residual, call.epilogue.activation)
+    if not chosen.preparable:  # A kernel has checked that when it was prepared.
+        b.check_fits(call.result_shape, dtype, "The result")
+    if chosen.delegates:
+        return chosen.run(run, b, call, *operands)
+    return chosen.run(b, call, *operands)
+
+
+def choose(b: Backend, call: Call, dtype: str) -> Implementation:
+    """The cheapest implementation that supports the call, of those that may be taken."""
+    facts = b.name, b.tuning, b.context, b.engine, call, dtype
+    # Traced sizes must not be remembered: they would keep their graph alive.
+    return recall(_choose, *facts) if b.eager else _choose(*facts)
+
+
+def working_dtype(b: Backend, call: Call, dtype: str) -> str:
+    """The dtype in which to compute a result of `dtype`."""
+    return b.tuning.working_dtype(b.context, call, dtype)
+
+
+def candidates(tuning: Tuning, call: Call) -> tuple[Implementation, ...]:
+    """All implementations of a call's operation on one library, its own first."""
+    name = call.op.name
+    return (*tuning.implementations.get(name, ()), *catalog.EVERYWHERE.get(name, ()))
+
+
+def _choose(
+    library: str, tuning: Tuning, context: Any, engine: str, call: Call, dtype: str
+) -> Implementation:
+    asked, ranked = call.algorithm, []
+    for each in candidates(tuning, call):
+        if asked != "auto":  # Which outranks the engine.
+            rank = int(each.cost) if asked in each.algorithms else None
+        else:
+            rank = _rank(each, context, engine, call, dtype)
+        if rank is not None:
+            ranked.append((rank, each))
+    reasons = []
+    for _, each in sorted(ranked, key=lambda pair: pair[0]):
+        reason = each.unsupported(context, call, dtype)
+        if reason is None:
+            return each
+        reasons.append(reason)
+    if asked != "auto":
+        reason = reasons[0] if reasons else f"{library} has no such algorithm"
+        raise ValueError(
+            f"algorithm={asked!r} cannot serve this {call.op.name}: {reason}. Use algorithm='auto'."
+        )
+    raise NotImplementedError(
+        f"{call.op.name} has no implementation for {dtype} on {library} under engine={engine!r}"
+        + (f": {reasons[0]}." if reasons else ".")
+    )
+
+
+def _rank(each: Implementation, context: Any, engine: str, call: Call, dtype: str) -> int | None:
+    """An implementation's place in the order of trial, or `None` if the engine rules it out."""
+    if each.compiled and engine == NATIVE:
+        return None
+    cost = int(each.cost if each.when(context, call, dtype) else Cost.ON_REQUEST)
+    return cost - len(Cost) if each.compiled and engine == KERNELS else cost

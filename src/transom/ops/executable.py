@@ -1,0 +1,118 @@
+"""From an operation's arrays and settings to a function that computes it on any arrays like them.
+
+Where a kernel can work on the caller's arrays as they lie, that function is the prepared kernel
+itself, and the cache keeps it under the settings and the arrays' dtypes, shapes and strides.
+Otherwise it takes the steps to the canonical arrays and back.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from transom.backends import backend_of, companion
+from transom.geometry.arguments import Shape
+from transom.kernels import Operand, Signature
+from transom.ops.canonical import from_canonical, make_plan, remembered, spread_batch, to_canonical
+from transom.ops.choice import choose, run, working_dtype
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Operation, Plan
+from transom.spec.dtypes import ordered_dtype
+
+
+def apply(op: Operation, arrays: Sequence[Any], settings: tuple[Any, ...]) -> Any:
+    """Compute an operation, from its operands and then its planner's other arguments, in order."""
+    b, arrays = adopt(op, arrays)
+    if b.bridge is not None and (signatures := b.bridge.signatures(arrays)) is not None:
+        return remembered(b, _executable, (b, op, signatures), settings)(arrays)
+    specs = [None if x is None else (b.shape(x), b.dtype(x)) for x in arrays]
+    return compute(b, *_plan(b, op, specs, settings), arrays)
+
+
+def adopt(op: Operation, arrays: Sequence[Any]) -> tuple[Backend, list[Array]]:
+    """The backend of the first operand, and all of them as its arrays."""
+    names = iter(op.operands)
+    b, first = backend_of(next(names), arrays[0])
+    adopted = [first]
+    for name, x in zip(names, arrays[1:]):
+        ready = type(x) in b.array_types or (x is None and name == "bias")
+        adopted.append(x if ready else companion(b, name, x))
+    return b, adopted
+
+
+def result_dtype(b: Backend, op: Operation, dtypes: dict[str, str]) -> str:
+    dtype = op.dtype(b, dtypes, {})
+    return b.autocast(dtype) if op.convolves else dtype
+
+
+def dtype_to_compute_in(b: Backend, plan: Plan, dtype: str) -> str | None:
+    """The working dtype for a result of `dtype`, or `None` where elements are only moved."""
+    op = plan.call.op
+    if not (op.convolves or op.reduction or op.transposed):
+        return None
+    return working_dtype(b, plan.call, ordered_dtype(dtype) if op.selects else dtype)
+
+
+def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
+    """Bring the operands, and any residual, to the canonical form; run; and restore the layout."""
+    working, count = dtype_to_compute_in(b, plan, dtype), len(plan.inputs)
+    operands = [to_canonical(b, x, form, working) for x, form in zip(arrays, plan.inputs)]
+    if plan.spread:
+        operands = [spread_batch(b, x, spread) for x, spread in zip(operands, plan.spread)]
+    if len(arrays) > count:
+        bias = arrays[count]
+        bias = None if bias is None else b.cast(bias, working or dtype)
+        scalar = bias is not None and not b.shape(bias)
+        operands.append(b.broadcast(bias, plan.result.canonical[-1:]) if scalar else bias)
+    operands += [to_canonical(b, residual, plan.result, working) for residual in arrays[3:]]
+    result = run(b, plan.call, *operands)
+    if not plan.call.return_indices:
+        return from_canonical(b, result, plan.result, working and dtype)
+    values, indices = result
+    return from_canonical(b, values, plan.result, dtype), from_canonical(b, indices, plan.result)
+
+
+def in_place(
+    b: Backend, plan: Plan, dtype: str, signatures: Sequence[Signature | None]
+) -> tuple[Operand | None, ...] | None:
+    """The canonical operands, if the call is one kernel on the caller's arrays as they lie."""
+    if (dtype_to_compute_in(b, plan, dtype) or dtype) != dtype or any(plan.spread):
+        return None
+    if not choose(b, plan.call, dtype).preparable:
+        return None
+    if plan.result.strides(b.bridge.contiguous(plan.result.shape), 1) is None:
+        return None
+    operands: list[Operand | None] = []
+    for signature, form in zip(signatures, [*plan.inputs, None, plan.result]):
+        if signature is None:
+            operands.append(None)
+            continue
+        own = b.bridge.operand(signature)
+        # A bias, which has no arrangement, may be a scalar.
+        strides = (own.strides or (0,)) if form is None else form.strides(own.strides, own.itemsize)
+        if strides is None or own.dtype != dtype or own.swapped:
+            return None
+        operands.append(own._replace(strides=strides))
+    return tuple(operands)
+
+
+def _plan(
+    b: Backend, op: Operation, specs: Sequence[tuple[Shape, str] | None], settings: Sequence[Any]
+) -> tuple[Plan, str]:
+    """The plan and the result's dtype, from the shape and dtype of each operand."""
+    dtype = result_dtype(b, op, {name: spec[1] for name, spec in zip(op.operands, specs) if spec})
+    shapes, settings = [spec and spec[0] for spec in specs], list(settings)
+    if op.output_size_at is not None:
+        settings[op.output_size_at] = b.read_sizes(settings[op.output_size_at])
+    # The shape of a bias, which may be left out, is the planner's last argument.
+    return make_plan(b, op, *shapes[:2], *settings, *shapes[2:]), dtype
+
+
+def _executable(
+    b: Backend, op: Operation, signatures: Sequence[Signature | None], *settings: Any
+) -> Callable[[Sequence[Array]], Any]:
+    specs = [each and (each[1], b.bridge.operand(each).dtype) for each in signatures]
+    plan, dtype = _plan(b, op, specs, settings)
+    operands = in_place(b, plan, dtype, signatures)
+    if operands is None:
+        return partial(compute, b, plan, dtype)
+    return b.bridge.prepare(plan.call, operands, plan.result.shape)

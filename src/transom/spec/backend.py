@@ -1,0 +1,181 @@
+"""What an array library contributes: a few primitives, over which the lowerings are written."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from transom.geometry.arguments import Shape, Size
+from transom.geometry.padding import Pair
+from transom.spec.implementation import Tuning
+
+#: An array of any library. Lowerings use its arithmetic, comparison and logical operators too.
+Array: TypeAlias = Any
+#: `run(backend, call, *arrays)`, through which a lowering makes simpler calls.
+Runner: TypeAlias = Callable[..., Any]
+#: What `check_out` says to an `out` that overlaps an input.
+OVERLAP = (
+    "out overlaps x, so the result would overwrite elements that are still to be read. "
+    "Pass a separate array."
+)
+
+
+class Backend(ABC):
+    """One library in the circumstances of one call. Dtypes go by NumPy's names, as "float32"."""
+
+    #: For messages alone.
+    name: str
+    tuning: Tuning
+    #: All that the rules of `tuning` may know of the circumstances, such as the kind of device.
+    context: Hashable = None
+    #: The engine that held when the call began, which its backward pass follows too.
+    engine: str
+    #: How the kernels reach the library's memory: a `kernels.Bridge`, or `None` if they cannot.
+    bridge: Any = None
+    #: Types that are surely the library's arrays, which saves looking up their backend.
+    array_types: tuple[type, ...] = ()
+    #: Whether shapes are plain integers and values can be read, so plans may be cached.
+    eager = True
+    #: Whether `x` may be differentiated, so that it matters which element a maximum came from.
+    differentiable = False
+    widest_int = "int64"
+    widest_float = "float64"
+
+    # The dtype, memory and place of results
+
+    def autocast(self, dtype: str) -> str:
+        """The type that mixed precision gives a convolution that would otherwise be `dtype`."""
+        return dtype
+
+    def check_fits(self, shape: Shape, dtype: str, what: str) -> None:  # noqa: B027
+        """Refuse an array that could not be allocated, where the library would not do so well."""
+
+    def finish(self, x: Array) -> Array:
+        """Put a result in the memory order that the library's users expect."""
+        return x
+
+    def beside(self, x: Array, like: Array) -> Array:
+        """Move a new array to the device of `like`, where the backend did not make it there."""
+        return x
+
+    def check_out(self, out: Any, inputs: Sequence[Array]) -> None:
+        """Refuse an `out` that `out[...] = result` cannot fill, or that overlaps one of `inputs`."""
+        raise TypeError(
+            f"out cannot be written to in place, since x belongs to {self.name}. "
+            "Leave it out, and use the result that is returned."
+        )
+
+    # Primitives
+
+    def shape(self, x: Array) -> Shape:
+        """The sizes of `x`, with a `Symbolic` for each that is known only at run time."""
+        return tuple(x.shape)
+
+    def read_sizes(self, value: Any) -> Any:
+        """An `output_size`, with a `Symbolic` in place of each traced integer in it."""
+        return value
+
+    @abstractmethod
+    def dtype(self, x: Array) -> str: ...
+
+    @abstractmethod
+    def from_numpy(self, x: np.ndarray) -> Array: ...
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        """The values on the host, which may share their memory with `x`."""
+        return np.asarray(x) if hasattr(x, "__array__") else np.from_dlpack(x, device="cpu")
+
+    @abstractmethod
+    def constant(self, x: Array) -> Array:
+        """A copy of an array of this library or of NumPy, without gradient, that may be kept."""
+
+    @abstractmethod
+    def arange(self, count: Size) -> Array:
+        """0 to `count - 1`, in `widest_int`."""
+
+    @abstractmethod
+    def cast(self, x: Array, dtype: str) -> Array: ...
+
+    @abstractmethod
+    def reshape(self, x: Array, shape: Sequence[Size]) -> Array: ...
+
+    @abstractmethod
+    def permute(self, x: Array, order: Sequence[int]) -> Array: ...
+
+    @abstractmethod
+    def broadcast(self, x: Array, shape: Sequence[Size]) -> Array: ...
+
+    @abstractmethod
+    def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
+        """Add a `(low, high)` pair of elements, never negative, to every axis."""
+
+    @abstractmethod
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        """Join arrays into a new one, even if there is only one."""
+
+    @abstractmethod
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        """Gather by a vector of indices, all in range."""
+
+    @abstractmethod
+    def take_along(self, x: Array, indices: Array, axis: int) -> Array:
+        """Gather by indices that have the shape of `x` on every other axis."""
+
+    @abstractmethod
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        """Select with broadcasting; `b` may be a Python number."""
+
+    @abstractmethod
+    def sum(self, x: Array, axis: int) -> Array:
+        """Sum over one axis, which is dropped."""
+
+    @abstractmethod
+    def argmax(self, x: Array, axis: int) -> Array:
+        """The first maximum, or a NaN, along an axis, which keeps a size of 1."""
+
+    @abstractmethod
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Multiply stacks of matrices with equal leading axes."""
+
+    @abstractmethod
+    def scatter(self, x: Array, indices: Array, size: Size) -> Array:
+        """Zeros of (rows, size) with `out[r, indices[r, i]] = x[r, i]`; the last one wins."""
+
+    @abstractmethod
+    def bounds(self, x: Array) -> tuple[int, int] | None:
+        """The least and greatest of some integers, or `None` if they cannot be read now."""
+
+    # Primitives with a general form, which a library may improve on
+
+    def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
+        """`count` elements of one axis, all in range."""
+        stop = start + (count - 1) * step + 1
+        return x[(slice(None),) * axis + (slice(start, stop, step), ...)]
+
+    def flip(self, x: Array, axis: int) -> Array:
+        size = self.shape(x)[axis]
+        return self.take(x, (size - 1) - self.arange(size), axis)
+
+    def maximum(self, a: Array, b: Array) -> Array:
+        """The larger of each pair. A NaN wins, and a tie gives its whole gradient to `a`."""
+        return self.where((b > a) | (b != b), b, a)
+
+    def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
+        """`x` with each slice of `values` along `axis` added at its index; indices may repeat."""
+        shape = self.shape(x)
+        column = [shape[axis] if i == axis else 1 for i in range(len(shape))]
+        for i in range(self.shape(values)[axis]):
+            hit = self.reshape(self.arange(shape[axis]) == self.slice(indices, 0, i, 1), column)
+            x = x + self.where(hit, self.slice(values, axis, i, 1), 0)
+        return x
+
+    def split(self, x: Array, count: int) -> Sequence[Array]:
+        """Cut the last axis into `count` equal parts."""
+        *rest, size = self.shape(x)
+        return [self.slice(x, len(rest), i * (size // count), size // count) for i in range(count)]
+
+    def segment_sum(self, rows: Array, indices: Array, count: Size) -> Array:
+        """`count` rows, each the sum of those of `rows` that have its index."""
+        zero = self.cast(self.arange(1), self.dtype(rows))
+        return self.index_add(self.broadcast(zero, [count, self.shape(rows)[1]]), indices, rows, 0)

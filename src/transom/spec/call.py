@@ -1,0 +1,150 @@
+"""An operation, and a checked call of it: what an implementation is asked to compute."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from transom.geometry.arguments import Shape, Size
+from transom.geometry.arrangement import Arrangement
+from transom.geometry.axis import Axis, Bins
+from transom.spec.epilogue import Epilogue
+from transom.spec.reductions import Reduction
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """What the axes of a canonical array are."""
+
+    name: str
+    shape: Callable[["Call"], Shape]
+    #: The batching rule: whether the array has a leading axis of examples. One without is shared
+    #: by all examples if it is an operand, and summed over them if it is the result.
+    batched: Callable[["Call"], bool] = lambda call: True
+
+
+#: What the windows slide over.
+IMAGE = Form("image", lambda call: (call.batch, *call.sizes, call.channels))
+#: A vector for each window: the result of a convolution or a pooling.
+FEATURES = Form("features", lambda call: (call.batch, *call.positions, call.filters))
+#: Where in the image each of some features lies.
+INDICES = Form("indices", FEATURES.shape)
+PATCHES = Form("patches", lambda call: (call.batch, *call.positions, *call.window, call.channels))
+KERNEL = Form("kernel", lambda call: call.kernel_shape, lambda call: call.per_example)
+BIAS = Form("bias", lambda call: call.result_shape[-1:], lambda call: False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operation:
+    """All that is particular to one operation, apart from how to compute it."""
+
+    name: str
+    #: The arrays that it takes, by the names of their parameters. Only a bias may be left out.
+    operands: Mapping[str, Form]
+    result: Form
+    #: `planner(op, *arguments)` takes the public function's arguments, with shapes for arrays.
+    planner: Callable[..., "Plan"]
+    #: `dtype(backend, dtypes, settings)` gives the result's from those of the operands, by name.
+    dtype: Callable[[Any, Mapping[str, str], Mapping[str, Any]], str]
+    #: The settings that shape nothing, which go to `dtype` and not to `planner`.
+    unplanned: tuple[str, ...] = ()
+    #: For each operand that the result is linear in, the name of the operation that gives its
+    #: gradient. That takes the same settings, and finds its operands by their forms.
+    adjoints: Mapping[str, str] = field(default_factory=dict)
+    reduction: Reduction | None = None
+    #: The values of its setting `algorithm`.
+    algorithms: tuple[str, ...] = ("auto",)
+    #: Where `output_size`, which may be traced, stands among the settings that `planner` takes.
+    output_size_at: int | None = None
+    #: The operation that its plan calls, if that is another one with steps around it.
+    core: "Operation | None" = None
+
+    @property
+    def transposed(self) -> bool:
+        """Whether the windows lie on the result, and add into it."""
+        return self.result is IMAGE
+
+    @property
+    def convolves(self) -> bool:
+        """Whether it takes or gives a kernel."""
+        return self.result is KERNEL or "kernel" in self.operands
+
+    @property
+    def selects(self) -> bool:
+        """Whether it is a pooling that picks one element of each window."""
+        return self.reduction is not None and self.reduction.selects
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Call:
+    """An operation on canonical arrays, which are channels-last and free of layouts.
+
+    The fields describe the forward direction. So the result of `fold` or `conv_transpose` is the
+    image, and `conv_transpose` takes the very kernel of the `conv` whose adjoint it is.
+    """
+
+    op: Operation
+    batch: Size
+    channels: Size
+    filters: Size
+    axes: tuple[Axis, ...] = ()
+    #: In place of `axes`, for adaptive pooling.
+    bins: tuple[Bins, ...] = ()
+    pad_mode: str = "constant"
+    groups: int = 1
+    per_example: bool = False
+    count_padding: bool = False
+    return_indices: bool = False
+    algorithm: str = "auto"
+    epilogue: Epilogue | None = None
+    #: How the result's axes had best lie in memory, the outermost first; () for as they come.
+    memory_order: tuple[int, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes or self.bins)
+
+    @property
+    def window(self) -> tuple[int, ...]:
+        return tuple([axis.window for axis in self.axes])
+
+    @property
+    def sizes(self) -> Shape:
+        return tuple([axis.size for axis in self.axes or self.bins])
+
+    @property
+    def positions(self) -> Shape:
+        return tuple([axis.output_size for axis in self.axes or self.bins])
+
+    @property
+    def kernel_shape(self) -> Shape:
+        leading = (self.batch,) if self.per_example else ()
+        return (*leading, *self.window, self.channels // self.groups, self.filters)
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.op.result.shape(self)
+
+    def prepadded(self) -> "Call":
+        """The same call on an image that has its padding already."""
+        axes = [replace(axis, size=axis.padded_size, pad=(0, 0)) for axis in self.axes]
+        return replace(self, axes=tuple(axes), pad_mode="constant")
+
+    def __hash__(self) -> int:
+        # Kept, because every call looks up its implementation by it.
+        if "_hash" not in self.__dict__:
+            self.__dict__["_hash"] = hash(tuple([getattr(self, f.name) for f in fields(self)]))
+        return self.__dict__["_hash"]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """A call, with the way from each of the caller's arrays to it and from its result back."""
+
+    call: Call
+    inputs: tuple[Arrangement, ...]
+    result: Arrangement
+    #: For each input that is broadcast along the batch, its own batch sizes and the result's.
+    spread: tuple[tuple[Shape, Shape] | None, ...] = ()

@@ -1,0 +1,146 @@
+"""Which dtype a result has. The rules `of_...` also refuse settings that no planner sees."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from transom.geometry.arguments import option, show
+
+_NARROW = ("bool", "int8", "uint8", "int16", "uint16")
+_INTEGERS = (*_NARROW, "int32", "uint32", "int64", "uint64")
+
+
+Dtypes: TypeAlias = Mapping[str, str]
+Settings: TypeAlias = Mapping[str, Any]
+
+
+class Widths(Protocol):
+    """The widest dtypes of a library, which is all that these rules ask of its backend."""
+
+    widest_int: str
+    widest_float: str
+
+
+def of_patches(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
+    fill_value(settings.get("pad_value", 0), dtypes["x"])
+    return dtypes["x"]
+
+
+def of_fold(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
+    rule = mean_dtype if folds_mean(settings.get("reduce", "sum")) else sum_dtype
+    return rule(b, "patches", dtypes["patches"])
+
+
+def of_products(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
+    dtype = dtypes["x"]
+    for name in ("kernel", "grad", "bias"):
+        if name in dtypes:
+            dtype = product_dtype(b, dtype, name, dtypes[name])
+    return dtype
+
+
+def of_selection(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
+    ordered_dtype(dtypes["x"])
+    return dtypes["x"]
+
+
+def of_mean(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
+    quantize, p = settings.get("quantize"), settings.get("p", 1)
+    if quantize is not None and not callable(quantize):
+        raise TypeError(f"quantize={show(quantize)} is not callable. Pass a function or None.")
+    if isinstance(p, bool) or not isinstance(p, int | float | Real):
+        raise TypeError(f"p={show(p)} is not a number. Pass a positive one, such as 2.")
+    if not float(p) > 0:
+        raise ValueError(f"p={show(p)} must be positive. Use 1, 2 or inf, for example.")
+    return mean_dtype(b, "x", dtypes["x"])
+
+
+def of_unpooling(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
+    check_numeric("x", dtypes["x"])
+    if not is_integer(dtypes["indices"]) or dtypes["indices"] == "bool":
+        raise TypeError(
+            f"indices has dtype {dtypes['indices']}, not an integer one. "
+            "Pass the indices that max_pool returns with return_indices=True."
+        )
+    return dtypes["x"]
+
+
+def folds_mean(reduce: Any) -> bool:
+    """Read the setting `reduce` of `fold`."""
+    return option("reduce", reduce, ("sum", "mean")) == "mean"
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype in _INTEGERS
+
+
+def check_numeric(name: str, dtype: str) -> None:
+    if dtype not in _INTEGERS and not dtype.startswith(("float", "bfloat", "complex")):
+        raise TypeError(
+            f"{name} has dtype {dtype}, which has no arithmetic. Convert it to a numeric dtype."
+        )
+
+
+def sum_dtype(b: Widths, name: str, dtype: str) -> str:
+    check_numeric(name, dtype)
+    return b.widest_int if dtype in _INTEGERS else dtype
+
+
+def mean_dtype(b: Widths, name: str, dtype: str) -> str:
+    check_numeric(name, dtype)
+    if dtype in _INTEGERS:
+        return "float32" if dtype in _NARROW else b.widest_float
+    return dtype
+
+
+def product_dtype(b: Widths, dtype: str, name: str, other: str) -> str:
+    """The dtype of sums of products of `x`, of `dtype`, with the argument `name`, of `other`."""
+    if dtype == other == "float32":
+        return dtype
+    check_numeric("x", dtype)
+    if dtype in _INTEGERS:
+        return sum_dtype(b, name, other)
+    check_numeric(name, other)
+    if other.startswith("complex") and not dtype.startswith("complex"):
+        return "complex128" if dtype == "float64" else "complex64"
+    return dtype
+
+
+def ordered_dtype(dtype: str) -> str:
+    """The dtype in which to compare."""
+    check_numeric("x", dtype)
+    if dtype.startswith("complex"):
+        raise TypeError(
+            f"x has dtype {dtype}, and complex numbers have no maximum. Pool abs(x) or x.real."
+        )
+    return "uint8" if dtype == "bool" else dtype
+
+
+def fill_value(value: Any, dtype: str) -> Any:
+    """Check `pad_value`, which must not change on its way into an array of `dtype`."""
+    if type(value) is int and value == 0:
+        return False if dtype == "bool" else value
+    if dtype not in _INTEGERS and not dtype.startswith(("float", "bfloat", "complex")):
+        return value  # Dates, strings and records are NumPy's alone, and it converts the value.
+    if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, int | float | complex):
+        raise TypeError(f"pad_value={show(value)} is not a number. Pass a single number.")
+    if isinstance(value, complex):
+        fits = dtype.startswith("complex")
+    elif dtype in _INTEGERS:
+        bits = 1 if dtype == "bool" else int(dtype.split("int")[1])
+        least = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
+        fits = least <= value < least + 2**bits and value == int(value)
+        if fits:
+            return bool(value) if dtype == "bool" else int(value)
+    else:
+        fits = isinstance(value, float) or abs(value) < 2**1023
+    if not fits:
+        raise ValueError(
+            f"pad_value={show(value)} cannot be held by x, whose dtype is {dtype}. "
+            "Choose a value of that dtype, or convert x."
+        )
+    return value if isinstance(value, complex) else float(value)

@@ -1,0 +1,210 @@
+"""Plans for convolutions: each takes its operation's arguments, with shapes for arrays."""
+
+from dataclasses import replace
+
+from transom.geometry.arguments import (
+    Ints,
+    Shape,
+    Size,
+    fixed,
+    flag,
+    integer,
+    known,
+    option,
+    product,
+    show,
+)
+from transom.geometry.arrangement import Arrangement
+from transom.geometry.kernel_layout import KernelLayout
+from transom.geometry.layout import Layout
+from transom.geometry.padding import Padding
+from transom.geometry.window import Window
+from transom.spec.call import Call, Operation, Plan
+from transom.spec.plan_windows import read_pad_mode, same_shape
+
+
+def plan_convolution(
+    op: Operation,
+    x: Shape,
+    kernel: Shape,
+    layout: str,
+    kernel_layout: str | None = None,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    output_size: Ints | None = None,
+    groups: int = 1,
+    algorithm: str = "auto",
+    bias: Shape | None = None,
+) -> Plan:
+    """Plan `conv` or `conv_transpose`. The arrays' batches come out of `inputs` unbroadcast."""
+    transposed = op.transposed
+    form = Layout.of(layout, len(x))
+    kernel_form = KernelLayout.of(kernel_layout, form, transposed)
+    batch, spatial, given = form.split(x)
+    kernel_batch, window, group_channels, filters = kernel_form.split(kernel)
+    window = tuple([fixed(size) for size in window])
+    group_channels, filters, given = fixed(group_channels), fixed(filters), fixed(given)
+    if not known(*window, group_channels, filters, given) or 0 in window:
+        raise ValueError(
+            f"kernel has shape {show(kernel)} and x has {show(x)}, but a convolution needs known "
+            "channel counts and a known window of at least one element. Fix those sizes."
+        )
+    groups = integer("groups", groups)
+    channels = group_channels * groups
+    needed, produced = (filters, channels) if transposed else (channels, filters)
+    check_groups(groups, given, "channels of x")
+    if given != needed:
+        share = "" if transposed or groups == 1 else f" in each of groups={groups}"
+        raise ValueError(
+            f"kernel of shape {show(kernel)}, read as kernel_layout={show(kernel_form.text)}, "
+            f"takes {filters if transposed else group_channels} input channels{share}, but x has "
+            f"{given} channels in layout={show(layout)}. Check layout, kernel_layout and groups."
+        )
+    check_groups(groups, filters, "output channels of kernel")
+    if not form.channel and produced != 1:
+        raise ValueError(
+            f"kernel of shape {show(kernel)} gives {produced} output channels, but "
+            f"layout={show(layout)} has no place for them. Add a C axis to x and to its layout."
+        )
+    if bias is not None and len(bias) and not same_shape(bias, (produced,)):
+        raise ValueError(
+            f"bias has shape {show(bias)}, but the result has {produced} channels. "
+            f"Pass a bias of shape ({produced},)."
+        )
+
+    slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
+    if transposed:
+        axes = slide.bind_transposed(spatial, form.spatial, output_size)
+    else:
+        axes = slide.bind(spatial, form.spatial)
+    common = _broadcast(batch, kernel_batch, form)
+    call = Call(
+        op,
+        product(common),
+        channels,
+        filters,
+        axes,
+        pad_mode=read_pad_mode(pad_mode, axes),
+        groups=groups,
+        per_example=not all(known(size) and size == 1 for size in kernel_batch),
+        algorithm=option("algorithm", algorithm, op.algorithms),
+    )
+    result_form = Layout.of(layout, len(x) + len(common) - len(batch))
+    result = result_form.arrangement(common, call.result_shape[1:-1], produced)
+    kernels = kernel_form.arrangement(
+        kernel_batch if call.per_example else None, window, group_channels, filters
+    )
+    if kernel_batch and not call.per_example:
+        merged = (0,) * len(kernel_batch) + kernels.merged[0], kernels.merged[1]
+        kernels = replace(kernels, shape=kernel, split=kernels.shape, merged=merged)
+    inputs = (form.arrangement(batch, spatial, given), kernels)
+    spread: tuple[tuple[Shape, Shape] | None, ...] = ()
+    if call.per_example:
+        spread = tuple([_spread(own, common) for own in (batch, kernel_batch)])
+    return Plan(replace(call, memory_order=result.memory_order), inputs, result, spread)
+
+
+def plan_conv_kernel_grad(
+    op: Operation,
+    x: Shape,
+    grad: Shape,
+    window: Ints,
+    layout: str,
+    kernel_layout: str | None = None,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    groups: int = 1,
+    per_example: bool = False,
+) -> Plan:
+    form = Layout.of(layout, len(x))
+    kernel_form = KernelLayout.of(kernel_layout, form)
+    batch, spatial, channels = form.split(x)
+    slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
+    axes = slide.bind(spatial, form.spatial)
+    filters = form.split(grad)[2] if len(grad) == len(x) else None
+    features = form.arrangement(batch, [axis.output_size for axis in axes], filters)
+    if not same_shape(grad, features.shape):
+        raise ValueError(
+            f"grad has shape {show(grad)}, but with these settings the convolution of x gives "
+            f"{show(features.shape)}. Pass the window, stride, dilation and padding of the "
+            "forward call."
+        )
+    channels, filters = fixed(channels), fixed(filters)
+    if not known(channels, filters):
+        raise ValueError(
+            f"x has shape {show(x)} and grad has {show(grad)}, but a convolution needs known "
+            "channel counts. Fix those sizes."
+        )
+    groups = integer("groups", groups)
+    check_groups(groups, channels, "channels of x")
+    check_groups(groups, filters, "channels of grad")
+    separate = flag("per_example", per_example) or bool(kernel_form.batch)
+    result = kernel_arrangement(
+        kernel_form, batch if separate else None, slide.shape, channels // groups, filters
+    )
+    call = Call(
+        op,
+        product(batch),
+        channels,
+        filters,
+        axes,
+        pad_mode=read_pad_mode(pad_mode, axes),
+        groups=groups,
+        per_example=separate,
+        memory_order=result.memory_order,
+    )
+    return Plan(call, (form.arrangement(batch, spatial, channels), features), result)
+
+
+def kernel_arrangement(
+    form: KernelLayout, batch: Shape | None, window: tuple[int, ...], source: int, target: int
+) -> Arrangement:
+    """Arrange a kernel-shaped result, whose layout must have a place for its channels."""
+    for label, size in zip(form.channels, (source, target)):
+        if size != 1 and label not in form.labels:
+            raise ValueError(
+                f"kernel_layout={show(form.text)} has no {label} for the kernel's {size} "
+                "channels. Name both I and O, as in 'HWIO'."
+            )
+    return form.arrangement(batch, window, source, target)
+
+
+def check_groups(groups: int, count: int, what: str) -> None:
+    if count % groups:
+        raise ValueError(
+            f"groups={groups} does not divide the {count} {what}. "
+            "Use a number of groups that divides both the input and the output channels."
+        )
+
+
+def _broadcast(batch: Shape, kernels: Shape, layout: Layout) -> Shape:
+    """The result's batch sizes. A known size other than 1 wins over an unknown one."""
+    rank = max(len(batch), len(kernels))
+    common: list[Size] = []
+    fits = rank == len(batch) or "..." in layout.tokens
+    for a, b in zip(_widen(batch, rank), _widen(kernels, rank)):
+        fits = fits and (not known(a, b) or a == b or 1 in (a, b))
+        single = [known(size) and size == 1 for size in (a, b)]
+        common.append(b if single[0] or (known(b) and not single[1]) else a)
+    if not fits:
+        raise ValueError(
+            f"kernel has batch sizes {show(kernels)}, which do not broadcast against the "
+            f"{show(batch)} of x in layout={show(layout.text)}. Pass one kernel, or one for each "
+            "example; '...' in the layout lets the result gain batch axes."
+        )
+    return tuple(common)
+
+
+def _widen(batch: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(batch)) + batch
+
+
+def _spread(own: Shape, common: Shape) -> tuple[Shape, Shape] | None:
+    same = len(own) == len(common) and all(
+        a is b or (known(a, b) and a == b) for a, b in zip(own, common)
+    )
+    return None if same else (_widen(own, len(common)), common)

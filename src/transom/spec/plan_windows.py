@@ -1,0 +1,146 @@
+"""Plans for patches and pooling: each takes its operation's arguments, with shapes for arrays."""
+
+from transom.geometry.arguments import Ints, Shape, flag, known, option, product, show, sizes
+from transom.geometry.axis import Axis, Bins
+from transom.geometry.layout import Layout
+from transom.geometry.padding import PAD_MODES, Padding
+from transom.geometry.patch_layout import PatchLayout
+from transom.geometry.window import Window
+from transom.spec.call import Call, Operation, Plan
+
+
+def read_pad_mode(pad_mode: str, axes: tuple[Axis, ...]) -> str:
+    """Check `pad_mode`. It is "constant" wherever nothing is padded."""
+    mode = option("pad_mode", pad_mode, PAD_MODES)
+    if mode == "constant" or all(known(*axis.pad) and max(axis.pad) <= 0 for axis in axes):
+        return "constant"
+    for axis in axes:
+        if known(axis.size) and axis.size == 0:
+            raise ValueError(
+                f"pad_mode={mode!r} repeats elements, but axis {axis.name} has none. "
+                "Use pad_mode='constant'."
+            )
+    return mode
+
+
+def plan_patches(
+    op: Operation,
+    x: Shape,
+    window: Ints,
+    layout: str,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    patch_layout: str | None = None,
+) -> Plan:
+    form = Layout.of(layout, len(x))
+    batch, spatial, channels = form.split(x)
+    slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
+    axes = slide.bind(spatial, form.spatial)
+    result = PatchLayout.of(patch_layout, form).arrangement(batch, axes, channels)
+    mode, order = read_pad_mode(pad_mode, axes), result.memory_order
+    call = Call(op, product(batch), channels, channels, axes, (), mode, memory_order=order)
+    return Plan(call, (form.arrangement(batch, spatial, channels),), result)
+
+
+def plan_fold(
+    op: Operation,
+    patches: Shape,
+    window: Ints,
+    layout: str,
+    output_size: Ints,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: str = "constant",
+    patch_layout: str | None = None,
+) -> Plan:
+    patch_form = PatchLayout.of_patches(patch_layout, layout, len(patches))
+    form = patch_form.layout
+    spatial = sizes("output_size", output_size, form.rank)
+    slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
+    axes = slide.bind(spatial, form.spatial)
+    batch, channels = patch_form.split(patches, axes)
+    result = form.arrangement(batch, spatial, channels)
+    mode, order = read_pad_mode(pad_mode, axes), result.memory_order
+    call = Call(op, product(batch), channels, channels, axes, (), mode, memory_order=order)
+    return Plan(call, (patch_form.arrangement(batch, axes, channels),), result)
+
+
+def plan_pool(
+    op: Operation,
+    x: Shape,
+    window: Ints,
+    layout: str,
+    stride: Ints | None = None,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    ceil: bool = False,
+    count_padding: bool = False,
+    return_indices: bool = False,
+) -> Plan:
+    form = Layout.of(layout, len(x))
+    batch, spatial, channels = form.split(x)
+    step = window if stride is None else stride
+    axes = Window.of(
+        window, rank=form.rank, stride=step, dilation=dilation, padding=padding, ceil=ceil
+    ).bind(spatial, form.spatial)
+    result = form.arrangement(batch, [axis.output_size for axis in axes], channels)
+    call = Call(
+        op,
+        product(batch),
+        channels,
+        channels,
+        axes,
+        count_padding=flag("count_padding", count_padding),
+        return_indices=flag("return_indices", return_indices),
+        memory_order=result.memory_order,
+    )
+    return Plan(call, (form.arrangement(batch, spatial, channels),), result)
+
+
+def plan_adaptive_pool(
+    op: Operation, x: Shape, output_size: Ints, layout: str, return_indices: bool = False
+) -> Plan:
+    form = Layout.of(layout, len(x))
+    batch, spatial, channels = form.split(x)
+    counts = sizes("output_size", output_size, form.rank)
+    for name, size in zip(form.spatial, spatial):
+        if known(size) and size == 0:
+            raise ValueError(
+                f"axis {name} of x has 0 elements, so the bins of output_size="
+                f"{show(output_size)} would be empty. Pass at least one element."
+            )
+    result = form.arrangement(batch, counts, channels)
+    call = Call(
+        op,
+        product(batch),
+        channels,
+        channels,
+        bins=tuple([Bins(*entry) for entry in zip(form.spatial, spatial, counts)]),
+        return_indices=flag("return_indices", return_indices),
+        memory_order=result.memory_order,
+    )
+    return Plan(call, (form.arrangement(batch, spatial, channels),), result)
+
+
+def plan_max_unpool(op: Operation, x: Shape, indices: Shape, layout: str, output_size: Ints) -> Plan:
+    form = Layout.of(layout, len(x))
+    if not same_shape(x, indices):
+        raise ValueError(
+            f"indices has shape {show(indices)}, but x has {show(x)}. Pass the two arrays "
+            "that max_pool returns with return_indices=True."
+        )
+    batch, counts, channels = form.split(x)
+    spatial = sizes("output_size", output_size, form.rank)
+    result = form.arrangement(batch, spatial, channels)
+    bins = tuple([Bins(*entry) for entry in zip(form.spatial, spatial, counts)])
+    order = result.memory_order
+    call = Call(op, product(batch), channels, channels, bins=bins, memory_order=order)
+    return Plan(call, (form.arrangement(batch, counts, channels),) * 2, result)
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    """Whether two shapes agree as far as they are known."""
+    return len(a) == len(b) and all(not known(m, n) or m == n for m, n in zip(a, b))

@@ -1,0 +1,70 @@
+"""Brings what `fn` returns into the library in which it is stitched."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from transom.backends import NUMPY, backend_of, companion
+from transom.ops.wrappers import underlying
+from transom.spec.backend import Array, Backend
+from transom.spec.dtypes import is_integer
+
+_NAME = "The result of fn"
+
+
+class Converter:
+    """Results are stitched in place by NumPy where nothing is lost by that, else by `x`'s library.
+
+    The first result settles which; `backend` then tells.
+    """
+
+    def __init__(self, source: Backend, out: Any) -> None:
+        self.source, self.backend = source, source
+        self._leaves = source is NUMPY or out is not None
+        self._dtype = ""
+
+    def __call__(self, result: Any) -> Array:
+        result = underlying(_NAME, result)
+        if isinstance(result, tuple | dict | None):
+            raise TypeError(
+                f"fn returned a {type(result).__name__}, not an array. Return one batch of tiles; "
+                "several outputs can be joined along the channel axis."
+            )
+        if not self._leaves:
+            result = companion(self.source, _NAME, result)
+        b, result = backend_of(_NAME, result)
+        dtype, viewable = b.dtype(result), self._leaves or _is_plain_memory(b, result)
+        if not self._dtype:
+            self.backend, self._dtype = NUMPY if viewable else self.source, dtype
+        if dtype != self._dtype and not _holds(self._dtype, dtype):
+            raise TypeError(
+                f"fn returned {dtype} after {self._dtype}, which could not hold it. "
+                "Return the same dtype for every batch."
+            )
+        if self.backend is not NUMPY:
+            return result
+        if not viewable:
+            raise ValueError(
+                "fn returned a tensor with a gradient after one without, and it would be lost. "
+                "Track gradients for every batch, or run under torch.no_grad()."
+            )
+        return b.to_numpy(result)
+
+    def restore(self, stitched: np.ndarray) -> Array:
+        """A result that NumPy stitched, in the library of `x`, without a copy."""
+        return stitched if self.source is NUMPY else sys.modules["torch"].from_numpy(stitched)
+
+
+def _holds(first: str, later: str) -> bool:
+    """Whether a result begun in the dtype `first` loses no more than rounding of `later`."""
+    if is_integer(first):
+        return is_integer(later) and bool(np.can_cast(later, first))
+    return first.startswith("complex") or not later.startswith("complex")
+
+
+def _is_plain_memory(b: Backend, x: Array) -> bool:
+    """Whether `x` is a PyTorch tensor that its NumPy view says everything about."""
+    if b.name != "PyTorch" or b.differentiable:
+        return False
+    return x.device.type == "cpu" and b.dtype(x) != "bfloat16"
