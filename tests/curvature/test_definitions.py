@@ -13,7 +13,7 @@ import transom as tr
 from tests.cases import PAD_MODES, Case
 from tests.curvature import definitions
 from tests.curvature.definitions import OPS, check, generate
-from tests.test_known_values import decode
+from tests.ops.test_known_values import decode
 from transom import curvature
 
 RECORDS = json.loads((Path(__file__).parent / "data" / "factors.json").read_text())

@@ -7,10 +7,10 @@ import tensorflow as tf
 import torch
 from numpy.testing import assert_allclose
 
+from tests.backends import libraries
 from tests.cases import Case
 from tests.curvature import definitions
 from tests.curvature.definitions import OPS, check, generate
-from tests.frameworks import libraries
 from transom import curvature
 
 RNG = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.frameworks import libraries
+from tests.backends import libraries
 from transom.curvature import (
     Decomposition,
     RunningFactor,

@@ -8,7 +8,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
-from tests.frameworks import libraries
+from tests.backends import libraries
 from transom.curvature import RunningFactor, input_factor
 
 FACTORS = np.random.default_rng(0).standard_normal((4, 1, 3, 3))

@@ -1,6 +1,6 @@
 """Seeded calls in each library's own terms, and the real libraries to run them.
 
-`TRANSOM_SWEEP=20 pytest tests/porting` runs twenty times as many.
+`TRANSOM_SWEEP=20 pytest tests/porting tests/compat` runs twenty times as many.
 """
 
 import os

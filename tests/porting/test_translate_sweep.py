@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import transom as tr
-from tests.frameworks.libraries.jax import jit
+from tests.backends.libraries.jax import jit
 from tests.porting.sweep import (
     CHANNELS_FIRST,
     LIBRARIES,

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import transom as tr
-from tests.transforms.conftest import load, normal
+from tests.namespaces import load, normal
 from transom.transforms import jvp, vjp
 
 Pair = namedtuple("Pair", "first second")

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import transom as tr
 from tests.cases import results
-from tests.transforms.conftest import load, normal
+from tests.namespaces import load, normal
 from transom.transforms import vectorize, vjp
 
 

@@ -3,7 +3,7 @@ from math import prod
 import jax.numpy as jnp
 from jax import lax
 
-from tests.frameworks.libraries.jax import jit
+from tests.backends.libraries.jax import jit
 
 asarray = jnp.asarray
 
