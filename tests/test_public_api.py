@@ -1,47 +1,59 @@
-"""Pins the public names and signatures. `python -m tests.test_public_api` records new ones."""
+"""The public names, signatures and commands may grow, but never break.
 
-import importlib
-import inspect
+`python -m tests.test_public_api` records new names and widened signatures. It refuses a break.
+"""
+
 import subprocess
 import sys
-import types
+from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
+
+from tests import surface
+from transom import cli
 
 RECORD = Path(__file__).with_name("public_api.txt")
 #: Whatever these export is public, and so is whatever the modules among it export.
-ROOTS = ["transom", "transom.layers.torch", "transom.layers.keras", "transom.legacy.backend"]
+MODULES = [
+    "transom",
+    "transom.keras",
+    "transom.layers.keras",
+    "transom.layers.torch",
+    "transom.legacy.backend",
+]
+#: Nothing exports these classes, but saved models hold their names and arguments.
+SAVED = [
+    "transom.compat._keras_node.CompatCall",
+    "transom.keras.WindowOperation",
+    "transom.legacy.symbolic.BackendCall",
+]
+#: Public functions return these, so their members are public. Their constructors are not.
+RESULTS = [
+    "transom.porting.Explanation",
+    "transom.porting.Translation",
+    "transom.porting.explanation.AxisReport",
+]
 
 
-def signature(function):
-    """The parameters' names, kinds and defaults. Annotations may change."""
-    found = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]
-    return str(found.replace(parameters=bare, return_annotation=found.empty))
+@cache
+def current():
+    found = surface.describe_command("$ transom", cli._build_parser())
+    for path in MODULES + SAVED:
+        found |= surface.describe(path, resolve_name(path))
+    for path in RESULTS:
+        found |= surface.describe_members(path, resolve_name(path))
+    return found
 
 
-def describe(path, value):
-    if isinstance(value, types.ModuleType):
-        for name in value.__all__:
-            yield from describe(f"{path}.{name}", getattr(value, name))
-    elif callable(value):
-        yield path + signature(value)
-    else:
-        yield path
-    if isinstance(value, type):
-        ours = [base for base in value.__mro__ if base.__module__.startswith("transom")]
-        for name in sorted({name for base in ours for name in vars(base) if name[0] != "_"}):
-            member = getattr(value, name)
-            yield f"{path}.{name}" + (signature(member) if inspect.isroutine(member) else "")
+def test_whatever_is_on_record_still_works():
+    broken = surface.breaks(surface.read(RECORD), current())
+    assert not broken, "\n".join(["Programs may depend on these:", *broken])
 
 
-def surface():
-    return {line for root in ROOTS for line in describe(root, importlib.import_module(root))}
-
-
-def test_the_public_names_and_signatures_are_those_on_record():
-    recorded, found = set(RECORD.read_text().splitlines()), surface()
-    assert not recorded - found, "these were public, and programs may depend on them"
-    assert not found - recorded, "record these if they are meant to be public for good"
+def test_every_public_name_is_on_record():
+    new = sorted(current().keys() - surface.read(RECORD).keys())
+    advice = "If these are meant to be public for good, run `python -m tests.test_public_api`:"
+    assert not new, "\n".join([advice, *new])
 
 
 def test_type_checkers_see_the_array_type_come_out(tmp_path):
@@ -63,4 +75,4 @@ def test_type_checkers_see_the_array_type_come_out(tmp_path):
 
 
 if __name__ == "__main__":
-    RECORD.write_text("".join(f"{line}\n" for line in sorted(surface())))
+    surface.update(RECORD, current())
