@@ -10,6 +10,7 @@ import argparse
 import json
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -36,27 +37,16 @@ DEVIATION = np.array([0.229, 0.224, 0.225], "float32")
 Weights = dict[str, np.ndarray]
 
 
-def relu(x: np.ndarray) -> np.ndarray:
-    """Clip in place: every caller owns `x`."""
-    return np.maximum(x, 0, out=x)
-
-
-class Conv:
-    """A convolution with the batch norm that follows it folded into its kernel and bias."""
-
-    def __init__(self, weights: Weights, conv: str, norm: str, stride: int = 1) -> None:
-        scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
-        kernel = weights[f"{conv}.weight"].transpose(2, 3, 1, 0)  # OIHW to HWIO
-        self.kernel = np.ascontiguousarray(kernel * scale)
-        self.bias = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale
-        self.stride = stride
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        # Not "same": at stride 2 that pads the high side more, and PyTorch pads both alike.
-        padding = len(self.kernel) // 2
-        return tr.conv(
-            x, self.kernel, layout="NHWC", stride=self.stride, padding=padding, bias=self.bias
-        )
+def conv_norm(
+    weights: Weights, conv: str, norm: str, stride: int = 1, activation: str | None = "relu"
+) -> Callable[..., np.ndarray]:
+    """Prepare a convolution, with the batch norm that follows it folded into its kernel and bias."""
+    scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
+    kernel = weights[f"{conv}.weight"].transpose(2, 3, 1, 0) * scale  # OIHW to HWIO
+    bias = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale
+    # Not "same": at stride 2 that pads the high side more, and PyTorch pads both alike.
+    settings = {"layout": "NHWC", "stride": stride, "padding": len(kernel) // 2}
+    return tr.prepare(tr.conv, kernel, bias=bias, activation=activation, **settings)
 
 
 class Block:
@@ -64,29 +54,27 @@ class Block:
 
     def __init__(self, weights: Weights, name: str) -> None:
         shrinks = f"{name}.downsample.0.weight" in weights
-        self.first = Conv(weights, f"{name}.conv1", f"{name}.bn1", stride=2 if shrinks else 1)
-        self.second = Conv(weights, f"{name}.conv2", f"{name}.bn2")
+        self.first = conv_norm(weights, f"{name}.conv1", f"{name}.bn1", stride=2 if shrinks else 1)
+        self.second = conv_norm(weights, f"{name}.conv2", f"{name}.bn2")
         self.shortcut = None
         if shrinks:
-            self.shortcut = Conv(weights, f"{name}.downsample.0", f"{name}.downsample.1", stride=2)
+            names = f"{name}.downsample.0", f"{name}.downsample.1"
+            self.shortcut = conv_norm(weights, *names, stride=2, activation=None)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        y = self.second(relu(self.first(x)))
-        y += self.shortcut(x) if self.shortcut else x
-        return relu(y)
+        return self.second(self.first(x), residual=self.shortcut(x) if self.shortcut else x)
 
 
 class ResNet18:
     """Maps normalised NHWC images to 1000 logits each."""
 
     def __init__(self, weights: Weights) -> None:
-        self.stem = Conv(weights, "conv1", "bn1", stride=2)
+        self.stem = conv_norm(weights, "conv1", "bn1", stride=2)
         self.blocks = [Block(weights, f"layer{i}.{j}") for i in (1, 2, 3, 4) for j in (0, 1)]
         self.head, self.head_bias = weights["fc.weight"], weights["fc.bias"]
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        # ReLU commutes with a maximum, and has a quarter of the work after it.
-        x = relu(tr.max_pool(self.stem(images), 3, layout="NHWC", stride=2, padding=1))
+        x = tr.max_pool(self.stem(images), 3, layout="NHWC", stride=2, padding=1)
         for block in self.blocks:
             x = block(x)
         features = tr.adaptive_avg_pool(x, 1, layout="NHWC")[:, 0, 0]

@@ -447,3 +447,28 @@ def adaptive_avg_pool(x, output_size, *, layout):
 def adaptive_max_pool(x, output_size, *, layout, return_indices=False):
     x, names, sizes = _enter(x, layout)
     return _maxima(x, names, sizes, _Bins(sizes, output_size), return_indices)
+
+
+ACTIVATIONS = ("relu", "relu6", "silu", "gelu", "hardswish", "sigmoid", "tanh", ("leaky_relu", 0.25))
+
+
+def activate(x, activation):
+    """An activation by its textbook formula, one element at a time, in double precision."""
+
+    def sigmoid(v):
+        return 1 / (1 + math.exp(-v)) if v > -700 else 0.0
+
+    name, slope = activation if isinstance(activation, tuple) else (activation, None)
+    formula = {
+        None: lambda v: v,
+        "relu": lambda v: max(v, 0),
+        "relu6": lambda v: min(max(v, 0), 6),
+        "silu": lambda v: v * sigmoid(v),
+        "gelu": lambda v: v * math.erfc(-v / math.sqrt(2)) / 2,
+        "hardswish": lambda v: v * min(max(v + 3, 0), 6) / 6,
+        "sigmoid": sigmoid,
+        "tanh": math.tanh,
+        "leaky_relu": lambda v: v if v >= 0 else slope * v,
+    }[name]
+    values = [v if v != v else formula(v) for v in np.asarray(x, "float64").ravel().tolist()]
+    return np.array(values, "float64").reshape(np.shape(x))

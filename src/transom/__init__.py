@@ -16,6 +16,7 @@ from transom.ops.pooling import (
     max_pool,
     max_unpool,
 )
+from transom.ops.prepared import prepare
 
 if TYPE_CHECKING:
     from transom import compat, curvature, layers, random, transforms
@@ -58,6 +59,7 @@ __all__ = [
     "max_pool",
     "max_unpool",
     "patches",
+    "prepare",
     "random",
     "set_num_threads",
     "tiled",

@@ -2,10 +2,11 @@
 
     python -m tests.kernels.fuzz --count 5000 --seed 1 [--vector 64]
 
-A read or write outside an input, a result or the scratch space crashes the process. Most calls are
-scheduled for a cache of a few hundred bytes, so that small arrays are cut into many boxes, and a
-convolution is run on every kernel that can serve it. `--vector 64` compiles the AVX-512 tiles for
-this CPU, on which LLVM splits them, so that they are tested on any machine.
+A read or write outside an input, a result or the workspace crashes the process. Most calls are
+scheduled for a cache of a few hundred bytes, so that small arrays are cut into many tiles, and a
+convolution is run on every kernel that can serve it, plainly and prepared with an epilogue.
+`--vector 64` compiles the AVX-512 microtiles for this CPU, on which LLVM splits them, so that
+they are tested on any machine.
 """
 
 import argparse
@@ -18,8 +19,8 @@ import types
 import numpy as np
 
 import transom as tr
-from tests import cases
-from transom.kernels import target as target_module
+from tests import cases, reference
+from transom.kernels.cpu import target as target_module
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -95,14 +96,34 @@ def wide_case(op, rng):
     return cases.Case(op, (x, window), settings)
 
 
+def check_prepared(case, rng, fence, atol):
+    """The convolution with packed weights, and any of a residual, an activation and `out`."""
+    (x, *others), expected = case.args, case.expected[0]
+    activation = rng.choice([None, *reference.ACTIVATIONS])
+    step = tr.prepare(getattr(tr, case.op), *others, activation=activation, **case.kwargs)
+    residual = out = None
+    if rng.random() < 0.6:
+        values = np.random.default_rng(0).integers(-4, 5, expected.shape).astype(x.dtype)
+        residual = fence(values) if rng.random() < 0.7 else fence(values.T).T
+        expected = expected + values
+    if rng.random() < 0.5:
+        out = residual if rng.random() < 0.5 else fence(np.zeros(expected.shape, x.dtype))
+    found = step(fence(x), residual=residual, out=out)
+    tolerance = 1e-5 if x.dtype == np.float32 else 1e-12
+    expected = reference.activate(expected, activation)
+    np.testing.assert_allclose(found, expected, tolerance, tolerance + atol)
+
+
 def fuzz(count, seed, vector):
     real = target_module.target()
     if vector:
-        real = real._replace(vector=vector, tile_vectors=4)
+        real = real._replace(vector=vector, panel_vectors=4)
     state = types.SimpleNamespace(target=real, at_end=True)
     target_module.target = lambda: state.target
-    from transom.kernels import memory, replay, routines
-    from transom.kernels.schedule import choice, winograd
+    from transom.backends.numpy.bridge import NumpyBridge
+    from transom.kernels.cpu.conv import choice, winograd
+    from transom.kernels.cpu.runtime import memory
+    from transom.spec.cache import recall
 
     def empty(shape, dtype):
         return guarded(shape, dtype, state.at_end)
@@ -112,8 +133,12 @@ def fuzz(count, seed, vector):
         copy[...] = array
         return copy
 
-    routines.np = types.SimpleNamespace(**{**vars(np), "empty": empty})
-    memory.borrow = lambda size: empty((size,), np.uint8)
+    def borrow(size):
+        workspace = empty((size,), np.uint8)
+        return workspace, workspace.ctypes.data
+
+    NumpyBridge.empty = lambda _, like, shape, dtype=None: empty(shape, dtype or like.dtype)
+    memory.borrow, memory.aligned = borrow, lambda size: empty((size,), np.uint8)
     usual = choice.choose
     for i in range(seed * count, (seed + 1) * count):
         rng, op = random.Random(i), cases.OPS[i % len(cases.OPS)]
@@ -127,11 +152,12 @@ def fuzz(count, seed, vector):
 
             choice.choose, state.at_end = choose, rng.random() < 0.7
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
-            routines._routine.cache_clear()
-            replay._recipes.clear()
+            recall.cache_clear()
             scale = np.abs(case.expected[0]).max(initial=16) if name == "winograd" else 0
             try:
                 case.check(case.run(tr, fence), atol=1e-5 * scale)
+                if name is not None:
+                    check_prepared(case, rng, fence, 1e-5 * scale)
             except Exception as error:
                 error.add_note(f"call {i}, kernel {name}, {state}: {case}")
                 raise

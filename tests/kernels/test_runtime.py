@@ -15,7 +15,7 @@ from llvmlite.binding.context import GlobalContextRef
 import transom as tr
 from tests import cases, reference
 from transom import kernels
-from transom.kernels import compiler
+from transom.kernels.cpu.compiler import units
 from transom.kernels.cpu.target import target
 
 PRELUDE = """
@@ -53,8 +53,8 @@ def run(code, **variables):
 
 @pytest.fixture
 def filled_cache(tmp_path):
-    compiler.load("patches", "")
-    compiler.load("entry", "")
+    for name in ("patches", "run", "work"):
+        units.load(units.Unit(name))
     return shutil.copytree(kernels.cache_folder(), tmp_path / "cache")
 
 
@@ -70,28 +70,28 @@ def test_a_later_process_loads_no_numba_and_a_new_shape_compiles_nothing(filled_
 def test_two_processes_rebuild_a_damaged_cache_at_once(filled_cache):
     for file in filled_cache.glob("transom_patches-*"):
         file.write_bytes(file.read_bytes()[:-40] + b"?" * 40)
-    for file in filled_cache.glob("transom_entry-*"):
+    for file in filled_cache.glob("transom_run-*"):
         file.write_bytes(b"")
     processes = [start("patches()", TRANSOM_CACHE_DIR=filled_cache) for _ in range(2)]
     output = "".join([finish(process) for process in processes])
-    assert "Compiling the kernel patches" in output and "Compiling the kernel entry" in output
+    assert "Compiling the kernel patches" in output and "Compiling the kernel run" in output
     assert run("patches()", TRANSOM_CACHE_DIR=filled_cache) == ""
     assert not list(filled_cache.glob("*.tmp"))
 
 
 def test_changed_kernel_sources_make_the_cache_stale(filled_cache, tmp_path):
     package = shutil.copytree(tr.__path__[0], tmp_path / "src" / "transom")
-    code = "from transom.kernels import cache; print(cache.read('transom_patches') is None)"
+    code = "from transom.kernels.cpu.compiler import cache; print(cache.read('transom_run') is None)"
     variables = {"TRANSOM_CACHE_DIR": filled_cache, "PYTHONPATH": package.parent}
     assert run(code, **variables) == "False\n"
-    with open(package / "kernels" / "code" / "nests.py", "a") as source:
+    with open(package / "kernels" / "cpu" / "tiles" / "nests_code.py", "a") as source:
         source.write("# changed\n")
     assert run(code, **variables) == "True\n"
 
 
 @pytest.fixture(scope="module")
 def product():
-    return compiler.optimised_module("product", "float32")
+    return units.optimised_module(units.Unit("gemm", "float32"))
 
 
 def test_a_module_is_in_a_context_that_the_garbage_collector_cannot_free_before_it(product):

@@ -8,14 +8,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from transom.kernels.bridge import Bridge, Signature
+from transom.kernels.bridge import Bridge, Prepared, Signature
 from transom.kernels.cpu.support import IMPLEMENTATIONS
 from transom.kernels.operand import Operand
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-__all__ = ["IMPLEMENTATIONS", "Bridge", "Operand", "Signature", "cache_folder", "warmup_steps"]
+__all__ = [
+    "IMPLEMENTATIONS",
+    "Bridge",
+    "Operand",
+    "Prepared",
+    "Signature",
+    "cache_folder",
+    "warmup_steps",
+]
 
 
 def warmup_steps() -> list[tuple[str, Callable[[], object]]]:

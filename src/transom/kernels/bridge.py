@@ -1,22 +1,20 @@
 """What a library provides for the kernels to work on its arrays, and what it gets in return."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, MutableMapping, Sequence
 from functools import cache
 from math import prod
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from transom.geometry.arguments import Shape
 from transom.kernels.operand import Operand
 from transom.kernels.threads import preparing
 from transom.spec.backend import Array
-from transom.spec.cache import recall
 from transom.spec.call import Call
 
 #: An array's dtype, shape and strides, as its library gives them.
 Signature: TypeAlias = tuple[Hashable, tuple[int, ...], tuple[int, ...]]
-#: Takes the operands, and an array for the result unless a new one is wanted.
-Prepared: TypeAlias = Callable[..., Any]
 
 
 @cache
@@ -32,8 +30,8 @@ class Bridge(ABC):
     """A library's arrays as addresses, and its threads as a parallel-for."""
 
     @abstractmethod
-    def signatures(self, arrays: Sequence[Array]) -> tuple[Signature | None, ...] | None:
-        """What an executable depends on in these arrays, or `None` if it cannot be given them."""
+    def signatures(self, arrays: Sequence[Array]) -> Any:
+        """The `Signature` or `None` of each array; just `None` if no kernel can be given them."""
 
     @abstractmethod
     def operand(self, signature: Signature) -> Operand: ...
@@ -41,6 +39,10 @@ class Bridge(ABC):
     @abstractmethod
     def address(self, x: Array) -> int:
         """That of the first element."""
+
+    @abstractmethod
+    def overlap(self, a: Array, b: Array) -> bool:
+        """Whether two arrays share an element, or may do so."""
 
     @abstractmethod
     def empty(self, like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
@@ -59,23 +61,59 @@ class Bridge(ABC):
         """The strides, in elements, of what `empty` gives."""
         return [prod(shape[i + 1 :]) for i in range(len(shape))]
 
-    def prepare(self, call: Call, operands: Sequence[Operand | None], shape: Sequence[int]) -> Any:
-        """The function that runs a call on arrays like `operands`, and gives results of `shape`."""
-        return self.bind(recall(engine().prepare, call, tuple(operands)), shape)
+    def prepare(
+        self, call: Call, operands: Sequence[Operand | None], shape: Shape,
+        constants: Sequence[Array] = (), packed: MutableMapping[str, Any] | None = None,
+    ) -> "Prepared":  # fmt: skip
+        """Prepare a call for arrays like `operands`, and for results of `shape`.
 
-    def bind(self, executable: Any, shape: Sequence[int]) -> Prepared:
-        """The function that runs an executable on this library's arrays."""
-        address, empty, team, launch = self.address, self.empty, self.team, executable.launch
-        return_indices = executable.return_indices
+        Args:
+            constants: The operands after the first, if they are the same in every call.
+            packed: Where to keep a constant kernel and bias, packed, for other calls to share.
+        """
+        executable = engine().prepare(call, operands, packed is not None)
+        fixed = [0 if x is None else self.address(x) for x in constants]
+        weights = None
+        if packed is not None:
+            weights = engine().packed_weights(executable, packed, self.team, *fixed)
+        return Prepared(self, executable, shape, call.return_indices, fixed, constants, weights)
 
-        def prepared(arrays: Sequence[Array], out: Array = None) -> Any:
-            result = empty(arrays[0], shape) if out is None else out
-            pointers = [0 if x is None else address(x) for x in arrays]
-            if not return_indices:
-                launch(team, *pointers, address(result))
-                return result
-            indices = empty(result, shape, "int64")
-            launch(team, *pointers, address(result), address(indices))
-            return result, indices
 
-        return prepared
+class Prepared:
+    """An executable as a function of one library's arrays."""
+
+    def __init__(
+        self, bridge: Bridge, executable: Any, shape: Shape, return_indices: bool,
+        fixed: Sequence[int], constants: Sequence[Array], weights: Any,
+    ) -> None:  # fmt: skip
+        self._bridge, self._executable, self._shape = bridge, executable, tuple(shape)
+        self._return_indices, self._fixed, self._kept = return_indices, fixed, (constants, weights)
+        self._weights = [] if weights is None else [weights.ctypes.data]
+
+    def __call__(self, arrays: Sequence[Array], out: Array = None) -> Any:
+        """Run on the operands that are not constant. `out` must have passed `can_write`."""
+        bridge = self._bridge
+        address = bridge.address
+        result = bridge.empty(arrays[0], self._shape) if out is None else out
+        pointers = [0 if x is None else address(x) for x in arrays]
+        if self._fixed:
+            pointers[1:1] = self._fixed
+            pointers += self._weights
+        if not self._return_indices:
+            self._executable.launch(bridge.team, *pointers, address(result))
+            return result
+        indices = bridge.empty(result, self._shape, "int64")
+        self._executable.launch(bridge.team, *pointers, address(result), address(indices))
+        return result, indices
+
+    def can_write(self, out: Array, arrays: Sequence[Array]) -> bool:
+        """Whether the result can be written straight to `out`, which overlaps at most a residual."""
+        bridge, (x, *residual) = self._bridge, arrays
+        (dtype, _, _), own, *others = bridge.signatures([x, out, *residual])
+        packed = [bridge.operand(own).itemsize * n for n in bridge.contiguous(self._shape)]
+        if self._return_indices or own != (dtype, self._shape, tuple(packed)):
+            return False
+        if not residual or not bridge.overlap(out, residual[0]):
+            return True
+        same = own == others[0] and bridge.address(out) == bridge.address(residual[0])
+        return same and self._executable.single_pass

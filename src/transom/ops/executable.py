@@ -25,7 +25,7 @@ def apply(op: Operation, arrays: Sequence[Any], settings: tuple[Any, ...]) -> An
     if b.bridge is not None and (signatures := b.bridge.signatures(arrays)) is not None:
         return remembered(b, _executable, (b, op, signatures), settings)(arrays)
     specs = [None if x is None else (b.shape(x), b.dtype(x)) for x in arrays]
-    return compute(b, *_plan(b, op, specs, settings), arrays)
+    return compute(b, *plan_call(b, op, specs, settings), arrays)
 
 
 def adopt(op: Operation, arrays: Sequence[Any]) -> tuple[Backend, list[Array]]:
@@ -95,7 +95,7 @@ def in_place(
     return tuple(operands)
 
 
-def _plan(
+def plan_call(
     b: Backend, op: Operation, specs: Sequence[tuple[Shape, str] | None], settings: Sequence[Any]
 ) -> tuple[Plan, str]:
     """The plan and the result's dtype, from the shape and dtype of each operand."""
@@ -111,7 +111,7 @@ def _executable(
     b: Backend, op: Operation, signatures: Sequence[Signature | None], *settings: Any
 ) -> Callable[[Sequence[Array]], Any]:
     specs = [each and (each[1], b.bridge.operand(each).dtype) for each in signatures]
-    plan, dtype = _plan(b, op, specs, settings)
+    plan, dtype = plan_call(b, op, specs, settings)
     operands = in_place(b, plan, dtype, signatures)
     if operands is None:
         return partial(compute, b, plan, dtype)

@@ -4,7 +4,7 @@ A wrapper is a module, imported when its first array arrives, with three functio
 
 - `call(function, args, kwargs)` gets the function without this hook, so it cannot lead back here.
 - `underlying(name, value)` gives the array that one of its own holds.
-- `activate(y, activation)` applies an `Activation` to one of its own.
+- `finish(y, residual, activation)` applies an epilogue to one of its own.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from transom.backends.foreign import unconverted
 from transom.spec.operations import OPERATIONS
 
 Function: TypeAlias = Callable[..., Any]
@@ -60,15 +61,6 @@ def wrappable(function: FunctionT) -> FunctionT:
     hooked.__code__ = hooked.__code__.replace(co_name=name, co_qualname=function.__qualname__)
     FUNCTIONS[name] = wraps(unconverted(function))(hooked)
     return cast(FunctionT, FUNCTIONS[name])
-
-
-def unconverted(function: FunctionT) -> FunctionT:
-    """Mark a function so that TensorFlow's AutoGraph leaves it, and all that it calls, alone.
-
-    Rewriting Transom's source, which never branches on a tensor, would only make tracing slow.
-    """
-    function.autograph_info__ = None  # type: ignore[attr-defined]
-    return function
 
 
 def underlying(name: str, value: Any) -> Any:

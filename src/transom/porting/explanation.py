@@ -282,8 +282,12 @@ def _algorithm(b: Backend, call: Call, dtype: str) -> str:
     for usual in candidates(b.tuning, call) if call.algorithm == "auto" else ():
         if usual.cost is Cost.USUAL:
             barred = usual.compiled and b.engine == NATIVE
-            reason = "the engine is 'native'" if barred else usual.unsupported(b.context, call, dtype)
+            reason = (
+                "the engine is 'native'" if barred else usual.unsupported(b.context, call, dtype)
+            )
             break
     else:
-        reason = f"{b.name} has no operation of its own for it" if call.algorithm == "auto" else None
+        reason = (
+            f"{b.name} has no operation of its own for it" if call.algorithm == "auto" else None
+        )
     return f"the {chosen.name} lowering" + (f", because {reason}" if reason else "")

@@ -46,6 +46,9 @@ class NumpyBridge(Bridge):
         except (TypeError, ValueError):
             return x.ctypes.data
 
+    def overlap(self, a: np.ndarray, b: np.ndarray) -> bool:
+        return overlap(a, b)
+
     def empty(self, like: np.ndarray, shape: Sequence[int], dtype: str | None = None) -> np.ndarray:
         return np.empty(shape, dtype or like.dtype)
 

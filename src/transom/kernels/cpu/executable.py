@@ -1,155 +1,115 @@
-"""From a call to its launches: recalls or makes the schedules, and allocates the result."""
+"""Prepares a call for operands of given dtypes and strides: from its schedule to an executable."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Callable, MutableMapping, Sequence
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from transom.kernels import memory, replay, threads
-from transom.kernels.cpu.conv.kernel_grad import across_groups, kernel_grad
-from transom.kernels.cpu.conv.problem import Problem, convolutions
-from transom.kernels.cpu.pool.argmax import locate
+from transom.kernels import threads
+from transom.kernels.cpu.conv import programs
+from transom.kernels.cpu.patches.patches import fold, patches
+from transom.kernels.cpu.pool.argmax import argmax
+from transom.kernels.cpu.pool.separable import pool as pooling
 from transom.kernels.cpu.pool.unpool import unpool
-from transom.kernels.cpu.runtime.launch import Launch
+from transom.kernels.cpu.runtime import memory, pool
+from transom.kernels.cpu.runtime.launch import Executable, Schedule, Team
+from transom.kernels.cpu.runtime.tables import ZERO
 from transom.kernels.cpu.tiles.regions import packed_strides
-from transom.kernels.replay import NOTHING
-from transom.kernels.schedule import choice, patches, pooling
+from transom.kernels.operand import Operand
+from transom.spec import plan_convolutions, plan_windows
 from transom.spec.call import Call
 
-Strides: TypeAlias = Sequence[int]
-#: Takes two inputs and a bias, and returns new arrays whose axes are in their order in memory.
-Routine: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
+__all__ = ["describe", "packed_weights", "pool", "prepare"]
 
 
-def run(call: Call, x: np.ndarray, other: Any = None, bias: np.ndarray | None = None) -> Any:
-    """Compute a supported call, taking and returning what its lowering does."""
-    if call.op == "patches":
-        other = _fill(other, x.dtype)
-    other, bias = NOTHING if other is None else other, NOTHING if bias is None else bias
-    routine, inverse = _routine(call, x.dtype, x.strides, other.strides, bias.strides)
-    result = routine(x, other, bias)
-    if call.return_indices:
-        return tuple([array.transpose(inverse) for array in result])
-    if call.op != "max_unpool":  # Whose indices must be checked on every call.
-        replay.note(routine, result, x, other, bias)
-    return result.transpose(inverse)
+def prepare(call: Call, operands: Sequence[Any], packed: bool = False) -> Executable:
+    """The executable for a supported call. `None` is an operand that is left out.
 
-
-def describe(call: Call, itemsize: int) -> str:
-    """Name the kernel that runs a supported call."""
-    if not call.op.startswith("conv"):
-        return call.op.rpartition("_")[2]
-    image, kernel = [0] * (call.rank + 2), [0] * len(call.kernel_shape)
-    if call.op == "conv_kernel_grad":
-        depthwise = across_groups(Problem.of(call, itemsize, image, kernel, image))
-        return "depthwise" if depthwise else "direct"
-    problems = convolutions(call, itemsize, image, kernel, image, 0)
-    names = " and ".join(sorted({choice.choose(p, call.algorithm) for p in problems})) or "direct"
-    return names if call.op == "conv" else f"{names}, by output phase"
-
-
-def _fill(value: Any, dtype: np.dtype) -> np.ndarray | None:
-    """The padding's element, or `None` if that is all zero bits."""
-    if value is None or (type(value) is int and value == 0 and dtype.kind in "biufcV"):
-        return None
-    fill = np.zeros((), dtype)
-    fill[()] = value
-    return fill
-
-
-class _Result:
-    """How a call's result lies in memory."""
-
-    def __init__(self, call: Call, dtype: np.dtype) -> None:
-        canonical = call.result_shape
-        memory.check_fits(canonical, dtype.itemsize + 8 * call.return_indices, "The result")
-        order = call.memory_order or tuple(range(len(canonical)))
-        self.dtype, self.shape = dtype, tuple([canonical[i] for i in order])
-        self.inverse = tuple([order.index(i) for i in range(len(order))])
-        self.strides = packed_strides(canonical, order, dtype.itemsize)
-
-
-@lru_cache(maxsize=512)
-def _routine(
-    call: Call, dtype: np.dtype, x: Strides, other: Strides, bias: Strides
-) -> tuple[Routine, tuple[int, ...]]:
-    """The routine for arrays of these strides, and the transpose to its canonical result."""
-    out = _Result(call, dtype)
+    It takes a pointer for each of `operands`, then one to any `packed` weights, then those of the
+    result and of any 64-bit indices. These are contiguous, with their axes in `call.memory_order`.
+    """
+    x, shape = operands[0], call.result_shape
+    memory.check_fits(shape, x.itemsize + 8 * call.return_indices, "The result")
+    out = packed_strides(shape, call.memory_order or range(len(shape)), x.itemsize)
+    pointers = len(operands) + packed + 1 + call.return_indices
+    input_bytes = prod(next(iter(call.op.operands.values())).shape(call)) * x.itemsize
     with threads.preparing:
-        if call.batch == 0:
-            routine = _zeros(call, out)
-        elif call.op == "conv_kernel_grad":
-            routine = _kernel_grad(call, out, x, other)
-        elif call.op in ("conv", "conv_transpose"):
-            routine = _convolution(call, out, x, other, bias)
-        else:
-            routine = _windows(call, out, x, other)
-    return routine, out.inverse
+        if not prod(shape):
+            return Executable(Schedule([]), pointers)
+        if packed:
+            return Executable(
+                programs.convolution(call, operands, out, True), pointers, input_bytes
+            )
+        return Executable(
+            _FAMILIES[call.op.planner].schedule(call, operands, out), pointers, input_bytes
+        )
 
 
-def _zeros(call: Call, out: _Result) -> Routine:
-    def routine(*_: np.ndarray) -> Any:
-        result = np.zeros(out.shape, out.dtype)
-        return (result, np.zeros(out.shape, np.int64)) if call.return_indices else result
-
-    return routine
-
-
-def _windows(call: Call, out: _Result, x: Strides, other: Strides) -> Routine:
-    arguments = call, out.dtype.itemsize, x, out.strides
-    if call.op == "patches":
-        # A padding element has no axes, unlike `NOTHING`.
-        job = patches.patches(*arguments, filled=other == ())
-    elif call.op == "fold":
-        job = patches.fold(*arguments)
-    elif call.op == "max_unpool":
-        job = unpool(*arguments, other)
-    else:
-        job = (locate if call.return_indices else pooling.pool)(*arguments)
-    launch = Launch([job], out.dtype)
-
-    def routine(x: np.ndarray, other: np.ndarray, _: np.ndarray) -> Any:
-        result = np.empty(out.shape, out.dtype)
-        indices = np.empty(out.shape, np.int64) if call.return_indices else NOTHING
-        launch(x, other, NOTHING, result, indices)
-        return (result, indices) if call.return_indices else result
-
-    return routine
+def packed_weights(
+    executable: Executable,
+    kept: MutableMapping[str, np.ndarray],
+    team: Team,
+    kernel: int,
+    bias: int,
+) -> np.ndarray:
+    """The weights of an executable that takes them packed, from `kept` if they are there."""
+    if executable.packing is None:  # It has nothing to compute.
+        return np.zeros(1, np.uint8)
+    layout, (jobs, size) = executable.packing.layout, executable.packing
+    weights = kept.get(layout)
+    if weights is None:
+        weights = memory.aligned(size)
+        with threads.preparing:
+            packer = Executable(Schedule([jobs]), 3)
+        packer.launch(team, kernel, bias, weights.ctypes.data)
+        kept[layout] = weights
+    return weights
 
 
-def _kernel_grad(call: Call, out: _Result, x: Strides, grad: Strides) -> Routine:
-    size = out.dtype.itemsize
-    job, count = kernel_grad(Problem.of(call, size, x, out.strides, grad), prod(out.shape) * size)
-    launch = Launch([job], out.dtype)
-
-    def routine(x: np.ndarray, grad: np.ndarray, _: np.ndarray) -> np.ndarray:
-        parts = np.empty((count, *out.shape), out.dtype)
-        launch(x, grad, NOTHING, parts, NOTHING)
-        return parts[0] if count == 1 else parts.sum(0)
-
-    return routine
+def describe(call: Call, dtype: str) -> str:
+    """Name the kernel that runs a supported call."""
+    x = Operand(dtype, 4 if dtype == "float32" else 8, (0,) * (call.rank + 2))
+    return _FAMILIES[call.op.planner].describe(call, x)
 
 
-def _convolution(call: Call, out: _Result, x: Strides, kernel: Strides, bias: Strides) -> Routine:
-    problems = convolutions(call, out.dtype.itemsize, x, kernel, out.strides, bias[0])
-    jobs = [choice.SCHEDULES[choice.choose(p, call.algorithm)](p) for p in problems]
-    launch, may_fail = Launch(jobs, out.dtype), any(job.kernel == "winograd" for job in jobs)
-    # A stride longer than the window leaves elements that no tap reaches.
-    has_gaps = sum([prod(p.positions) for p in problems]) < prod(call.result_shape[1:-1])
-    exact = replace(call, algorithm="direct"), out.dtype, x, kernel, bias
+def _patches(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
+    filled = len(operands) > 1 and operands[1] is not None
+    return Schedule(
+        [[patches(call, operands[0], out, filled).on(0, 1 if filled else ZERO, len(operands))]]
+    )
 
-    def routine(x: np.ndarray, kernel: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        result = np.empty(out.shape, out.dtype)
-        if has_gaps:
-            result.transpose(out.inverse)[...] = bias
-        failed = np.zeros(1, np.int64) if may_fail else NOTHING
-        launch(x, kernel, bias, result, failed)
-        if may_fail and failed[0]:
-            del result
-            return _routine(*exact)[0](x, kernel, bias)
-        return result
 
-    return routine
+def _fold(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
+    return Schedule([[fold(call, operands[0], out).on(0, 1)]])
+
+
+def _pool(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
+    if call.return_indices:
+        return Schedule([[argmax(call, operands[0], out).on(0, 1, 2)]])
+    return Schedule([[pooling(call, operands[0], out).on(0, 1)]])
+
+
+def _unpool(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
+    return Schedule([[unpool(call, operands[0], operands[1], out).on(0, 1, 2)]])
+
+
+class _Family(NamedTuple):
+    schedule: Callable[[Call, Sequence[Any], Sequence[int]], Schedule]
+    describe: Callable[[Call, Operand], str]
+
+
+#: Operations that share a planner share their geometry, and so are scheduled alike.
+_FAMILIES: dict[Any, _Family] = {
+    plan_windows.plan_patches: _Family(_patches, lambda *_: "patches"),
+    plan_windows.plan_fold: _Family(_fold, lambda *_: "fold"),
+    plan_windows.plan_pool: _Family(_pool, lambda *_: "pool"),
+    plan_windows.plan_adaptive_pool: _Family(_pool, lambda *_: "pool"),
+    plan_windows.plan_max_unpool: _Family(_unpool, lambda *_: "unpool"),
+    plan_convolutions.plan_convolution: _Family(
+        programs.convolution, programs.describe_convolution
+    ),
+    plan_convolutions.plan_conv_kernel_grad: _Family(
+        programs.kernel_gradient, programs.describe_kernel_gradient
+    ),
+}

@@ -19,8 +19,8 @@ class Target(NamedTuple):
     features: str
     #: The size of a vector register, in bytes.
     vector: int
-    #: Vectors in one row of the matrix product's register tile.
-    tile_vectors: int
+    #: Vectors in one row of the matrix product's microtile.
+    panel_vectors: int
     #: The size of the level 2 cache that such a CPU can be relied on to have, in bytes.
     cache: int
 
@@ -47,6 +47,6 @@ def target() -> Target:
         cpu,
         features or "",
         vector=64 if avx512 else 32 if avx else 16,
-        tile_vectors=4 if many_registers else 2,
+        panel_vectors=4 if many_registers else 2,
         cache=1 << 20 if avx512 else 1 << 19,
     )

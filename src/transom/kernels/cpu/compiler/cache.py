@@ -39,14 +39,15 @@ def cache_folder() -> Path | None:
 
 @cache
 def _version() -> str:
+    from importlib.metadata import version
+
     from llvmlite import __version__, binding
 
-    here = Path(__file__).parent
-    sources = [*sorted(here.glob("code/*.py")), here / "tables.py", here / "compiler.py"]
-    sources.append(here.parent / "geometry" / "padding.py")
-    facts = (__version__, binding.get_process_triple(), target()._replace(cache=0))
-    headers = object.__basicsize__, tuple.__basicsize__
-    digest = hashlib.sha256(repr((facts, headers)).encode())
+    package = Path(__file__).parents[3]
+    sources = sorted((package / "kernels" / "cpu").rglob("*.py"))
+    sources += [package / "geometry" / "padding.py", package / "spec" / "epilogue.py"]
+    facts = version("numba"), __version__, binding.get_process_triple(), target()._replace(cache=0)
+    digest = hashlib.sha256(repr(facts).encode())
     for source in sources:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]

@@ -1,6 +1,5 @@
 """Addresses, tables and calls: what the kernels use in place of Numba's arrays and runtime."""
 
-from functools import partial
 from typing import Any
 
 from llvmlite import binding, ir
@@ -8,10 +7,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from transom.kernels import tables
-from transom.kernels.cpu.compiler.units import symbol
+from transom.kernels.cpu.compiler.units import Unit
 
 WORD = ir.IntType(64)
+#: An upper bound on the axes of a grid or region, and on half the loops of a transfer.
+_MOST_AXES = 48
 
 
 def pointer(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
@@ -37,7 +37,7 @@ def set_word(_: Any, address: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def peek(_: Any, address: Any) -> Any:
+def atomic_load(_: Any, address: Any) -> Any:
     """The integer at `address`, which another thread may change."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -47,7 +47,7 @@ def peek(_: Any, address: Any) -> Any:
 
 
 @intrinsic
-def swap(_: Any, address: Any, old: Any, new: Any) -> Any:
+def compare_exchange(_: Any, address: Any, old: Any, new: Any) -> Any:
     """Atomically replace the integer at `address` if it is `old`. Returns whether it was."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -70,32 +70,28 @@ def pause(_: Any) -> Any:
 
 
 @intrinsic
-def call_c(_: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
-    """Call a C function that takes at most three integers, and drop its result."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [WORD] * 3)
-        builder.call(pointer(builder, args[0], kind), args[1:])
-
-    return types.void(*[types.int64] * 4), emit
-
-
-@intrinsic
 def length(_: Any, address: Any) -> Any:
     """The number of entries of a table's list."""
     return types.int64(types.int64), lambda c, b, s, a: b.load(pointer(b, a[0], WORD, -8))
 
 
-@intrinsic
-def stack(_: Any) -> Any:
-    """The address of room on the stack: enough for a few words an axis, or for 36 vectors."""
+def allocator(size: int) -> Any:
+    """Make `allocate()`, which gives the address of room for so many words on the stack."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        room = cgutils.alloca_once(builder, WORD, size=6 * tables.MOST_AXES)
+        room = cgutils.alloca_once(builder, WORD, size=size)
         room.align = 64
         return builder.ptrtoint(room, WORD)
 
-    return types.int64(), emit
+    @intrinsic
+    def allocate(_: Any) -> Any:
+        return types.int64(), emit
+
+    return allocate
+
+
+#: Enough for a few words an axis, or for 36 vectors.
+stack = allocator(6 * _MOST_AXES)
 
 
 @intrinsic
@@ -109,7 +105,7 @@ def clear(_: Any, address: Any, size: Any) -> Any:
 
 
 def reader(row: Any) -> Any:
-    """Make `read(address, index)`, which loads a named tuple of `tables` from a list of them."""
+    """Make `read(address, index)`, which loads a table's row from a list of them."""
     count = len(row._fields)
     kind = types.NamedUniTuple(types.int64, count, row)
 
@@ -125,33 +121,34 @@ def reader(row: Any) -> Any:
     return read
 
 
-def _call(context: Any, builder: Any, kinds: Any, arguments: Any, find: Any) -> None:
-    """Call the unit that `find(function type)` gives with a tuple of arguments."""
-    wanted = [kind if isinstance(kind, types.Float) else types.int64 for kind in kinds]
-    values = cgutils.unpack_tuple(builder, arguments)
-    values = [context.cast(builder, *each) for each in zip(values, kinds, wanted)]
-    function = find(context.call_conv.get_function_type(types.none, wanted))
-    context.call_conv.call_function(builder, function, types.none, wanted, values)
+def _words(context: Any, builder: Any, kinds: Any, arguments: Any) -> list[Any]:
+    """The integers among a tuple of arguments."""
+    pairs = zip(cgutils.unpack_tuple(builder, arguments), kinds)
+    integers = [(value, kind) for value, kind in pairs if not isinstance(kind, types.Float)]
+    return [context.cast(builder, value, kind, types.int64) for value, kind in integers]
 
 
 @intrinsic
 def call_at(_: Any, address: Any, arguments: Any) -> Any:
-    """Run the unit at `address` on a tuple of arguments."""
+    """Call the C function at `address` on a tuple of integers, and drop any result."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        _call(context, builder, arguments, args[1], partial(pointer, builder, args[0]))
+        words = _words(context, builder, arguments, args[1])
+        kind = ir.FunctionType(ir.VoidType(), [WORD] * len(words))
+        builder.call(pointer(builder, args[0], kind), words)
 
     return types.void(types.int64, arguments), emit
 
 
 def linked(name: str) -> Any:
-    """Make `call(arguments)`, which runs a separately compiled unit on a tuple of arguments."""
+    """Make `call(arguments)`, which runs a unit on a tuple. A leading zero chooses its dtype."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kinds = signature.args[0]
-        key = symbol(name, str(kinds[0]))
-        declare = partial(cgutils.get_or_insert_function, builder.module, name=key)
-        _call(context, builder, kinds, args[0], declare)
+        unit = Unit(name, str(kinds[0]) if isinstance(kinds[0], types.Float) else "")
+        words = _words(context, builder, kinds, args[0])
+        kind = ir.FunctionType(ir.VoidType(), [WORD] * len(words))
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, unit.symbol), words)
 
     @intrinsic
     def call(_: Any, arguments: Any) -> Any:

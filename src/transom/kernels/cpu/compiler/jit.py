@@ -63,8 +63,8 @@ def inlined(function: Callable[..., Any]) -> Any:
     return compiled(function, inline=True)
 
 
-def lower(function: Any, dtype: str | None) -> tuple[str, str]:
-    """The IR of a unit and its helpers, and its name there. `dtype` is its first argument's."""
+def lower(function: Any, dtype: str, symbol: str) -> str:
+    """The IR of a unit and its helpers, behind the C function `symbol`, which supplies any zero."""
     scalar = [getattr(types, dtype)] if dtype else []
     signature = (*scalar, *[types.int64] * (function.py_func.__code__.co_argcount - len(scalar)))
     disabled, config.DISABLE_JIT = config.DISABLE_JIT, False  # Numba's own `min` needs its JIT.
@@ -73,4 +73,14 @@ def lower(function: Any, dtype: str | None) -> tuple[str, str]:
     finally:
         config.DISABLE_JIT = disabled
     result = function.overloads[signature]
-    return str(result.library._shared_module), result.fndesc.llvm_func_name
+    words = [f"i64 %word{i}" for i in range(len(signature) - len(scalar))]
+    zeros = [f"{result.target_context.get_value_type(kind)} 0.0" for kind in scalar]
+    # Numba's functions first take a place for their result and one for an exception.
+    arguments = ", ".join(["ptr %result", "ptr %error", *zeros, *words])
+    return f"""{result.library._shared_module}
+define void @{symbol}({", ".join(words)}) {{
+  %result = alloca ptr
+  %error = alloca ptr
+  %status = call i32 @"{result.fndesc.llvm_func_name}"({arguments})
+  ret void
+}}"""

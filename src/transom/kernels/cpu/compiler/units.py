@@ -1,87 +1,99 @@
-"""Turns the Numba functions in `code/` into machine code, and loads it.
+"""Turns the Numba functions of the kernels into machine code, and loads it.
 
 Numba's own cache would import and initialise Numba in every process, which takes over a second, and
 it notices changes in one file only. So the object code is kept by `cache.py` and loaded with
 llvmlite alone. It can be, because the kernels use nothing of Numba's runtime.
 
-A unit is the function `code.<name>.<name>`. Its arguments are 64-bit integers, after a first one
-of the element type if it has a version for each.
+A unit is a function that is compiled by itself, to a C function of 64-bit integers with no result.
+One that does arithmetic has a version for each dtype, and a zero of that as its first argument.
 """
 
-import ctypes
 import importlib
 import logging
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from transom.kernels import cache as disk
+from transom.kernels.cpu.compiler import cache as disk
 from transom.kernels.cpu.target import target
 from transom.kernels.threads import preparing
+from transom.spec.epilogue import ACTIVATIONS
 
-#: The units that each unit calls. They are compiled once and linked, not compiled into each caller.
-UNITS: dict[str, tuple[str, ...]] = {
-    "tasks": (),
-    "entry": ("tasks",),
-    "serve": ("tasks",),
-    "transfer": (),
-    "exchange": ("transfer",),
-    "product": (),
-    "patches": ("exchange",),
-    "fold": ("exchange",),
-    "direct": ("exchange", "product"),
-    "depthwise": ("exchange",),
-    "winograd": ("exchange", "product"),
-    "kernel_grad": ("exchange", "product"),
-    "lanewise": (),
-    "depthwise_grad": ("exchange", "lanewise"),
-    "pool": ("transfer",),
-    "locate": ("transfer",),
-    "unpool": ("transfer",),
+FLOATS = ("float32", "float64")
+
+
+class Unit(NamedTuple):
+    name: str
+    #: That of the elements, or "" for a unit that only moves bytes.
+    dtype: str = ""
+
+    @property
+    def symbol(self) -> str:
+        return "_".join(["transom", *filter(None, self)])
+
+
+class _Source(NamedTuple):
+    #: The module, within `cpu`, that has a function of the unit's name.
+    module: str
+    #: The units that it calls by name. They are linked, not compiled into each caller.
+    links: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = FLOATS
+
+
+_BYTES = ("",)
+_SOURCES = {
+    "run": _Source("runtime.entry_code", (), _BYTES),
+    "work": _Source("runtime.entry_code", (), _BYTES),
+    "parallel_for": _Source("runtime.pool_code", (), _BYTES),
+    "serve": _Source("runtime.pool_code", (), _BYTES),
+    "transfer": _Source("tiles.transfer_code", (), _BYTES),
+    "copy_region": _Source("tiles.regions_code", ("transfer",), _BYTES),
+    "patches": _Source("patches.patches_code", ("copy_region",), _BYTES),
+    "fold": _Source("patches.fold_code", ("copy_region",)),
+    "convolve": _Source("conv.problem_code", ("copy_region",), _BYTES),
+    "pack_weights": _Source("conv.problem_code", ("copy_region",), _BYTES),
+    "gemm": _Source("conv.gemm_code"),
+    "lanewise_gemm": _Source("conv.gemm_code"),
+    "direct": _Source("conv.direct_code", ("gemm",)),
+    "depthwise": _Source("conv.depthwise_code"),
+    "winograd": _Source("conv.winograd_code", ("gemm",)),
+    "winograd_weights": _Source("conv.winograd_code"),
+    "kernel_grad": _Source("conv.kernel_grad_code", ("copy_region", "gemm")),
+    "depthwise_grad": _Source("conv.kernel_grad_code", ("copy_region", "lanewise_gemm")),
+    "add_parts": _Source("conv.kernel_grad_code"),
+    **dict.fromkeys(["identity", *ACTIVATIONS], _Source("conv.epilogue_code")),
+    **dict.fromkeys(["maxima", "sums"], _Source("pool.separable_code", ("transfer",))),
+    "argmax": _Source("pool.argmax_code", ("transfer",)),
+    "unpool": _Source("pool.unpool_code", ("transfer",)),
 }
-#: These do no arithmetic on the elements.
-UNTYPED = ("tasks", "entry", "serve", "transfer", "exchange", "patches")
 
 _log = logging.getLogger("transom.kernels")
-_addresses: dict[str, int] = {}
+_addresses: dict[Unit, int] = {}
 
 
-def symbol(name: str, dtype: str) -> str:
-    return f"transom_{name}" if name in UNTYPED else f"transom_{name}_{dtype}"
+def every_unit() -> list[Unit]:
+    return [Unit(name, dtype) for name, source in _SOURCES.items() for dtype in source.dtypes]
 
 
-@cache
-def function(name: str, *kinds: Any) -> Callable[..., int]:
-    """An untyped unit, for Python to call with these `ctypes`. It releases the interpreter lock."""
-    pointer = ctypes.c_void_p
-    unit = ctypes.CFUNCTYPE(ctypes.c_int32, pointer, pointer, *kinds)(load(name, ""))
-    # Numba's functions first take a place for their result and one for an exception.
-    unused = ctypes.cast((ctypes.c_int64 * 2)(), pointer)
-    return partial(unit, unused, unused)
-
-
-def load(name: str, dtype: str) -> int:
+def load(unit: Unit) -> int:
     """The address of a unit, which is read from the disk or compiled if need be."""
     from llvmlite import binding
 
-    key = symbol(name, dtype)
     with preparing:
-        if key not in _addresses:
-            for needed in UNITS[name]:
-                load(needed, dtype)
-            code = disk.read(key)
+        if unit not in _addresses:
+            for name in _SOURCES[unit.name].links:
+                load(Unit(name, "" if _SOURCES[name].dtypes is _BYTES else unit.dtype))
+            code = disk.read(unit.symbol)
             if code is None:
-                _log.info("Compiling the kernel %s", key.removeprefix("transom_"))
-                code = _machine().emit_object(optimised_module(name, dtype))
-                disk.write(key, code)
+                _log.info("Compiling the kernel %s", unit.symbol.removeprefix("transom_"))
+                code = _machine().emit_object(optimised_module(unit))
+                disk.write(unit.symbol, code)
             engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
             engine.add_object_file(binding.ObjectFileRef.from_data(code))
             engine.finalize_object()
-            address = engine.get_function_address(key)
+            address = engine.get_function_address(unit.symbol)
             engine.detach()  # Never freed: a daemon thread may run the code as the process ends.
-            binding.add_symbol(key, address)
-            _addresses[key] = address
-        return _addresses[key]
+            binding.add_symbol(unit.symbol, address)
+            _addresses[unit] = address
+        return _addresses[unit]
 
 
 def _machine() -> Any:
@@ -94,20 +106,17 @@ def _machine() -> Any:
     )
 
 
-def optimised_module(name: str, dtype: str) -> Any:
+def optimised_module(unit: Unit) -> Any:
     """A unit's LLVM module, in which only the unit itself is visible."""
     from llvmlite import binding
 
     from transom.kernels.cpu.compiler.jit import lower
 
-    source = getattr(importlib.import_module(f"transom.kernels.code.{name}"), name)
-    text, entry = lower(source, None if name in UNTYPED else dtype)
+    source = importlib.import_module(f"transom.kernels.cpu.{_SOURCES[unit.name].module}")
     # In LLVM's global context: the garbage collector could free a private one before its module.
-    module = binding.parse_assembly(text)
+    module = binding.parse_assembly(lower(getattr(source, unit.name), unit.dtype, unit.symbol))
     for value in [*module.functions, *module.global_variables]:
-        if value.name == entry:
-            value.name, value.linkage = symbol(name, dtype), "external"
-        elif not value.is_declaration:
+        if value.name != unit.symbol and not value.is_declaration:
             value.linkage = "internal"
     # The loops that matter are vectorised and unrolled by hand; the others had best stay small.
     tuning = binding.PipelineTuningOptions(speed_level=2)

@@ -1,11 +1,13 @@
 """Every vector instruction of the kernels: a Numba type that is an LLVM vector, and its operations.
 
-A value may span several registers, as a row of a register tile does. It is then an array of LLVM
+A value may span several registers, as a row of a microtile does. It is then an array of LLVM
 vectors, because LLVM takes a single vector of three registers apart lane by lane.
 Most operations take scalars too, so that the same code handles what is too short for a vector.
 """
 
+import math
 import operator
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +18,6 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from transom.kernels.cpu.compiler.intrinsics import WORD, pointer
 from transom.kernels.cpu.target import target
-from transom.kernels.tables import SLIDE_ROWS
 
 #: The size of a register, and of a row of a transposed block, in bytes.
 VECTOR = target().vector
@@ -179,6 +180,63 @@ def mark_larger(_: Any, marks: Any, old: Any, new: Any, mark: Any) -> Any:
     return marks(marks, old, old, types.int64), emit
 
 
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane, `then if a < b else otherwise`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
+
+    return a(a, a, a, a), emit
+
+
+def _horner(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
+    total = ir.Constant(x.type, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = builder.fmul(total, x, flags=["contract"])
+        total = builder.fadd(total, ir.Constant(x.type, coefficient), flags=["contract"])
+    return total
+
+
+def polynomial(coefficients: Callable[[int], Sequence[float]]) -> Any:
+    """Make `evaluate(x)`. `coefficients(itemsize)` lists them from the highest power down."""
+
+    @intrinsic
+    def evaluate(_: Any, x: Any) -> Any:
+        return x(x), lambda c, b, s, a: _horner(b, a[0], coefficients(x.dtype.bitwidth // 8))
+
+    return evaluate
+
+
+@intrinsic
+def split_exp(_: Any, x: Any) -> Any:
+    """For `x <= 0`: a power of two and a small number, with `exp(x) = power * (1 + small)`."""
+    bits = x.dtype.bitwidth
+    fraction, bias, terms = (23, 127, 7) if bits == 32 else (52, 1023, 13)
+    # The logarithm of 2 in two parts, the first so short that its multiples are exact.
+    high, low = 355 / 512, -2.1219444005469058e-4
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        number, integers = (
+            partial(ir.Constant, args[0].type),
+            ir.VectorType(ir.IntType(bits), x.lanes),
+        )
+        least = number(-bias * math.log(2))  # Where the power becomes 0.
+        value = builder.select(builder.fcmp_ordered("<", args[0], least), least, args[0])
+        # Adding this rounds to an integer, and leaves that with its bias in the lowest bits.
+        shift = 1.5 * 2**fraction + bias
+        shifted = _horner(builder, value, [1 / math.log(2), shift])
+        exponent = builder.fsub(shifted, number(shift))
+        for part in (high, low):
+            value = builder.fsub(value, builder.fmul(exponent, number(part)))
+        series = _horner(builder, value, [1 / math.factorial(n) for n in range(terms, 0, -1)])
+        power = builder.shl(builder.bitcast(shifted, integers), ir.Constant(integers, fraction))
+        pair = builder.bitcast(power, value.type), builder.fmul(series, value)
+        return context.make_tuple(builder, signature.return_type, pair)
+
+    return types.UniTuple(x, 2)(x), emit
+
+
 def _define_operator(function: Any, instruction: str) -> None:
     """`vector op vector` and `vector op number`. A product and a sum may fuse."""
 
@@ -250,34 +308,38 @@ def transposer(itemsize: int) -> Any:
     return transpose
 
 
-@intrinsic
-def fill_tile(_: Any, vector: Any) -> Any:
-    """A tile of `SLIDE_ROWS` copies of a vector."""
-    kind = types.UniTuple(vector, SLIDE_ROWS)
-    return kind(vector), lambda c, b, s, a: c.make_tuple(b, kind, [a[0]] * SLIDE_ROWS)
+def filler(rows: int) -> Any:
+    """Make `fill(vector)`, which gives a strip of so many copies of it."""
+
+    @intrinsic
+    def fill(_: Any, vector: Any) -> Any:
+        kind = types.UniTuple(vector, rows)
+        return kind(vector), lambda c, b, s, a: c.make_tuple(b, kind, [a[0]] * rows)
+
+    return fill
 
 
 @intrinsic
-def store_tile(_: Any, address: Any, pitch: Any, tile: Any, rows: Any) -> Any:
-    """Store the first `rows` vectors of a tile."""
+def store_strip(_: Any, address: Any, pitch: Any, strip: Any, rows: Any) -> Any:
+    """Store the first `rows` vectors of a strip."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for i, row in enumerate(cgutils.unpack_tuple(builder, args[2])):
             with builder.if_then(builder.icmp_signed(">", args[3], WORD(i)), likely=True):
                 _store(builder, _row(builder, args[0], args[1], i), row)
 
-    return types.void(types.int64, types.int64, tile, types.int64), emit
+    return types.void(types.int64, types.int64, strip, types.int64), emit
 
 
 def slider(taps: int, lane_weights: bool) -> Any:
-    """Make `slide(tile, x, pitch, weights, pitch)`: all `tile[i] += x[i + j] * weights[j]`.
+    """Make `slide(strip, x, pitch, weights, pitch)`: all `strip[i] += x[i + j] * weights[j]`.
 
     Each vector of `x` is loaded once for all the taps that read it.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        tile, x, pitch, weights, weight_pitch = args
-        rows = cgutils.unpack_tuple(builder, tile)
+        strip, x, pitch, weights, weight_pitch = args
+        rows = cgutils.unpack_tuple(builder, strip)
         kind, fetch = rows[0].type, _load if lane_weights else _broadcast
         weights = [
             fetch(builder, _row(builder, weights, weight_pitch, j), kind) for j in range(taps)
@@ -291,7 +353,7 @@ def slider(taps: int, lane_weights: bool) -> Any:
         return context.make_tuple(builder, signature.return_type, rows)
 
     @intrinsic
-    def slide(_: Any, tile: Any, x: Any, pitch: Any, weights: Any, weight_pitch: Any) -> Any:
-        return tile(tile, *[types.int64] * 4), emit
+    def slide(_: Any, strip: Any, x: Any, pitch: Any, weights: Any, weight_pitch: Any) -> Any:
+        return strip(strip, *[types.int64] * 4), emit
 
     return slide

@@ -1,6 +1,6 @@
 """The cost model that picks a convolution kernel.
 
-Each estimate is the kernel's vector multiply-adds, counting the lanes and tile rows that it would
+Each estimate is the kernel's vector multiply-adds, counting the lanes and rows that it would
 waste, plus the cost of copying its input and output into the order that it wants. It depends on
 shapes, layout and the CPU's vector width alone, so a call gets the same kernel on every run.
 """
@@ -9,13 +9,14 @@ from collections.abc import Callable
 from functools import partial
 from math import prod
 
-from transom.kernels.cpu.conv.depthwise import depthwise, tiling
+from transom.kernels.cpu.conv import winograd
+from transom.kernels.cpu.conv.depthwise import depthwise, lanes_and_strips
 from transom.kernels.cpu.conv.direct import direct
 from transom.kernels.cpu.conv.problem import Problem
+from transom.kernels.cpu.conv.tables import GEMM_ROWS, SLIDE_ROWS
+from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import Job, pieces, round_up
-from transom.kernels.schedule import winograd
-from transom.kernels.tables import PRODUCT_ROWS, SLIDE_ROWS
+from transom.kernels.cpu.tiles.grid import pieces, round_up
 
 SCHEDULES: dict[str, Callable[[Problem], Job]] = {
     "direct": direct,
@@ -64,30 +65,31 @@ def _dense_copies(p: Problem) -> float:
     return _copies(p, copy(p.depth), copy(p.filters))
 
 
-def _product(p: Problem, rows: int, terms: int) -> float:
-    """One group's matrix product. A tile that is one vector wide waits for its own results."""
+def _gemm(p: Problem, rows: int, terms: int) -> float:
+    """One group's matrix product. A microtile that is one vector wide waits for its own results."""
     vectors = pieces(p.filters, p.lanes)
     kernels, rows = (p.batch, rows) if p.per_example else (1, p.batch * rows)
-    return kernels * round_up(rows, PRODUCT_ROWS) * (terms + 4) * max(vectors, 1.3)
+    return kernels * round_up(rows, GEMM_ROWS) * (terms + 4) * max(vectors, 1.3)
 
 
 def _direct(p: Problem) -> float:
-    return p.groups * _product(p, prod(p.positions), p.taps * p.depth) + _dense_copies(p)
+    return p.groups * _gemm(p, prod(p.positions), p.taps * p.depth) + _dense_copies(p)
 
 
 def _winograd(p: Problem) -> float:
-    t, vectors = winograd.Tiling.of(p), pieces(p.filters, p.lanes)
-    tiles = prod(p.positions[:-2]) * prod(t.tiles)
-    inputs = pieces(t.channels, p.lanes) * pieces(p.filters, t.slab)
+    t, vectors = winograd.Cells.of(p), pieces(p.filters, p.lanes)
+    cells = prod(p.positions[:-2]) * prod(t.cells)
+    inputs = pieces(t.channels, p.lanes) * pieces(p.filters, t.filters)
     inputs *= prod([min(axis.stride, axis.window) for axis in p.axes[:-2]])
-    cycles = p.batch * tiles * (inputs * winograd.INPUT_CYCLES + vectors * winograd.OUTPUT_CYCLES)
-    cycles += (p.batch if p.per_example else 1) * t.terms * vectors * winograd.WEIGHT_CYCLES
+    cycles = p.batch * cells * (inputs * winograd.INPUT_CYCLES + vectors * winograd.OUTPUT_CYCLES)
+    weights = winograd.READING_CYCLES if p.packed else winograd.WEIGHT_CYCLES
+    cycles += (p.batch if p.per_example else 1) * t.terms * vectors * weights
     writing = 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
-    return p.groups * (36 * _product(p, tiles, t.terms) + cycles + writing) + _dense_copies(p)
+    return p.groups * (36 * _gemm(p, cells, t.terms) + cycles + writing) + _dense_copies(p)
 
 
 def _slides(p: Problem, across_groups: bool) -> float:
-    products = prod(map(round_up, p.totals(), tiling(p, across_groups)[2]))
+    products = prod(map(round_up, p.totals(), lanes_and_strips(p, across_groups)[2]))
     return products / p.lanes * (p.taps + 3 / p.depth)
 
 
@@ -107,6 +109,6 @@ def _along_rows(p: Problem) -> float:
         return _turning() if count * p.groups >= 8 else _ALONE
 
     reading = copy(p.depth) if p.axes[-1].stride == 1 else _ALONE
-    # Each filter reads every channel again, which is slow once a tile's input overflows level 1.
+    # Each filter reads every channel again, which is slow once a strip's input overflows level 1.
     spills = p.depth * SLIDE_ROWS * 2 * target().vector > 32 << 10
     return (4 if spills else 1.4) * _slides(p, False) + _copies(p, reading, copy(p.filters))

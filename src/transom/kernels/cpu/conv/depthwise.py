@@ -15,14 +15,22 @@ from transom.kernels.cpu.conv.problem import (
     convolution_job,
     total_cycles,
 )
+from transom.kernels.cpu.conv.tables import (
+    SLIDE_ROWS,
+    SLIDE_TAPS,
+    DepthwiseTable,
+    TapRun,
+    WeightBlocks,
+)
+from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Job, Scratch, cut, round_up
-from transom.kernels.cpu.tiles.regions import Staging, as_is, lay_out, outer_sum, region, staging
-from transom.kernels.tables import SLIDE_ROWS, SLIDE_TAPS, Depthwise, Loop, Span, TapRun
+from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, round_up
+from transom.kernels.cpu.tiles.regions import Packing, as_is, lay_out, outer_sum, packing, region
+from transom.kernels.cpu.tiles.tables import Loop, Span
 
 
-def tiling(p: Problem, across_groups: bool) -> tuple[int, int, list[int]]:
-    """The grid axes of the lanes and of a tile's rows, and what each axis is rounded up to."""
+def lanes_and_strips(p: Problem, across_groups: bool) -> tuple[int, int, list[int]]:
+    """The grid axes of the lanes and of a strip's rows, and what each axis is rounded up to."""
     totals = p.totals()
     lane_axis = GROUP if across_groups else len(totals) - 1
     units = [p.lanes if axis == lane_axis else 1 for axis in range(len(totals))]
@@ -33,13 +41,13 @@ def tiling(p: Problem, across_groups: bool) -> tuple[int, int, list[int]]:
     # Loads are shared best between whole rows, or between pixels if the lanes are groups.
     axes = [axis for axis in reversed(range(SPACE, len(totals))) if axis != lane_axis]
     axes += [EXAMPLE] if across_groups else [lane_axis]
-    tile_axis = min(axes, key=lambda axis: waste(axis) + 0.25 * axes.index(axis))
-    units[tile_axis] *= SLIDE_ROWS
-    return lane_axis, tile_axis, units
+    strip_axis = min(axes, key=lambda axis: waste(axis) + 0.25 * axes.index(axis))
+    units[strip_axis] *= SLIDE_ROWS
+    return lane_axis, strip_axis, units
 
 
-def _forms(p: Problem, blocks: Sequence[int], lane_axis: int) -> list[Staging]:
-    return [staging(axis, blocks[i], i == lane_axis) for i, axis in enumerate(p.axes, SPACE)]
+def _forms(p: Problem, blocks: Sequence[int], lane_axis: int) -> list[Packing]:
+    return [packing(axis, blocks[i], i == lane_axis) for i, axis in enumerate(p.axes, SPACE)]
 
 
 def _cut(p: Problem, lane_axis: int, units: Sequence[int]) -> tuple[list[int], float]:
@@ -54,17 +62,17 @@ def _cut(p: Problem, lane_axis: int, units: Sequence[int]) -> tuple[list[int], f
         task += p.traffic(examples, lengths, groups * p.depth, False)
         task += p.traffic(examples, blocks[SPACE:], groups * filters, True)
         touched = examples * prod(lengths) * full[GROUP] * p.depth + outputs + weights
-        return touched * p.itemsize, total_cycles(totals, blocks, task, weights / 2)
+        return touched * p.itemsize, total_cycles(p, totals, blocks, task, weights / 2)
 
     axes = {axis: units[axis] for axis in [*range(EXAMPLE, len(totals)), GROUP, FILTER]}
     return cut(totals, [1, 1, *totals[GROUP:]], axes, measure, target().cache / 2)
 
 
 def depthwise(p: Problem, across_groups: bool) -> Job:
-    totals, size, vector, scratch = p.totals(), p.itemsize, target().vector, Scratch()
-    lane_axis, tile_axis, units = tiling(p, across_groups)
+    totals, size, vector, workspace = p.totals(), p.itemsize, target().vector, Workspace()
+    lane_axis, strip_axis, units = lanes_and_strips(p, across_groups)
     blocks, cycles = _cut(p, lane_axis, units)
-    # Whole tiles are computed, so scratch has room for them; what lies past the box is dropped.
+    # Whole strips are computed, so the workspace has room for them; what lies past the tile is dropped.
     full, forms = list(map(round_up, blocks, units)), _forms(p, blocks, lane_axis)
 
     def arranged(spans: Sequence[Span]) -> list[Span]:
@@ -73,41 +81,43 @@ def depthwise(p: Problem, across_groups: bool) -> Job:
         return [*rest, channel, group] if across_groups else [*rest[:2], group, channel, *rest[2:]]
 
     spans, length = lay_out(arranged(p.x_spans(forms)), full, size, vector)
-    x, x_spans = region(spans, 0, scratch.take(length), size), {s.axis: s for s in spans}
+    x, x_spans = region(spans, 0, workspace.take(length), size), {s.axis: s for s in spans}
     spans = arranged(p.out_spans())
     in_place = spans[-1].stride == size and totals[lane_axis] % p.lanes == 0
     spans, length = (as_is(spans), 0) if in_place else lay_out(spans, full, size, vector)
-    out = region(spans, p.out.base, None if in_place else scratch.take(length), size)
-    out_pitches = {span.axis: span.pitch for span in spans}
+    out = region(spans, p.out.base, None if in_place else workspace.take(length), size)
+    out_spans, out_pitches = spans, {span.axis: span.pitch for span in spans}
 
     # Weights are (filters, taps, channels, groups). The bias is laid out as one more set of them.
     kernels, *taps, channels, group, filters = p.weight_spans()
     spans, length = lay_out([kernels, filters, *taps, channels, group], full, size)
-    weights = region(spans, p.weights.base, scratch.take(length), size)
+    block = Workspace(0)
+    packed = region(spans, p.weights.base, block.take(length), size)
     weight_pitches = {FILTER: spans[1].pitch, GROUP: size}
     bias_spans = [span._replace(pitch=weight_pitches[span.axis]) for span in p.bias_spans()]
-    bias = region(bias_spans, 0, scratch.take(length), size)
+    weights = WeightBlocks((), packed, region(bias_spans, 0, block.take(length), size), block.size)
 
-    tile_unit = units[tile_axis] // SLIDE_ROWS
+    strip_unit = units[strip_axis] // SLIDE_ROWS
     x_pitches = {axis: span.grow * span.pitch for axis, span in x_spans.items()}
-    x_pitch, out_pitch = [each[tile_axis] * tile_unit for each in (x_pitches, out_pitches)]
+    x_pitch, out_pitch = [each[strip_axis] * strip_unit for each in (x_pitches, out_pitches)]
     offsets = [form.tap_offsets(x_spans[i]) for i, form in enumerate(forms, SPACE)]
     offsets.append(np.arange(p.depth) * x_spans[CHANNEL].pitch)
     pitches = [span.pitch for span in spans[2:-1]]
-    runs, tap_pitch = _runs(offsets, pitches, max(tile_axis - SPACE, 0), x_pitch)
+    runs, tap_pitch = _runs(offsets, pitches, max(strip_axis - SPACE, 0), x_pitch)
 
-    outer = [axis for axis in out_pitches if axis != lane_axis or axis == tile_axis]
+    outer = [axis for axis in out_pitches if axis != lane_axis or axis == strip_axis]
     walks = [
         [Loop(a, by.get(a, 0) * units[a], units[a]) for a in outer]
         for by in (x_pitches, weight_pitches, out_pitches)
     ]
-    walks.append([Loop(a, SLIDE_ROWS * (a == tile_axis), units[a]) for a in outer])
-    starts, shifts, targets, indices = [scratch.walk(loops, blocks) for loops in walks]
-    own = Depthwise(
-        runs, tap_pitch, starts, shifts, targets, indices, tile_axis, tile_unit, x_pitch, out_pitch,
-        0 if lane_axis == tile_axis else lane_axis, across_groups,
+    walks.append([Loop(a, SLIDE_ROWS * (a == strip_axis), units[a]) for a in outer])
+    starts, shifts, targets, indices = [workspace.walk(loops, blocks) for loops in walks]
+    own = DepthwiseTable(
+        runs, tap_pitch, starts, shifts, targets, indices, strip_axis, strip_unit, x_pitch, out_pitch,
+        0 if lane_axis == strip_axis else lane_axis, across_groups,
     )  # fmt: skip
-    return convolution_job("depthwise", totals, blocks, cycles, scratch, x, weights, bias, out, own)
+    parts = x, weights, out, out_spans, "depthwise", own
+    return convolution_job(p, totals, blocks, cycles, workspace, *parts)
 
 
 def _runs(

@@ -3,28 +3,23 @@
 from typing import Any
 
 from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, word
-from transom.kernels.cpu.compiler.jit import inlined
-from transom.kernels.cpu.conv.problem_code import convolution_kernel
+from transom.kernels.cpu.compiler.jit import compiled
+from transom.kernels.cpu.conv.tables import DirectTable, Gemm
 from transom.kernels.cpu.tiles.grid_code import walk
-from transom.kernels.tables import Direct, Product
 
-_multiply = linked("product")
-_direct, _product = reader(Direct), reader(Product)
+_multiply = linked("gemm")
+_direct, _gemm = reader(DirectTable), reader(Gemm)
 
 
-@inlined
-def _compute(
-    zero: Any, table: int, box: int, x: int, weights: int, bias: int, out: int, scratch: int,
-    _new_slab: bool,
-) -> bool:  # fmt: skip
+@compiled
+def direct(
+    zero: Any, table: int, tile: int, x: int, weights: int, bias: int, out: int, workspace: int,
+    _failed: int,
+) -> None:  # fmt: skip
     plan = _direct(table, 0)
-    offsets, width, panel_pitch = _product(plan.product, 0)
-    starts, rows = walk(plan.starts, box, scratch)
-    targets, _ = walk(plan.targets, box, scratch)
+    offsets, width, panel_pitch = _gemm(plan.gemm, 0)
+    starts, rows = walk(plan.starts, tile, workspace)
+    targets, _ = walk(plan.targets, tile, workspace)
     left, right = (x, starts, rows, offsets, length(offsets)), (weights, width, panel_pitch)
-    filters = word(box, 2 * plan.filter_axis + 1)
+    filters = word(tile, 2 * plan.filter_axis + 1)
     _multiply((zero,) + left + right + (filters, bias, out, targets, plan.in_place))
-    return True
-
-
-direct = convolution_kernel(_compute)

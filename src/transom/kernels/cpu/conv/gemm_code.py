@@ -1,8 +1,8 @@
-"""The matrix product under the dense kernels, whose left side is gathered through two offset lists.
+"""GEMM, the matrix product under the dense kernels. Its left side is gathered through two lists.
 
 Element `k` of row `r` is at `starts[r] + offsets[k]`. With positions for rows and taps for elements
 that is a convolution of any rank, stride and dilation; the other way round it is its kernel
-gradient. A register tile holds six rows by up to four vectors, and the right side is packed so
+gradient. A microtile holds six rows by up to four vectors, and the right side is packed so
 that it streams through. Long sums go in blocks, for the cache and for accuracy.
 """
 
@@ -19,8 +19,8 @@ from transom.kernels.cpu.compiler.vectors import (
     splatter,
     store,
 )
+from transom.kernels.cpu.conv.tables import GEMM_ROWS
 from transom.kernels.cpu.target import target
-from transom.kernels.tables import PRODUCT_ROWS
 
 #: The most terms that are summed in registers at a stretch.
 _BLOCK = 320
@@ -46,9 +46,9 @@ def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
         wide, r0 = splat(zero), 0
         # The next block of weights is fetched at an even pace while this one is in use.
         ahead = due = weights + depth * pitch
-        pace = pitch * PRODUCT_ROWS // max(rows - 5, 6) + 1
+        pace = pitch * GEMM_ROWS // max(rows - 5, 6) + 1
         while r0 < rows:
-            # A short last tile repeats its last row.
+            # A short last microtile repeats its last row.
             r1, r2, r3 = min(r0 + 1, rows - 1), min(r0 + 2, rows - 1), min(r0 + 3, rows - 1)
             r4, r5 = min(r0 + 4, rows - 1), min(r0 + 5, rows - 1)
             x0, x1, x2 = x + word(starts, r0), x + word(starts, r1), x + word(starts, r2)
@@ -61,7 +61,7 @@ def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
                 while ahead < due:
                     prefetch(ahead)
                     ahead += 64
-                for r in range(r0 + PRODUCT_ROWS, min(r0 + 2 * PRODUCT_ROWS, rows) if cold else 0):
+                for r in range(r0 + GEMM_ROWS, min(r0 + 2 * GEMM_ROWS, rows) if cold else 0):
                     prefetch(x + word(starts, r) + word(offsets, k))
                 while k < stop:
                     row, at, k = load(wide, weights + k * pitch), word(offsets, k), k + 1
@@ -82,19 +82,19 @@ def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
             store(y3, a3)
             store(y4, a4)
             store(y5, a5)
-            r0 += PRODUCT_ROWS
+            r0 += GEMM_ROWS
 
     return multiply
 
 
-def make_product(most_vectors: int, fetch: Any) -> Any:
-    """Make the product whose tile is so wide, and whose left side is read by `fetch`."""
+def _make_gemm(most_vectors: int, fetch: Any) -> Any:
+    """Make the product whose microtile is so wide, and whose left side is read by `fetch`."""
     multiply: Any = None
     for vectors in range(1, most_vectors + 1):
         multiply = _panel(vectors, fetch, multiply)
 
     @compiled
-    def product(
+    def gemm(
         zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int,
         width: int, panel_pitch: int, columns: int, initial: int, out: int, targets: int, cold: int,
     ) -> None:  # fmt: skip
@@ -102,7 +102,7 @@ def make_product(most_vectors: int, fetch: Any) -> Any:
 
         `weights` holds panels of (depth, width). The sums start from the row at the address
         `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If the left
-        side is `cold`, not yet in the cache, each tile fetches the next one's.
+        side is `cold`, not yet in the cache, each microtile fetches the next one's.
         """
         pitch, size = width * size_of(zero), columns * size_of(zero)
         blocks = (depth + _BLOCK - 1) // _BLOCK
@@ -118,7 +118,9 @@ def make_product(most_vectors: int, fetch: Any) -> Any:
                 k, start = k + block, ACCUMULATE
             at, weights = at + pitch, weights + panel_pitch
 
-    return product
+    return gemm
 
 
-product = make_product(target().tile_vectors, broadcast)
+gemm = _make_gemm(target().panel_vectors, broadcast)
+#: A vector of products side by side, with a left side of its own in each lane.
+lanewise_gemm = _make_gemm(1, load)

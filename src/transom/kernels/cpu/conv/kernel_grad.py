@@ -5,23 +5,27 @@ from math import prod
 
 import numpy as np
 
+from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.conv.direct import panels, windows
 from transom.kernels.cpu.conv.problem import CHANNEL, EXAMPLE, FILTER, GROUP, KERNEL, SPACE, Problem
+from transom.kernels.cpu.conv.tables import KernelGradTable, PartialSums
+from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
     LONG,
-    Job,
-    Scratch,
+    Workspace,
     as_grid,
     count_tasks,
     pieces,
     round_up,
 )
-from transom.kernels.cpu.tiles.regions import lay_out, outer_sum, region, staging
-from transom.kernels.tables import KernelGrad, Loop, Span
+from transom.kernels.cpu.tiles.regions import lay_out, outer_sum, packing, region, window_starts
+from transom.kernels.cpu.tiles.tables import Span
 
 #: The partial sums take at most this many bytes.
 _PARTIAL_BYTES = 8 << 20
+#: One task adds up this much of each.
+_SUMMED_BYTES = 16 << 10
 
 
 def across_groups(p: Problem) -> bool:
@@ -35,12 +39,12 @@ def _blocks(p: Problem) -> list[int]:
         blocks[KERNEL:EXAMPLE] = 1, p.lanes, 1, 1
         width = target().vector
     else:
-        blocks[KERNEL:CHANNEL] = 1, 1, p.slab(1, 128)
+        blocks[KERNEL:CHANNEL] = 1, 1, p.block_filters(1, 128)
         width = round_up(blocks[FILTER], p.panel) * size
         blocks[CHANNEL] = pieces(p.depth, pieces(p.depth, max(cache // (2 * p.taps * width), 1)))
 
     def touched() -> int:
-        lengths = [staging(axis, n).length(n) for axis, n in zip(p.axes, blocks[SPACE:])]
+        lengths = [packing(axis, n).length(n) for axis, n in zip(p.axes, blocks[SPACE:])]
         image = blocks[EXAMPLE] * prod(lengths) * blocks[GROUP] * blocks[CHANNEL] * size
         return image + prod(blocks[EXAMPLE:]) * (width + 8)
 
@@ -53,37 +57,46 @@ def _blocks(p: Problem) -> list[int]:
     return blocks
 
 
+def add_parts(dtype: str, parts: int, result_bytes: int) -> Job:
+    """The job that sums so many partial results."""
+    row = PartialSums(parts, result_bytes, _SUMMED_BYTES)
+    tasks, cycles = pieces(result_bytes, _SUMMED_BYTES), (parts + 1) * result_bytes / 16
+    return Workspace().job(Unit("add_parts", dtype), row, tasks, cycles)
+
+
 def kernel_grad(p: Problem, result_bytes: int) -> tuple[Job, int]:
     """The job, and the number of partial results, each of `result_bytes`, that it writes."""
-    totals, blocks, size, scratch = p.totals(), _blocks(p), p.itemsize, Scratch()
+    totals, blocks, size, workspace = p.totals(), _blocks(p), p.itemsize, Workspace()
     if across_groups(p):
         kernel, lane_axis, width, panel_pitch = "depthwise_grad", GROUP, p.lanes, 0
-        forms = [staging(axis, n) for axis, n in zip(p.axes, blocks[SPACE:])]
+        forms = [packing(axis, n) for axis, n in zip(p.axes, blocks[SPACE:])]
         spans, length = _in_lanes(p, p.x_spans(forms, 1), blocks)
-        x = region(spans, 0, scratch.take(length), size)
+        x = region(spans, 0, workspace.take(length), size)
         starts = outer_sum([form.tap_offsets(span) for form, span in zip(forms, spans[2:])])
-        positions = [Loop(span.axis, span.grow * span.pitch) for span in spans[:-2]]
+        positions = window_starts(spans[:-2])
         spans, length = _in_lanes(p, p.out_spans(), blocks)
-        grad = region(spans, 0, scratch.take(length), size)
+        grad = region(spans, 0, workspace.take(length), size)
         spans, out_bytes = _in_lanes(p, p.weight_spans(), blocks)
     else:
         kernel, lane_axis, width = "kernel_grad", FILTER, p.panel
-        x, starts, positions = windows(p, blocks, scratch)
-        grad, panel_pitch = panels(p, p.out_spans(), 0, blocks, scratch)
+        x, starts, positions = windows(p, blocks, workspace)
+        grad, panel_pitch = panels(p, p.out_spans(), 0, blocks, workspace)
         spans, out_bytes = lay_out(p.weight_spans(), blocks, size, target().vector)
-    out = region(spans, 0, scratch.take(out_bytes), size)
+    out = region(spans, 0, workspace.take(out_bytes), size)
     targets = np.arange(len(starts)) * spans[-3].pitch
 
-    boxes = count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:])
-    slabs = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
+    tiles = count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:])
+    weight_blocks = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
     cycles = prod(totals[EXAMPLE:]) * (len(starts) + 8) * pieces(blocks[FILTER], p.lanes)
-    wanted = max(pieces(16, slabs), cycles // LONG)
-    parts = max(min(boxes, wanted, _PARTIAL_BYTES // result_bytes), 1)
-    row = KernelGrad(
-        as_grid(totals, blocks), boxes, parts, result_bytes, x, grad, out, out_bytes, lane_axis,
-        scratch.walk(positions, blocks), starts, targets, width, panel_pitch,
+    wanted = max(pieces(16, weight_blocks), cycles // LONG)
+    parts = max(min(tiles, wanted, _PARTIAL_BYTES // result_bytes), 1)
+    row = KernelGradTable(
+        as_grid(totals, blocks), tiles, parts, result_bytes, x, grad, out, out_bytes, lane_axis,
+        workspace.walk(positions, blocks), starts, targets, width, panel_pitch,
     )  # fmt: skip
-    return scratch.job(kernel, row, slabs * parts, slabs * cycles), parts
+    return workspace.job(
+        Unit(kernel, p.dtype), row, weight_blocks * parts, weight_blocks * cycles
+    ), parts
 
 
 def _in_lanes(p: Problem, spans: Sequence[Span], blocks: Sequence[int]) -> tuple[list[Span], int]:

@@ -3,39 +3,61 @@
 from typing import Any
 
 from transom.kernels.cpu.compiler.intrinsics import clear, length, linked, reader, stack, word
-from transom.kernels.cpu.compiler.jit import compiled
+from transom.kernels.cpu.compiler.jit import compiled, inlined
+from transom.kernels.cpu.compiler.vectors import VECTOR, load, size_of, splat, store
 from transom.kernels.cpu.conv.gemm_code import ACCUMULATE
-from transom.kernels.cpu.tiles.grid_code import find_box, place_of, stage, unstage, walk
-from transom.kernels.tables import KernelGrad
+from transom.kernels.cpu.conv.tables import KernelGradTable, PartialSums
+from transom.kernels.cpu.tiles.grid_code import find_tile, pack, place_of, unpack, walk
 
-_kernel_grad = reader(KernelGrad)
+_kernel_grad, _partial_sums = reader(KernelGradTable), reader(PartialSums)
 
 
-def gradient_kernel(multiply: Any) -> Any:
-    """Make the kernel from a function like `product`."""
+def _gradient_kernel(multiply: Any) -> Any:
+    """Make the kernel from a function like `gemm`."""
 
     @compiled
-    def kernel(
-        zero: Any, table: int, x: int, grad: int, _bias: int, out: int, _extra: int,
-        scratch: int, first: int, last: int,
-    ) -> None:  # fmt: skip
-        """Each task writes one part's sum for a block of the kernel; the caller adds the parts."""
-        plan, box = _kernel_grad(table, 0), stack()
+    def kernel(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+        """Each task writes one part's sum for a block of the kernel."""
+        x, grad, out = word(arrays, 0), word(arrays, 1), word(arrays, 2)
+        plan, tile = _kernel_grad(table, 0), stack()
         for task in range(first, last):
             block, part = divmod(task, plan.parts)
-            sums = place_of(plan.out, box, 0, scratch)
+            sums = place_of(plan.out, tile, 0, workspace)
             clear(sums, plan.out_bytes)
-            for i in range(part * plan.boxes // plan.parts, (part + 1) * plan.boxes // plan.parts):
-                find_box(plan.grid, block * plan.boxes + i, box)
-                positions, count = walk(plan.positions, box, scratch)
-                image = stage(plan.x, box, x, scratch, 0)
+            for i in range(part * plan.tiles // plan.parts, (part + 1) * plan.tiles // plan.parts):
+                find_tile(plan.grid, block * plan.tiles + i, tile)
+                positions, count = walk(plan.positions, tile, workspace)
+                image = pack(plan.x, tile, x, workspace, 0)
                 left = (image, plan.starts, length(plan.starts), positions, count)
-                right = (stage(plan.grad, box, grad, scratch, 0), plan.width, plan.panel_pitch)
-                columns = word(box, 2 * plan.lane_axis + 1)
+                right = (pack(plan.grad, tile, grad, workspace, 0), plan.width, plan.panel_pitch)
+                columns = word(tile, 2 * plan.lane_axis + 1)
                 multiply((zero,) + left + right + (columns, ACCUMULATE, sums, plan.targets, 0))
-            unstage(plan.out, box, out + part * plan.part_bytes, scratch)
+            unpack(plan.out, tile, out + part * plan.part_bytes, workspace)
 
     return kernel
 
 
-kernel_grad = gradient_kernel(linked("product"))
+kernel_grad = _gradient_kernel(linked("gemm"))
+#: With a group in each lane, for groups of one or two channels.
+depthwise_grad = _gradient_kernel(linked("lanewise_gemm"))
+
+
+@inlined
+def _add(zeros: Any, plan: Any, to: int, source: int) -> None:
+    total = zeros
+    for part in range(plan.parts):
+        total = total + load(zeros, source + part * plan.size)
+    store(to, total)
+
+
+@compiled
+def add_parts(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    """Sum the partial results, always in the same order. None at all give zeros."""
+    plan, parts, out = _partial_sums(table, 0), word(arrays, 0), word(arrays, 1)
+    at, end = first * plan.step, min(last * plan.step, plan.size)
+    while at + VECTOR <= end:
+        _add(splat(zero), plan, out + at, parts + at)
+        at += VECTOR
+    while at < end:
+        _add(zero, plan, out + at, parts + at)
+        at += size_of(zero)

@@ -6,26 +6,32 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from transom.geometry.axis import Axis
+from transom.kernels.cpu.compiler.units import Unit
+from transom.kernels.cpu.conv.tables import ConvolutionTable, EpilogueTable, WeightBlocks
+from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
-    Job,
-    Scratch,
+    Workspace,
     as_grid,
     count_tasks,
     pieces,
     round_up,
     traffic,
 )
-from transom.kernels.cpu.tiles.regions import Staging, region, whole
-from transom.kernels.tables import Convolution, Region, Span
+from transom.kernels.cpu.tiles.regions import Packing, elements, lay_out, region, whole
+from transom.kernels.cpu.tiles.tables import Region, Span
+from transom.kernels.operand import Operand
 from transom.spec.call import Call
+from transom.spec.epilogue import Activation
 
-#: The axes of the grid; the spatial ones follow. Those before EXAMPLE choose the slab of weights.
+#: The axes of the grid; the spatial ones follow. Those before EXAMPLE choose the weight block.
 KERNEL, GROUP, FILTER, CHANNEL, EXAMPLE, SPACE = range(1, 7)
 
 
-class Operand(NamedTuple):
+class Strides(NamedTuple):
     """The byte strides of an array along the grid's axes; for weights, `space` is over taps."""
 
     batch: int
@@ -35,11 +41,11 @@ class Operand(NamedTuple):
     filter: int = 0
     base: int = 0
 
-    def part(self, firsts: Sequence[int], steps: Sequence[int]) -> "Operand":
+    def part(self, firsts: Sequence[int], steps: Sequence[int]) -> "Strides":
         """A slice of each spatial axis, with channels and filters changing places."""
         space = tuple([step * stride for step, stride in zip(steps, self.space)])
         base = sum([first * stride for first, stride in zip(firsts, self.space)])
-        return Operand(self.batch, space, self.group, self.filter, self.channel, base)
+        return Strides(self.batch, space, self.group, self.filter, self.channel, base)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Problem:
     #: The channels and filters of one group.
     depth: int
     filters: int
+    dtype: str
     itemsize: int
     #: Whether the layout has a spatial axis inside the channels.
     planar: bool
@@ -59,23 +66,26 @@ class Problem:
     weights: Operand
     out: Operand
     bias_stride: int = 0
+    residual: Strides | None = None
+    activation: Activation | None = None
+    #: Whether the weights are packed ahead of the call, so that packing them costs it nothing.
+    packed: bool = False
 
     @classmethod
     def of(
-        cls, call: Call, itemsize: int, image: Sequence[int], kernel: Sequence[int],
-        features: Sequence[int], bias_stride: int = 0,
+        cls, call: Call, x: Operand, image: Sequence[int], kernel: Sequence[int],
+        features: Sequence[int],
     ) -> "Problem":  # fmt: skip
-        """The call's forward convolution, from the strides of its canonical arrays."""
+        """The call's forward convolution in the dtype of `x`, from canonical strides."""
         depth, filters = call.channels // call.groups, call.filters // call.groups
         kernel = kernel if call.per_example else (0, *kernel)
         planar = bool(call.memory_order) and call.memory_order[-1] != call.rank + 1
         return cls(
             call.batch, call.per_example, call.axes, call.pad_mode, call.groups, depth, filters,
-            itemsize, planar,
-            Operand(image[0], tuple(image[1:-1]), depth * image[-1], image[-1]),
-            Operand(kernel[0], tuple(kernel[1:-2]), filters * kernel[-1], kernel[-2], kernel[-1]),
-            Operand(features[0], tuple(features[1:-1]), filters * features[-1], 0, features[-1]),
-            bias_stride,
+            x.dtype, x.itemsize, planar,
+            Strides(image[0], tuple(image[1:-1]), depth * image[-1], image[-1]),
+            Strides(kernel[0], tuple(kernel[1:-2]), filters * kernel[-1], kernel[-2], kernel[-1]),
+            Strides(features[0], tuple(features[1:-1]), filters * features[-1], 0, features[-1]),
         )  # fmt: skip
 
     def adjoint_phases(self) -> Iterator["Problem"]:
@@ -93,6 +103,7 @@ class Problem:
                     x=self.out.part([0] * rank, [1] * rank),
                     weights=self.weights.part(*backwards),
                     out=self.x.part(firsts, strides),
+                    residual=self.residual and self.residual.part(firsts, strides),
                 )
 
     @property
@@ -102,7 +113,7 @@ class Problem:
     @property
     def panel(self) -> int:
         """The filters in one panel of packed weights."""
-        return min(target().tile_vectors * self.lanes, round_up(self.filters, self.lanes))
+        return min(target().panel_vectors * self.lanes, round_up(self.filters, self.lanes))
 
     @property
     def taps(self) -> int:
@@ -116,34 +127,34 @@ class Problem:
         kernels, examples = (self.batch, 1) if self.per_example else (1, self.batch)
         return [1, kernels, self.groups, self.filters, self.depth, examples, *self.positions]
 
-    def slab(self, filter_bytes: int, budget: float) -> int:
-        """The most filters, in whole panels that cut all of them evenly, that fit `budget`."""
+    def block_filters(self, filter_bytes: int, budget: float) -> int:
+        """The most filters that fit `budget`, in whole panels that cut all of them evenly."""
         most = max(int(budget) // (filter_bytes * self.panel), 1) * self.panel
         even = pieces(self.filters, pieces(self.filters, most))
         return min(round_up(even, self.panel), self.filters)
 
     def traffic(self, examples: int, space: Sequence[int], channels: int, output: bool) -> float:
-        """The cost of moving a box of the input or of the output."""
+        """The cost of moving a tile of the input or of the output."""
         sizes = self.positions if output else [axis.size for axis in self.axes]
         total = self.groups * (self.filters if output else self.depth)
         if self.planar:
             return traffic([examples, channels, *space], [self.batch, total, *sizes], self.itemsize)
         return traffic([examples, *space, channels], [self.batch, *sizes, total], self.itemsize)
 
-    def _batch_spans(self, operand: Operand) -> list[Span]:
+    def _batch_spans(self, operand: Strides) -> list[Span]:
         kernels, examples = self.totals()[KERNEL], self.totals()[EXAMPLE]
         return [Span(KERNEL, kernels, operand.batch), Span(EXAMPLE, examples, operand.batch)]
 
-    def x_spans(self, forms: Sequence[Staging], channels: int | None = None) -> list[Span]:
+    def x_spans(self, forms: Sequence[Packing], channels: int | None = None) -> list[Span]:
         """The spans of the kernel batch, the examples, space, the group and the channels."""
         x = self.x
         space = [form.span(SPACE + i, x.space[i], self.pad_mode) for i, form in enumerate(forms)]
         channel = Span(CHANNEL, self.depth, x.channel, grow=0, halo=(channels or self.depth) - 1)
         return [*self._batch_spans(x), *space, Span(GROUP, self.groups, x.group), channel]
 
-    def out_spans(self) -> list[Span]:
+    def out_spans(self, like: Strides | None = None) -> list[Span]:
         """The spans of the kernel batch, the examples, space, the group and the filters."""
-        out = self.out
+        out = like or self.out
         space = [Span(SPACE + i, n, out.space[i]) for i, n in enumerate(self.positions)]
         group, filters = Span(GROUP, self.groups, out.group), Span(FILTER, self.filters, out.filter)
         return [*self._batch_spans(out), *space, group, filters]
@@ -171,42 +182,49 @@ class Problem:
         group = Span(GROUP, self.groups, self.filters * self.bias_stride)
         return [group, Span(FILTER, self.filters, self.bias_stride)]
 
-    def bias_row(self, filters: int, scratch: Scratch) -> Region:
-        """The bias of a slab of whole panels."""
+    def bias_row(self, filters: int, block: Workspace) -> Region:
+        """The bias of a weight block of whole panels."""
         group, span = self.bias_spans()
         count = round_up(filters, self.panel)
         span = span._replace(pitch=self.itemsize, grow=0, halo=count - 1)
-        return region([group, span], 0, scratch.take(count * self.itemsize), self.itemsize)
-
-
-def convolutions(
-    call: Call,
-    itemsize: int,
-    x: Sequence[int],
-    kernel: Sequence[int],
-    out: Sequence[int],
-    bias: int,
-) -> list[Problem]:
-    """The forward convolutions that make up a `conv` or `conv_transpose`, from its strides."""
-    if call.op == "conv":
-        return [Problem.of(call, itemsize, x, kernel, out, bias)]
-    return list(Problem.of(call, itemsize, out, kernel, x, bias).adjoint_phases())
-
-
-def convolution_job(
-    kernel: str, totals: Sequence[int], blocks: Sequence[int], cycles: float, scratch: Scratch,
-    *parts: Any,
-) -> Job:  # fmt: skip
-    """The job for the regions of x, weights, bias and output, and a kernel's own row."""
-    per_slab = count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:])
-    row = Convolution(as_grid(totals, blocks), per_slab, *parts)
-    return scratch.job(kernel, row, count_tasks(totals, blocks), cycles)
+        return region([group, span], 0, block.take(count * self.itemsize), self.itemsize)
 
 
 def total_cycles(
-    totals: Sequence[int], blocks: Sequence[int], task: float, packing: float
+    p: Problem, totals: Sequence[int], blocks: Sequence[int], task: float, packing: float
 ) -> float:
-    """The cost of all tasks. Where threads meet in a slab, each of them packs it."""
-    slabs = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
+    """The cost of all tasks. Where threads meet in a weight block, each of them packs it."""
+    weight_blocks = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
     tasks = count_tasks(totals, blocks)
-    return tasks * task + min(tasks, slabs + 1) * packing
+    return tasks * task + (0 if p.packed else min(tasks, weight_blocks + 1) * packing)
+
+
+def convolution_job(
+    p: Problem, totals: Sequence[int], blocks: Sequence[int], cycles: float, workspace: Workspace,
+    x: Region, weights: WeightBlocks, out: Region, out_spans: Sequence[Span], unit: str, own: Any,
+) -> Job:  # fmt: skip
+    """The job in which `unit` computes each tile. `out_spans` lay the tile out, the lanes last."""
+    epilogue = _epilogue(p, out_spans, blocks, workspace) if p.residual or p.activation else 0
+    row = ConvolutionTable(
+        as_grid(totals, blocks), count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:]), x,
+        weights._replace(grid=as_grid(totals[:EXAMPLE], blocks[:EXAMPLE])), p.packed,
+        0 if p.packed else workspace.take(weights.size), out, Unit(unit, p.dtype), own, epilogue,
+    )  # fmt: skip
+    return workspace.job(Unit("convolve"), row, count_tasks(totals, blocks), cycles)
+
+
+def _epilogue(
+    p: Problem, spans: Sequence[Span], blocks: Sequence[int], workspace: Workspace
+) -> EpilogueTable:
+    name, parameters = (
+        (p.activation.name, p.activation.parameters) if p.activation else ("identity", ())
+    )
+    residual, rows = None, [workspace.walk(elements(spans[:-1]), blocks)] * 2
+    if p.residual:
+        strides = {span.axis: span.stride for span in p.out_spans(p.residual)}
+        own = [span._replace(stride=strides[span.axis]) for span in spans]
+        own, size = lay_out(own, blocks, p.itemsize, target().vector)
+        residual = region(own, p.residual.base, workspace.take(size), p.itemsize)
+        rows[1] = workspace.walk(elements(own[:-1]), blocks)
+    bits = np.array(parameters, np.float64).view(np.int64)
+    return EpilogueTable(Unit(name, p.dtype), bits, residual or 0, rows[0], rows[1], spans[-1].axis)

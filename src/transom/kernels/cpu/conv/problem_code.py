@@ -1,55 +1,76 @@
-"""The loop over tasks that the three convolution kernels share.
+"""The loop over tiles that the convolution kernels share, and the packing of their weights.
 
-Each thread packs the slab of weights that its tasks need into its own scratch, and keeps it while
-they stay the same. So no packed copy of a whole kernel exists, and a batch of kernels costs
-nothing more than its packing.
+In a plain call each thread packs the weight block that its tasks need into its own workspace, and
+keeps it while they stay the same. So no packed copy of a whole kernel exists, and a batch of kernels
+costs nothing more than its packing. A prepared call is given all blocks, packed once.
 """
 
-from typing import Any
-
-from transom.kernels.code.tasks import SLAB
-from transom.kernels.cpu.compiler.intrinsics import reader, set_word, stack, word
+from transom.kernels.cpu.compiler.intrinsics import call_at, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled
-from transom.kernels.cpu.tiles.grid_code import find_box, place_of, stage, unstage
-from transom.kernels.tables import Convolution
+from transom.kernels.cpu.conv.tables import (
+    ConvolutionTable,
+    EpilogueTable,
+    PackingTable,
+    WeightBlocks,
+)
+from transom.kernels.cpu.runtime.tables import HELD_BLOCK
+from transom.kernels.cpu.tiles.grid_code import find_tile, pack, place_of, read_region, unpack
 
-_convolution = reader(Convolution)
+_convolution, _epilogue = reader(ConvolutionTable), reader(EpilogueTable)
+_packing, _blocks = reader(PackingTable), reader(WeightBlocks)
 
 
-def convolution_kernel(compute: Any) -> Any:
-    """Make a kernel from `compute(zero, table, box, x, weights, bias, out, scratch, new_slab)`.
+@compiled
+def _pack_block(table: int, number: int, weights: int, bias: int, to: int) -> None:
+    plan, tile = _blocks(table, 0), stack()
+    find_tile(plan.grid, number, tile)
+    packed = pack(plan.weights, tile, weights, to, 0)
+    pack(plan.bias, tile, bias, to, 0)
+    if plan.transform:
+        call_at(plan.transform, (plan.own, packed))
 
-    `compute` returns whether its result can be trusted; if not, `failed` is set.
+
+@compiled
+def pack_weights(table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    """The arrays are the weights, the bias and the room for all blocks."""
+    blocks, place = _packing(table, 0)
+    for number in range(first, last):
+        to = word(arrays, 2) + place + number * _blocks(blocks, 0).size
+        _pack_block(blocks, number, word(arrays, 0), word(arrays, 1), to)
+
+
+@compiled
+def convolve(table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    """Have `compute(own, tile, x, weights, bias, out, workspace, failed)` fill each tile.
+
+    It sets the word at `failed` if its result cannot be trusted.
     """
-
-    @compiled
-    def kernel(
-        zero: Any, table: int, x: int, weights: int, bias: int, out: int, failed: int, scratch: int,
-        first: int, last: int,
-    ) -> None:  # fmt: skip
-        plan, box = _convolution(table, 0), stack()
-        held = word(scratch, SLAB)
-        for task in range(first, last):
-            find_box(plan.grid, task, box)
-            slab = task // plan.tasks_per_slab
-            if slab != held:
-                stage(plan.weights, box, weights, scratch, 0)
-                stage(plan.bias, box, bias, scratch, 0)
-            trusted = compute(
-                zero,
-                plan.own,
-                box,
-                stage(plan.x, box, x, scratch, 0),
-                place_of(plan.weights, box, 0, scratch),
-                place_of(plan.bias, box, 0, scratch),
-                place_of(plan.out, box, out, scratch),
-                scratch,
-                slab != held,
+    x, weights, bias = word(arrays, 0), word(arrays, 1), word(arrays, 2)
+    residual, out, failed = word(arrays, 3), word(arrays, 4), word(arrays, 5)
+    plan, tile = _convolution(table, 0), stack()
+    blocks = _blocks(plan.blocks, 0)
+    for task in range(first, last):
+        find_tile(plan.grid, task, tile)
+        number = task // plan.tasks_per_block
+        block = weights + plan.place + number * blocks.size
+        if not plan.packed:
+            block = workspace + plan.place
+            if number != word(workspace, HELD_BLOCK):
+                _pack_block(plan.blocks, number, weights, bias, block)
+                set_word(workspace, HELD_BLOCK, number)
+        addend = 0
+        if plan.epilogue and _epilogue(plan.epilogue, 0).residual:
+            # Before the result is written, which may be the same array.
+            addend = pack(_epilogue(plan.epilogue, 0).residual, tile, residual, workspace, 0)
+        source, result = (
+            pack(plan.x, tile, x, workspace, 0),
+            place_of(plan.out, tile, out, workspace),
+        )
+        taps = block + read_region(blocks.weights, 0).place
+        offsets = block + read_region(blocks.bias, 0).place
+        call_at(plan.compute, (plan.own, tile, source, taps, offsets, result, workspace, failed))
+        if plan.epilogue:
+            call_at(
+                _epilogue(plan.epilogue, 0).unit, (plan.epilogue, tile, result, addend, workspace)
             )
-            if not trusted:
-                set_word(failed, 0, 1)
-            unstage(plan.out, box, out, scratch)
-            held = slab
-        set_word(scratch, SLAB, held)
-
-    return kernel
+        unpack(plan.out, tile, out, workspace)

@@ -1,4 +1,4 @@
-"""Schedules for the Winograd kernel. On the last two spatial axes, the grid counts tiles."""
+"""Schedules for the Winograd kernel. On the last two spatial axes, the grid counts cells."""
 
 from collections.abc import Sequence
 from math import prod
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transom.geometry.axis import Axis
+from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.conv.problem import (
     CHANNEL,
     EXAMPLE,
@@ -16,15 +17,33 @@ from transom.kernels.cpu.conv.problem import (
     convolution_job,
     total_cycles,
 )
+from transom.kernels.cpu.conv.tables import (
+    GEMM_ROWS,
+    Gemm,
+    WeightBlocks,
+    WinogradTable,
+    WinogradWeights,
+)
+from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Job, Scratch, cut, pieces, round_up
-from transom.kernels.cpu.tiles.regions import Staging, lay_out, outer_sum, plain, region
-from transom.kernels.tables import PRODUCT_ROWS, Loop, Product, Region, Span, Winograd
+from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
+from transom.kernels.cpu.tiles.regions import (
+    Packing,
+    elements,
+    lay_out,
+    outer_sum,
+    plain,
+    region,
+    window_starts,
+)
+from transom.kernels.cpu.tiles.tables import Span
 
-#: The cycles to transform one vector of a tile's input, of its output, or of the weights.
+#: The cycles to transform one vector of a cell's input, of its output, or of the weights.
 INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES = 240, 200, 550
-#: The most that the transformed weights of a slab, and the other planes of a box, should take.
-_SLAB_BYTES, _BOX_BYTES = 5 << 19, 2 << 20
+#: The cycles to bring what one vector of weights was transformed to from memory.
+READING_CYCLES = 300
+#: The most that the transformed weights of a weight block, and the other planes of a tile, should take.
+_BLOCK_BYTES, _TILE_BYTES = 5 << 19, 2 << 20
 
 
 def serves(axes: Sequence[Axis]) -> bool:
@@ -33,112 +52,111 @@ def serves(axes: Sequence[Axis]) -> bool:
     return fits == [True, True]
 
 
-class Tiling(NamedTuple):
+class Cells(NamedTuple):
     """A problem as Winograd sees it, with the phases of the stride among the channels."""
 
     sides: list[int]
     outputs: list[int]
-    tiles: list[int]
+    cells: list[int]
     channels: int
     #: The length of each sum in the matrix product.
     terms: int
-    slab: int
+    #: Those of a weight block.
+    filters: int
 
     @classmethod
-    def of(cls, p: Problem) -> "Tiling":
+    def of(cls, p: Problem) -> "Cells":
         sides = [pieces(axis.window, axis.stride) for axis in p.axes[-2:]]
         outputs = [7 - side for side in sides]
         channels = p.depth * prod([axis.stride for axis in p.axes[-2:]])
         terms = channels * prod([axis.window for axis in p.axes[:-2]])
-        slab = p.slab(36 * terms * p.itemsize, _SLAB_BYTES)
+        filters = p.block_filters(36 * terms * p.itemsize, _BLOCK_BYTES)
         return cls(
-            sides, outputs, list(map(pieces, p.positions[-2:], outputs)), channels, terms, slab
+            sides, outputs, list(map(pieces, p.positions[-2:], outputs)), channels, terms, filters
         )
 
 
-def _cut(p: Problem, t: Tiling) -> tuple[list[int], list[int], float]:
-    totals, vector = [*p.totals()[:-2], *t.tiles], target().vector
+def _cut(p: Problem, t: Cells) -> tuple[list[int], list[int], float]:
+    totals, vector = [*p.totals()[:-2], *t.cells], target().vector
     channel_vectors = pieces(t.channels, p.lanes)
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        examples, tiles, filters = blocks[EXAMPLE], blocks[-2:], blocks[FILTER]
+        examples, cells, filters = blocks[EXAMPLE], blocks[-2:], blocks[FILTER]
         planes = [plain(axis).length(n) for axis, n in zip(p.axes, blocks[SPACE:-2])]
-        read, written = examples * prod(planes) * prod(tiles), prod(blocks[EXAMPLE:])
-        vectors, outputs = pieces(filters, p.lanes), [n * m for n, m in zip(tiles, t.outputs)]
+        read, written = examples * prod(planes) * prod(cells), prod(blocks[EXAMPLE:])
+        vectors, outputs = pieces(filters, p.lanes), [n * m for n, m in zip(cells, t.outputs)]
         inputs = [plain(axis).length(n) for axis, n in zip(p.axes[-2:], outputs)]
-        # Every task streams the whole slab, from further away than the level 2 cache.
-        task: float = (round_up(written, PRODUCT_ROWS) + 3) * 36 * (
+        # Every task streams the whole weight block, from further away than the level 2 cache.
+        task: float = (round_up(written, GEMM_ROWS) + 3) * 36 * (
             t.terms + 4
         ) * vectors + TASK_CYCLES
         task += read * channel_vectors * INPUT_CYCLES + written * vectors * OUTPUT_CYCLES
         task += p.traffic(examples, [*planes, *inputs], p.depth, False)
         task += p.traffic(examples, [*blocks[SPACE:-2], *outputs], filters, True)
         touched = 36 * vector * (read * channel_vectors + written * vectors)
-        return touched, total_cycles(totals, blocks, task, WEIGHT_CYCLES * t.terms * vectors)
+        return touched, total_cycles(p, totals, blocks, task, WEIGHT_CYCLES * t.terms * vectors)
 
-    start = [1, 1, 1, t.slab, *totals[CHANNEL:]]
+    start = [1, 1, 1, t.filters, *totals[CHANNEL:]]
     units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
-    # However many the channels, a box needs a few register tiles of rows to be worth its slab.
-    least = 36 * vector * 4 * PRODUCT_ROWS * (channel_vectors + pieces(t.slab, p.lanes))
-    return totals, *cut(totals, start, units, measure, max(target().cache, min(least, _BOX_BYTES)))
+    # However many the channels, a tile needs a few microtiles of rows to be worth its weights.
+    least = 36 * vector * 4 * GEMM_ROWS * (channel_vectors + pieces(t.filters, p.lanes))
+    return totals, *cut(totals, start, units, measure, max(target().cache, min(least, _TILE_BYTES)))
 
 
 def winograd(p: Problem) -> Job:
-    size, vector, scratch, t = p.itemsize, target().vector, Scratch(), Tiling.of(p)
+    size, vector, workspace, t = p.itemsize, target().vector, Workspace(), Cells.of(p)
     totals, blocks, cycles = _cut(p, t)
     forms = [plain(axis) for axis in p.axes[:-2]] + [
-        Staging(a, a.stride, a.stride) for a in p.axes[-2:]
+        Packing(a, a.stride, a.stride) for a in p.axes[-2:]
     ]
     row_bytes = pieces(t.channels, p.lanes) * vector
 
     *outer, rows, columns, group, channels = p.x_spans(forms)
-    tiled = [
+    celld = [
         span._replace(scale=count * span.scale, grow=count, halo=5, runs=1)
         for span, count in zip((rows, columns), t.outputs)
     ]
     phases = Span(0, 0, 0, halo=t.channels - 1)
-    x_spans, length = lay_out([*outer, *tiled, group, phases], blocks, size, vector)
+    x_spans, length = lay_out([*outer, *celld, group, phases], blocks, size, vector)
     spans = _with_phases(p, x_spans[-4:-2], size)
     spans += [*x_spans[:-4], group, channels._replace(pitch=size)]
-    x = region(spans, 0, scratch.take(length), size)
+    x = region(spans, 0, workspace.take(length), size)
 
     spans = p.out_spans()
     spans[-4:-2] = [
         s._replace(scale=n, grow=n, halo=n - 1) for s, n in zip(spans[-4:-2], t.outputs)
     ]
     out_spans, length = lay_out(spans, blocks, size, vector)
-    out = region(out_spans, p.out.base, scratch.take(length), size)
-    weights, panel_pitch, tap_bytes = _weights(p, t, blocks, scratch)
+    out = region(out_spans, p.out.base, workspace.take(length), size)
+    weights, panel_pitch = _weights(p, t, blocks)
 
-    # A plane of v or m has one row for each tile.
-    tiles = [Span(axis, 0, 0) for axis in (len(totals) - 2, len(totals) - 1)]
-    v_spans, v_size = lay_out([*x_spans[:-4], *tiles, phases], blocks, size, vector)
-    m_spans, m_size = lay_out([*out_spans[:-4], *tiles, out_spans[-1]], blocks, size, vector)
+    # A plane of v or m has one row for each cell.
+    cells = [Span(axis, 0, 0) for axis in (len(totals) - 2, len(totals) - 1)]
+    v_spans, v_size = lay_out([*x_spans[:-4], *cells, phases], blocks, size, vector)
+    m_spans, m_size = lay_out([*out_spans[:-4], *cells, out_spans[-1]], blocks, size, vector)
     earlier_taps = [form.tap_offsets(span) for form, span in zip(forms[:-2], v_spans[2:])]
     offsets = outer_sum([*earlier_taps, np.arange(t.channels) * size])
 
     walks = [
-        _elements(x_spans[:-4]) + _windows(x_spans[-4:-2]),
-        _elements(v_spans[:-1]),
-        _windows(v_spans[:-1]),
-        _windows(m_spans[:-1]),
-        _windows(out_spans[:-2]),
+        elements(x_spans[:-4]) + window_starts(x_spans[-4:-2]),
+        elements(v_spans[:-1]),
+        window_starts(v_spans[:-1]),
+        window_starts(m_spans[:-1]),
+        window_starts(out_spans[:-2]),
     ]
     planes = [_plane(v_size), _plane(m_size)]
     fields: list[Any] = [
-        Product(offsets, p.panel, panel_pitch),
+        Gemm(offsets, p.panel, panel_pitch),
         FILTER,
         *t.sides,
         row_bytes,
-        _plane(tap_bytes),
-        *[value for plane in planes for value in (scratch.take(36 * plane), plane)],
-        tap_bytes,
+        weights.own.plane,
+        *[value for plane in planes for value in (workspace.take(36 * plane), plane)],
         *[span.pitch for span in (*x_spans[-4:-2], *out_spans[-4:-2])],
-        *[scratch.walk(loops, blocks) for loops in walks],
+        *[workspace.walk(loops, blocks) for loops in walks],
     ]
-    own = Winograd(*fields)
-    bias = p.bias_row(blocks[FILTER], scratch)
-    return convolution_job("winograd", totals, blocks, cycles, scratch, x, weights, bias, out, own)
+    parts = x, weights, out, out_spans, "winograd", WinogradTable(*fields)
+    return convolution_job(p, totals, blocks, cycles, workspace, *parts)
 
 
 def _with_phases(p: Problem, spans: Sequence[Span], channel_pitch: int) -> list[Span]:
@@ -151,10 +169,8 @@ def _with_phases(p: Problem, spans: Sequence[Span], channel_pitch: int) -> list[
     ]
 
 
-def _weights(
-    p: Problem, t: Tiling, blocks: Sequence[int], scratch: Scratch
-) -> tuple[Region, int, int]:
-    """The weights' region, the pitch of their panels, and the bytes of one tap.
+def _weights(p: Problem, t: Cells, blocks: Sequence[int]) -> tuple[WeightBlocks, int]:
+    """How the weights are packed, and the pitch of their panels.
 
     The taps go in the first of the 36 planes of (panels, terms, panel), and are transformed there.
     """
@@ -176,19 +192,10 @@ def _weights(
         channels._replace(pitch=row),
         filters,
     ]
-    return (
-        region(spans, p.weights.base, scratch.take(36 * plane), p.itemsize),
-        panel_pitch,
-        tap_bytes,
-    )
-
-
-def _elements(spans: Sequence[Span]) -> list[Loop]:
-    return [Loop(span.axis, span.pitch, 1, span.grow, span.halo) for span in spans]
-
-
-def _windows(spans: Sequence[Span]) -> list[Loop]:
-    return [Loop(span.axis, span.grow * span.pitch) for span in spans]
+    block, own = Workspace(0), WinogradWeights(t.sides[0], t.sides[1], tap_bytes, plane)
+    packed = region(spans, p.weights.base, block.take(36 * plane), p.itemsize)
+    bias, transform = p.bias_row(blocks[FILTER], block), Unit("winograd_weights", p.dtype)
+    return WeightBlocks((), packed, bias, block.size, transform, own), panel_pitch
 
 
 def _plane(size: int) -> int:

@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering on the last two spatial axes: 36 products for a tile of 6x6 inputs.
+"""Winograd's minimal filtering on the last two spatial axes: 36 products for a cell of 6x6 inputs.
 
 A 3x3 window gets 4x4 outputs from them, where the direct kernel needs 144 products: that is
 F(4x4, 3x3). The same six points serve any side from 2 to 5, with `7 - side` outputs along it.
@@ -13,21 +13,21 @@ smaller than with the usual 1 and 2, at the same cost.
 
 from typing import Any
 
-from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, stack, word
+from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import VECTOR, any_nan, load, size_of, splat, store
-from transom.kernels.cpu.conv.problem_code import convolution_kernel
+from transom.kernels.cpu.conv.tables import Gemm, WinogradTable, WinogradWeights
 from transom.kernels.cpu.tiles.grid_code import walk
-from transom.kernels.tables import Product, Winograd
 
 A, B = 2 / 3, 3 / 2
 _A2, _B2, _SQUARES = A**2, B**2, A**2 + B**2
 _A_SCALE, _B_SCALE = 1 / (2 * _A2 * (_A2 - _B2)), 1 / (2 * _B2 * (_B2 - _A2))
-#: The pitch of the rows of a half-transformed tile.
+#: The pitch of the rows of a half-transformed cell.
 _ROW = 6 * VECTOR
 
-_multiply = linked("product")
-_winograd, _product = reader(Winograd), reader(Product)
+_multiply = linked("gemm")
+_winograd, _gemm = reader(WinogradTable), reader(Gemm)
+_weights = reader(WinogradWeights)
 
 
 @inlined
@@ -89,52 +89,51 @@ def _contract(bias: Any, outputs: int, to: int, pitch: int, source: int, step: i
 
 
 @compiled
-def _compute(
-    zero: Any, table: int, box: int, x: int, weights: int, bias: int, out: int, scratch: int,
-    new_slab: bool,
-) -> bool:  # fmt: skip
-    plan, half, zeros = _winograd(table, 0), stack(), splat(zero)
-    u, v, m = weights, scratch + plan.v, scratch + plan.m
-    rows, columns, u_plane, v_plane, m_plane = (
-        plan.rows,
-        plan.columns,
-        plan.u_plane,
-        plan.v_plane,
-        plan.m_plane,
-    )
-    if new_slab:
-        for at in range(0, plan.tap_bytes, VECTOR):
-            for j in range(columns):
-                source = u + at + j * u_plane
-                _expand_weights(zeros, rows, half + j * VECTOR, _ROW, source, columns * u_plane)
-            for i in range(6):
-                to = u + at + 6 * i * u_plane
-                _expand_weights(zeros, columns, to, u_plane, half + i * _ROW, VECTOR)
+def winograd_weights(zero: Any, table: int, u: int) -> None:
+    """Transform the taps, which lie in the first of the 36 planes at `u`."""
+    (rows, columns, tap_bytes, plane), half, zeros = _weights(table, 0), stack(), splat(zero)
+    for at in range(0, tap_bytes, VECTOR):
+        for j in range(columns):
+            source = u + at + j * plane
+            _expand_weights(zeros, rows, half + j * VECTOR, _ROW, source, columns * plane)
+        for i in range(6):
+            _expand_weights(zeros, columns, u + at + 6 * i * plane, plane, half + i * _ROW, VECTOR)
 
-    sources, tiles = walk(plan.x_tiles, box, scratch)
-    targets = walk(plan.v_tiles, box, scratch)[0]
-    for tile in range(tiles):
+
+@compiled
+def winograd(
+    zero: Any, table: int, tile: int, x: int, weights: int, bias: int, out: int, workspace: int,
+    failed: int,
+) -> None:  # fmt: skip
+    plan, half, zeros = _winograd(table, 0), stack(), splat(zero)
+    u, v, m = weights, workspace + plan.v, workspace + plan.m
+    rows, columns = plan.rows, plan.columns
+    u_plane, v_plane, m_plane = plan.u_plane, plan.v_plane, plan.m_plane
+
+    sources, cells = walk(plan.x_cells, tile, workspace)
+    targets = walk(plan.v_cells, tile, workspace)[0]
+    for cell in range(cells):
         for at in range(0, plan.channel_bytes, VECTOR):
-            source, to = x + word(sources, tile) + at, v + word(targets, tile) + at
+            source, to = x + word(sources, cell) + at, v + word(targets, cell) + at
             for j in range(6):
                 column = source + j * plan.x_column
                 _expand_input(zeros, half + j * VECTOR, _ROW, column, plan.x_row)
             for i in range(6):
                 _expand_input(zeros, to + 6 * i * v_plane, v_plane, half + i * _ROW, VECTOR)
 
-    offsets, width, panel_pitch = _product(plan.product, 0)
-    starts, tiles = walk(plan.starts, box, scratch)
-    sources, filters = walk(plan.m_tiles, box, scratch)[0], word(box, 2 * plan.filter_axis + 1)
+    offsets, width, panel_pitch = _gemm(plan.gemm, 0)
+    starts, cells = walk(plan.starts, tile, workspace)
+    sources, filters = walk(plan.m_cells, tile, workspace)[0], word(tile, 2 * plan.filter_axis + 1)
     for i in range(36):
-        left = (v + i * v_plane, starts, tiles, offsets, length(offsets))
+        left = (v + i * v_plane, starts, cells, offsets, length(offsets))
         right = (u + i * u_plane, width, panel_pitch, filters)
         _multiply((zero,) + left + right + (0, m + i * m_plane, sources, 0))
 
-    # An inf or NaN spreads over its whole tile, so any at all hands the call to the direct kernel.
-    targets, suspect = walk(plan.out_tiles, box, scratch)[0], zeros
-    for tile in range(tiles):
+    # An inf or NaN spreads over its whole cell, so any at all hands the call to the direct kernel.
+    targets, suspect = walk(plan.out_cells, tile, workspace)[0], zeros
+    for cell in range(cells):
         for at in range(0, filters * size_of(zero), VECTOR):
-            source, to = m + word(sources, tile) + at, out + word(targets, tile) + at
+            source, to = m + word(sources, cell) + at, out + word(targets, cell) + at
             for j in range(6):
                 _contract(
                     zeros, 7 - rows, half + j * VECTOR, _ROW, source + j * m_plane, 6 * m_plane
@@ -145,7 +144,5 @@ def _compute(
                     start, 7 - columns, there, plan.out_column, half + i * _ROW, VECTOR
                 )
                 suspect = suspect + total * 0.0
-    return not any_nan(suspect)
-
-
-winograd = convolution_kernel(_compute)
+    if any_nan(suspect):
+        set_word(failed, 0, 1)

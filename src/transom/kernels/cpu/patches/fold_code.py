@@ -1,6 +1,6 @@
-"""Fold: sum a box of the image in cache, then write it out once.
+"""Fold: sum a tile of the image in cache, then write it out once.
 
-Along each axis, the (position, tap) pairs that land in the box fall into rectangles: one for each
+Along each axis, the (position, tap) pairs that land in the tile fall into rectangles: one for each
 tap, or one for each position at the edge and one for all between, whichever lets the patches be
 read in the order in which they lie in memory.
 """
@@ -10,11 +10,11 @@ from typing import Any
 from transom.kernels.cpu.compiler.intrinsics import clear, length, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import VECTOR, load, prefetch, size_of, splat, store
-from transom.kernels.cpu.tiles.grid_code import find_box, place_of, unstage
+from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable
+from transom.kernels.cpu.tiles.grid_code import find_tile, place_of, unpack
 from transom.kernels.cpu.tiles.nests_code import advance, get_loop, offsets_of, set_loop, simplify
-from transom.kernels.tables import Fold, FoldAxis
 
-_fold, _axis = reader(Fold), reader(FoldAxis)
+_fold, _axis = reader(FoldTable), reader(FoldAxis)
 #: How far ahead the patches are fetched, in bytes.
 _AHEAD = 2048
 
@@ -77,23 +77,21 @@ def _add(zero: Any, nest: int, depth: int, to: int, source: int) -> None:
 
 
 @compiled
-def fold(
-    zero: Any, table: int, x: int, _other: int, _bias: int, out: int, _extra: int, scratch: int,
-    first: int, last: int,
-) -> None:  # fmt: skip
-    plan, box, nest, cursors, following = _fold(table, 0), stack(), stack(), stack(), stack()
+def fold(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    x, out = word(arrays, 0), word(arrays, 1)
+    plan, tile, nest, cursors, following = _fold(table, 0), stack(), stack(), stack(), stack()
     axes = length(plan.axes)
     for task in range(first, last):
-        find_box(plan.grid, task, box)
-        sums = place_of(plan.out, box, out, scratch)
+        find_tile(plan.grid, task, tile)
+        sums = place_of(plan.out, tile, out, workspace)
         clear(sums, plan.size)
         clear(cursors, 8 * axes)
         while True:
             to, source, empty = sums, x, False
             for i in range(axes):
                 axis = _axis(plan.axes, i)
-                start = word(box, 2 * i + 2) + axis.pad
-                stop, cursor = start + word(box, 2 * i + 3), word(cursors, i)
+                start = word(tile, 2 * i + 2) + axis.pad
+                stop, cursor = start + word(tile, 2 * i + 3), word(cursors, i)
                 by_position, by_tap = (axis.positions, axis.stride), (axis.window, axis.dilation)
                 if axis.tap_slot < axis.position_slot:
                     tap, taps, at, count, after = _rectangle(
@@ -115,4 +113,4 @@ def fold(
                 _add(zero, nest, 2 * axes, to, source)
             if not advance(cursors, following, axes):
                 break
-        unstage(plan.out, box, out, scratch)
+        unpack(plan.out, tile, out, workspace)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from math import prod
 
 from transom.geometry.axis import Axis
+from transom.kernels.cpu.compiler.units import Unit
+from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, PatchesTable
+from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
-    Job,
-    Scratch,
+    Workspace,
     as_grid,
     count_tasks,
     cut,
@@ -20,12 +22,13 @@ from transom.kernels.cpu.tiles.regions import (
     is_inside,
     lay_out,
     memory_order,
+    packing,
     plain,
     region,
-    staging,
     whole,
 )
-from transom.kernels.tables import Fold, FoldAxis, Patches, Span
+from transom.kernels.cpu.tiles.tables import Span
+from transom.kernels.operand import Operand
 from transom.spec.call import Call
 
 
@@ -39,25 +42,27 @@ def _by_axis(call: Call, strides: Sequence[int]) -> tuple[list[int], list[int]]:
     return [*strides[:cut_at], strides[-1]], [0, *strides[cut_at:-1], 0]
 
 
-def patches(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int], filled: bool) -> Job:
+def patches(call: Call, image: Operand, out: Sequence[int], filled: bool) -> Job:
+    """The job, on the image, an element to pad with if that is `filled`, and the result."""
+    x, itemsize = image.strides, image.itemsize
     axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, out)
     sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
-    totals, shape, scratch = [1, *counts], call.result_shape, Scratch()
+    totals, shape, workspace = [1, *counts], call.result_shape, Workspace()
     x_order, out_order = memory_order(sizes, x), memory_order(shape, out)
-    # In scratch, the axis that the result runs along is innermost, so that runs stay long.
+    # In workspace, the axis that the result runs along is innermost, so that runs stay long.
     innermost = [*range(call.rank + 1), *range(1, call.rank + 2)][out_order[-1]]
     order = [i for i in x_order if i != innermost] + [innermost]
     in_place = order == x_order and all(map(is_inside, axes))
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        lengths = [staging(axis, n, even_taps=True).length(n) for axis, n in zip(axes, blocks[1:])]
+        lengths = [packing(axis, n, even_taps=True).length(n) for axis, n in zip(axes, blocks[1:])]
         cycles = traffic(lengths, sizes, itemsize, x_order) + TASK_CYCLES
         cycles += 2 * traffic([*blocks[1:-1], *call.window, blocks[-1]], shape, itemsize, out_order)
         return prod(lengths) * itemsize, count_tasks(totals, blocks) * cycles
 
     blocks, cycles = cut(totals, totals, {i + 1: 1 for i in order}, measure, target().cache / 4)
     forms = [
-        plain(axis) if in_place else staging(axis, n, even_taps=True)
+        plain(axis) if in_place else packing(axis, n, even_taps=True)
         for axis, n in zip(axes, blocks[1:])
     ]
     spans = [forms[i].span(i + 1, x[i], call.pad_mode) for i in order]
@@ -68,15 +73,16 @@ def patches(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int], fil
         if axes[i].window > 1:
             pitch = span.run_pitch if forms[i].runs > 1 else axes[i].dilation * span.pitch
             written.append(whole(axes[i].window, tap_strides[i], pitch))
-    source = region(spans, 0, None if in_place else scratch.take(size), itemsize)
-    row = Patches(as_grid(totals, blocks), source, region(written, 0, 0, itemsize), filled)
-    return scratch.job("patches", row, count_tasks(totals, blocks), cycles)
+    source = region(spans, 0, None if in_place else workspace.take(size), itemsize)
+    row = PatchesTable(as_grid(totals, blocks), source, region(written, 0, 0, itemsize), filled)
+    return workspace.job(Unit("patches"), row, count_tasks(totals, blocks), cycles)
 
 
-def fold(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job:
+def fold(call: Call, patches: Operand, out: Sequence[int]) -> Job:
+    x, itemsize = patches.strides, patches.itemsize
     axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, x)
     sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
-    totals, scratch, out_order = [1, *sizes], Scratch(), memory_order(sizes, out)
+    totals, workspace, out_order = [1, *sizes], Workspace(), memory_order(sizes, out)
     # The loops, positions then taps, go in the order in which the patches lie in memory.
     loops = [*counts, *[axis.window for axis in axes]]
     nest = memory_order(loops, position_strides + tap_strides)
@@ -99,5 +105,7 @@ def fold(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job
         )
         for i, axis in enumerate(axes)
     ]  # fmt: skip
-    row = Fold(as_grid(totals, blocks), rows, region(spans, 0, scratch.take(size), itemsize), size)
-    return scratch.job("fold", row, count_tasks(totals, blocks), cycles)
+    row = FoldTable(
+        as_grid(totals, blocks), rows, region(spans, 0, workspace.take(size), itemsize), size
+    )
+    return workspace.job(Unit("fold", patches.dtype), row, count_tasks(totals, blocks), cycles)

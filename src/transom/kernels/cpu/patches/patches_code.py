@@ -1,20 +1,18 @@
-"""Patches: pad a box of the input in cache, then copy its overlapping windows out in order."""
+"""Patches: pad a tile of the input in cache, then copy its overlapping windows out in order."""
 
-from transom.kernels.cpu.compiler.intrinsics import reader, stack
+from transom.kernels.cpu.compiler.intrinsics import reader, stack, word
 from transom.kernels.cpu.compiler.jit import compiled
-from transom.kernels.cpu.tiles.grid_code import exchange, find_box, stage
-from transom.kernels.tables import Patches
+from transom.kernels.cpu.patches.tables import PatchesTable
+from transom.kernels.cpu.tiles.grid_code import copy_region, find_tile, pack
 
-_patches = reader(Patches)
+_patches = reader(PatchesTable)
 
 
 @compiled
-def patches(
-    table: int, x: int, fill: int, _bias: int, out: int, _extra: int, scratch: int,
-    first: int, last: int,
-) -> None:  # fmt: skip
-    plan, box = _patches(table, 0), stack()
+def patches(table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    x, fill, out = word(arrays, 0), word(arrays, 1), word(arrays, 2)
+    plan, tile = _patches(table, 0), stack()
     for task in range(first, last):
-        find_box(plan.grid, task, box)
-        source = stage(plan.x, box, x, scratch, fill if plan.filled else 0)
-        exchange((plan.out, box, out, source, 0, 0))
+        find_tile(plan.grid, task, tile)
+        source = pack(plan.x, tile, x, workspace, fill if plan.filled else 0)
+        copy_region((plan.out, tile, out, source, 0, 0))

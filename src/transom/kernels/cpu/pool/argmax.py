@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from math import prod
 
+from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.pool.dimensions import axis_rows, dimensions_of
+from transom.kernels.cpu.pool.tables import ArgmaxTable, Packed
+from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
-    Job,
-    Scratch,
+    Workspace,
     as_grid,
     count_tasks,
     cut,
@@ -16,22 +18,27 @@ from transom.kernels.cpu.tiles.grid import (
     traffic,
 )
 from transom.kernels.cpu.tiles.regions import packed_strides
-from transom.kernels.tables import Locate, Staged
+from transom.kernels.operand import Operand
 from transom.spec.call import Call
 
 
-def locate(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job:
-    dimensions, scratch, lanes = dimensions_of(call, x, out), Scratch(), target().vector // itemsize
+def argmax(call: Call, image: Operand, out: Sequence[int]) -> Job:
+    x, itemsize = image.strides, image.itemsize
+    dimensions, workspace, lanes = (
+        dimensions_of(call, x, out),
+        Workspace(),
+        target().vector // itemsize,
+    )
     sizes, counts = [d.size for d in dimensions], [d.windows for d in dimensions]
     totals, natural = [1, *counts], range(len(dimensions))
     order, taps = call.memory_order or natural, [d.taps for d in dimensions]
-    # The lanes are channels, so a box of any other layout is transposed, if it has enough of them.
-    staged = call.channels >= 4 and not x[-1] == out[-1] == itemsize
+    # The lanes are channels, so a tile of any other layout is transposed, if it has enough of them.
+    packed = call.channels >= 4 and not x[-1] == out[-1] == itemsize
 
     def shapes(blocks: Sequence[int]) -> list[list[int]]:
-        """A box of the input, and one of the results."""
+        """A tile of the input, and one of the results."""
         lengths = [d.length(n) for d, n in zip(dimensions, blocks[1:])]
-        return [[*box[:-1], round_up(box[-1], lanes)] for box in (lengths, blocks[1:])]
+        return [[*tile[:-1], round_up(tile[-1], lanes)] for tile in (lengths, blocks[1:])]
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         read, written = shapes(blocks)
@@ -45,18 +52,18 @@ def locate(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> J
     units = {i + 1: 1 for i in natural} | {len(dimensions): lanes}
     blocks, cycles = cut(totals, totals, units, measure, target().cache / 2)
 
-    def staging(shape: Sequence[int], size: int, strides: Sequence[int]) -> Staged:
-        if not staged:
-            return Staged(0, list(strides), list(strides), size)
+    def packing(shape: Sequence[int], size: int, strides: Sequence[int]) -> Packed:
+        if not packed:
+            return Packed(0, list(strides), list(strides), size)
         pitches = packed_strides(shape, natural, size)
-        return Staged(scratch.take(prod(shape) * size), list(strides), pitches, size)
+        return Packed(workspace.take(prod(shape) * size), list(strides), pitches, size)
 
     read, written = shapes(blocks)
     arrays = [
-        staging(read, itemsize, x),
-        staging(written, itemsize, out),
-        staging(written, 8, [stride * 8 // itemsize for stride in out]),
+        packing(read, itemsize, x),
+        packing(written, itemsize, out),
+        packing(written, 8, [stride * 8 // itemsize for stride in out]),
     ]
-    grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, scratch)
-    row = Locate(grid, axes, arrays, scratch.take(16 * prod(taps[:-2])))
-    return scratch.job("locate", row, count_tasks(totals, blocks), cycles)
+    grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, workspace)
+    row = ArgmaxTable(grid, axes, arrays, workspace.take(16 * prod(taps[:-2])))
+    return workspace.job(Unit("argmax", image.dtype), row, count_tasks(totals, blocks), cycles)

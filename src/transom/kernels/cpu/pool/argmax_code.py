@@ -29,12 +29,12 @@ from transom.kernels.cpu.compiler.vectors import (
     store,
 )
 from transom.kernels.cpu.pool.dimensions_code import list_windows, read_axis
-from transom.kernels.cpu.tiles.grid_code import find_box
+from transom.kernels.cpu.pool.tables import ArgmaxTable, Packed
+from transom.kernels.cpu.tiles.grid_code import find_tile
 from transom.kernels.cpu.tiles.nests_code import advance, offsets_of, set_loop
-from transom.kernels.tables import Locate, Staged
 
 _transfer = linked("transfer")
-_locate, _staged = reader(Locate), reader(Staged)
+_argmax, _packed = reader(ArgmaxTable), reader(Packed)
 
 
 @inlined
@@ -52,59 +52,66 @@ def _search(lowest: Any, window: Any, x: int, maxima: int, indices: int) -> None
 
 
 @inlined
-def _window(axis: Any, j: int, scratch: int) -> tuple[int, int]:
-    """The first tap of the box's window `j` along an axis, and the number of its taps."""
-    return word(scratch + axis.windows, 2 * j), word(scratch + axis.windows, 2 * j + 1)
+def _window(axis: Any, j: int, workspace: int) -> tuple[int, int]:
+    """The first tap of the tile's window `j` along an axis, and the number of its taps."""
+    return word(workspace + axis.windows, 2 * j), word(workspace + axis.windows, 2 * j + 1)
 
 
 @compiled
-def _corner(array: Any, address: int, box: int) -> int:
-    """The address of a box's first element. `box` has an origin and an extent for each axis."""
+def _corner(array: Any, address: int, tile: int) -> int:
+    """The address of a tile's first element. `tile` has an origin and an extent for each axis."""
     for i in range(length(array.strides)):
-        address += word(box, 2 * i) * word(array.strides, i)
+        address += word(tile, 2 * i) * word(array.strides, i)
     return address
 
 
 @compiled
-def _copy(box: int, to: int, to_strides: int, source: int, strides: int, itemsize: int) -> None:
+def _copy(tile: int, to: int, to_strides: int, source: int, strides: int, itemsize: int) -> None:
     nest = stack()
     for i in range(length(strides)):
-        set_loop(nest, i, word(box, 2 * i + 1), word(to_strides, i), word(strides, i))
+        set_loop(nest, i, word(tile, 2 * i + 1), word(to_strides, i), word(strides, i))
     _transfer((nest, length(strides), to, source, itemsize))
 
 
 @compiled
-def _search_box(
-    lowest: Any, plan: Any, box: int, ranges: int, x: int, maxima: int, indices: int, scratch: int
+def _search_tile(
+    lowest: Any,
+    plan: Any,
+    tile: int,
+    ranges: int,
+    x: int,
+    maxima: int,
+    indices: int,
+    workspace: int,
 ) -> None:
     """The axes end with the last spatial one and the channels. `x` is where `ranges` start."""
     nest, cursors, following, size = stack(), stack(), stack(), size_of(lowest)
-    pitches, to_pitches = _staged(plan.arrays, 0).pitches, _staged(plan.arrays, 1).pitches
-    outer, rows, widen = length(plan.axes) - 2, scratch + plan.rows, 8 // size
+    pitches, to_pitches = _packed(plan.arrays, 0).pitches, _packed(plan.arrays, 1).pitches
+    outer, rows, widen = length(plan.axes) - 2, workspace + plan.rows, 8 // size
     line = read_axis(plan.axes, outer)
     pitch, to_pitch = word(pitches, outer), word(to_pitches, outer)
     step, to_step = word(pitches, outer + 1), word(to_pitches, outer + 1)
-    channels, lanes, vectors = word(box, 2 * outer + 3), VECTOR // size, 0
+    channels, lanes, vectors = word(tile, 2 * outer + 3), VECTOR // size, 0
     if step == size and to_step == size:
-        vectors = (channels + (lanes - 1 if _staged(plan.arrays, 0).place else 0)) // lanes
+        vectors = (channels + (lanes - 1 if _packed(plan.arrays, 0).place else 0)) // lanes
     clear(cursors, 8 * outer)
     while True:
         corner, at, index, count = x, 0, 0, 1
         for i in range(outer):
             axis, j = read_axis(plan.axes, i), word(cursors, i)
-            start, taps = _window(axis, j, scratch)
+            start, taps = _window(axis, j, workspace)
             corner += (start - word(ranges, 2 * i)) * word(pitches, i)
             at += j * word(to_pitches, i)
             index, count = index + start * axis.index_step, count * taps
             shift, offset = axis.dilation * axis.index_step, axis.dilation * word(pitches, i)
             set_loop(nest, i, taps, shift, offset)
-            set_word(following, i, j + 1 if j + 1 < word(box, 2 * i + 1) else 0)
+            set_word(following, i, j + 1 if j + 1 < word(tile, 2 * i + 1) else 0)
         for i in range(count):
             shift, offset, _ = offsets_of(nest, outer, i)
             set_word(rows, 2 * i, shift)
             set_word(rows, 2 * i + 1, offset)
-        for j in range(word(box, 2 * outer + 1)):
-            start, taps = _window(line, j, scratch)
+        for j in range(word(tile, 2 * outer + 1)):
+            start, taps = _window(line, j, workspace)
             window = rows, count, index + start, taps, line.dilation, line.dilation * pitch
             here, there = corner + (start - word(ranges, 2 * outer)) * pitch, at + j * to_pitch
             for _ in range(vectors):
@@ -118,23 +125,21 @@ def _search_box(
 
 
 @compiled
-def locate(
-    zero: Any, table: int, x: int, _other: int, _bias: int, maxima: int, indices: int, scratch: int,
-    first: int, last: int,
-) -> None:  # fmt: skip
-    plan, grid_box, ranges, lowest = _locate(table, 0), stack(), stack(), convert(zero, -math.inf)
-    image, values, marks = _staged(plan.arrays, 0), _staged(plan.arrays, 1), _staged(plan.arrays, 2)
-    box = grid_box + 16  # Past the grid's axis 0.
+def argmax(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    x, maxima, indices = word(arrays, 0), word(arrays, 1), word(arrays, 2)
+    plan, grid_tile, ranges, lowest = _argmax(table, 0), stack(), stack(), convert(zero, -math.inf)
+    image, values, marks = _packed(plan.arrays, 0), _packed(plan.arrays, 1), _packed(plan.arrays, 2)
+    tile = grid_tile + 16  # Past the grid's axis 0.
     for task in range(first, last):
-        find_box(plan.grid, task, grid_box)
-        list_windows(plan.axes, grid_box, scratch, ranges)
+        find_tile(plan.grid, task, grid_tile)
+        list_windows(plan.axes, grid_tile, workspace, ranges)
         source = _corner(image, x, ranges)
-        best, found = _corner(values, maxima, box), _corner(marks, indices, box)
+        best, found = _corner(values, maxima, tile), _corner(marks, indices, tile)
         if not image.place:
-            _search_box(lowest, plan, box, ranges, source, best, found, scratch)
+            _search_tile(lowest, plan, tile, ranges, source, best, found, workspace)
             continue
-        places = scratch + image.place, scratch + values.place, scratch + marks.place
+        places = workspace + image.place, workspace + values.place, workspace + marks.place
         _copy(ranges, places[0], image.pitches, source, image.strides, image.itemsize)
-        _search_box(lowest, plan, box, ranges, places[0], places[1], places[2], scratch)
-        _copy(box, best, values.strides, places[1], values.pitches, values.itemsize)
-        _copy(box, found, marks.strides, places[2], marks.pitches, marks.itemsize)
+        _search_tile(lowest, plan, tile, ranges, places[0], places[1], places[2], workspace)
+        _copy(tile, best, values.strides, places[1], values.pitches, values.itemsize)
+        _copy(tile, found, marks.strides, places[2], marks.pitches, marks.itemsize)

@@ -5,8 +5,8 @@ from math import prod
 from typing import NamedTuple
 
 from transom.geometry.axis import Axis, Bins
-from transom.kernels.cpu.tiles.grid import Scratch
-from transom.kernels.tables import PoolAxis
+from transom.kernels.cpu.pool.tables import PoolAxis
+from transom.kernels.cpu.tiles.grid import Workspace
 from transom.spec.call import Call
 
 
@@ -49,6 +49,6 @@ def dimensions_of(call: Call, x: Sequence[int], out: Sequence[int]) -> list[Dime
 
 
 def axis_rows(
-    dimensions: Sequence[Dimension], blocks: Sequence[int], scratch: Scratch
+    dimensions: Sequence[Dimension], blocks: Sequence[int], workspace: Workspace
 ) -> list[PoolAxis]:
-    return [d.row._replace(windows=scratch.take(16 * n)) for d, n in zip(dimensions, blocks[1:])]
+    return [d.row._replace(windows=workspace.take(16 * n)) for d, n in zip(dimensions, blocks[1:])]

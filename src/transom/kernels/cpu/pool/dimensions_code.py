@@ -4,7 +4,7 @@ from typing import Any
 
 from transom.kernels.cpu.compiler.intrinsics import length, reader, set_word, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
-from transom.kernels.tables import PoolAxis
+from transom.kernels.cpu.pool.tables import PoolAxis
 
 read_axis = reader(PoolAxis)
 
@@ -25,18 +25,18 @@ def taps_between(axis: Any, index: int, start: int, stop: int) -> tuple[int, int
 
 
 @compiled
-def list_windows(axes: int, box: int, scratch: int, ranges: int) -> None:
-    """List the first tap and tap count of the box's windows on each axis.
+def list_windows(axes: int, tile: int, workspace: int, ranges: int) -> None:
+    """List the first tap and tap count of the tile's windows on each axis.
 
     `ranges` gets the start and length of what they read there; the length is at least 1.
     """
     for i in range(length(axes)):
         axis = read_axis(axes, i)
-        low, high, origin = axis.stop, 0, word(box, 2 * i + 2)
-        for j in range(word(box, 2 * i + 3)):
+        low, high, origin = axis.stop, 0, word(tile, 2 * i + 2)
+        for j in range(word(tile, 2 * i + 3)):
             first, count = taps_between(axis, origin + j, axis.start, axis.stop)
-            set_word(scratch + axis.windows, 2 * j, first)
-            set_word(scratch + axis.windows, 2 * j + 1, count)
+            set_word(workspace + axis.windows, 2 * j, first)
+            set_word(workspace + axis.windows, 2 * j + 1, count)
             if count > 0:
                 low, high = min(low, first), max(high, first + (count - 1) * axis.dilation + 1)
         set_word(ranges, 2 * i, low if high > 0 else 0)

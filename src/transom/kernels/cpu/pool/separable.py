@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from math import gcd, inf, prod
+from typing import Any
 
+from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.pool.dimensions import Dimension, axis_rows, dimensions_of
+from transom.kernels.cpu.pool.tables import INPUT, OUTPUT, PoolStep, PoolTable
+from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
-    Job,
-    Scratch,
+    Workspace,
     as_grid,
     count_tasks,
     cut,
@@ -16,15 +19,16 @@ from transom.kernels.cpu.tiles.grid import (
     traffic,
 )
 from transom.kernels.cpu.tiles.regions import packed_strides
-from transom.kernels.tables import INPUT, MAXIMUM, MEAN, OUTPUT, SUM, Loop, Pool, PoolStep
+from transom.kernels.cpu.tiles.tables import Loop
+from transom.kernels.operand import Operand
 from transom.spec.call import Call
+from transom.spec.reductions import MAX, MEAN, SUM
 
-_REDUCTIONS = {
-    "max_pool": MAXIMUM,
-    "adaptive_max_pool": MAXIMUM,
-    "sum_pool": SUM,
-    "avg_pool": MEAN,
-    "adaptive_avg_pool": MEAN,
+#: For each reduction: its unit in `separable_code.py`, and whether that divides by the count.
+_REDUCTIONS: dict[Any, tuple[str, bool]] = {
+    MAX: ("maxima", False),
+    SUM: ("sums", False),
+    MEAN: ("sums", True),
 }
 #: Sharing partial results pays once each element is read by this many windows.
 _SHARED_OVERLAP = 4
@@ -49,7 +53,7 @@ def _cut(dimensions: Sequence[Dimension], itemsize: int) -> tuple[list[int], lis
 
     units = {i + 1: 1 for i in range(len(dimensions))}
     uncut = measure(totals)[1]
-    # Wide windows make small boxes mostly halo, which costs more than overflowing the cache does.
+    # Wide windows make small tiles mostly halo, which costs more than overflowing the cache does.
     for caches, tolerated in ((0.5, 1.3), (1, 1.7), (2, 2.2), (4, inf)):
         blocks, cycles = cut(totals, totals, units, measure, caches * target().cache)
         if cycles <= tolerated * uncut:
@@ -57,28 +61,29 @@ def _cut(dimensions: Sequence[Dimension], itemsize: int) -> tuple[list[int], lis
     return totals, blocks, cycles
 
 
-def pool(call: Call, itemsize: int, x: Sequence[int], out: Sequence[int]) -> Job:
-    every = dimensions_of(call, x, out)
+def pool(call: Call, image: Operand, out: Sequence[int]) -> Job:
+    (unit, divides), itemsize = _REDUCTIONS[call.op.reduction], image.itemsize
+    every = dimensions_of(call, image.strides, out)
     order = call.memory_order or range(len(every))
     dimensions = [every[i] for i in order if every[i].pooled or every[i].size > 1]
     totals, blocks, cycles = _cut(dimensions, itemsize)
-    scratch = Scratch()
-    steps = _steps(dimensions, blocks[1:], itemsize, scratch)
+    workspace = Workspace()
+    steps = _steps(dimensions, blocks[1:], itemsize, workspace)
 
     inner = len(dimensions) - 1
     while inner > 0 and blocks[inner + 1] == totals[inner + 1] and prod(blocks[inner + 1 :]) < 64:
         inner -= 1
     rows = [Loop(i + 1, d.row.out_stride) for i, d in enumerate(dimensions[:inner])]
     counts = [
-        scratch.take(prod(part) * itemsize) for part in (blocks[inner + 1 :], blocks[: inner + 1])
+        workspace.take(prod(part) * itemsize) for part in (blocks[inner + 1 :], blocks[: inner + 1])
     ]
-    grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, scratch)
-    row = Pool(grid, axes, steps, _REDUCTIONS[call.op], inner, scratch.walk(rows, blocks), *counts)
-    return scratch.job("pool", row, count_tasks(totals, blocks), cycles)
+    grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, workspace)
+    row = PoolTable(grid, axes, steps, divides, inner, workspace.walk(rows, blocks), *counts)
+    return workspace.job(Unit(unit, image.dtype), row, count_tasks(totals, blocks), cycles)
 
 
 def _steps(
-    dimensions: Sequence[Dimension], blocks: Sequence[int], itemsize: int, scratch: Scratch
+    dimensions: Sequence[Dimension], blocks: Sequence[int], itemsize: int, workspace: Workspace
 ) -> list[PoolStep]:
     """Reduce the pooled axes from the outermost in, with the copies that give them long runs."""
     lanes = target().vector // itemsize
@@ -89,7 +94,7 @@ def _steps(
 
     def add(axis: int, last: bool = False, shares: int = 0) -> None:
         nonlocal place, strides
-        to = OUTPUT if last else scratch.take(prod(lengths) * itemsize)
+        to = OUTPUT if last else workspace.take(prod(lengths) * itemsize)
         new = [d.row.out_stride for d in dimensions]
         new = new if last else packed_strides(lengths, order, itemsize)
         steps.append(PoolStep(axis, place, to, strides, new, order, shares))
@@ -117,7 +122,7 @@ def _steps(
 
 
 def _turning_pays(dimension: Dimension, windows: int, run: int, lanes: int) -> bool:
-    """Whether to transpose a box whose lines along this axis have only `run` elements a step."""
+    """Whether to transpose a tile whose lines along this axis have only `run` elements a step."""
     row, taps = dimension.row, dimension.taps
     turned = (dimension.length(windows) + windows) * (0.7 if run == 1 else 2.5)
     turned += windows * run * min(taps, 12) / lanes

@@ -1,7 +1,7 @@
-"""Pooling: a box is reduced one axis at a time in cache, so cost follows a window's sides.
+"""Pooling: a tile is reduced one axis at a time in cache, so cost follows a window's sides.
 
 A step combines whole runs of the axes inside the one it reduces. Where there are 0, as for the
-last axis of a channels-first image, the schedule first has the box transposed.
+last axis of a channels-first image, the schedule first has the tile transposed.
 
 Wide windows that overlap share their work (van Herk): all those that straddle one point are a
 suffix of what lies before it and a prefix of what follows. A running sum would be as cheap, but it
@@ -25,58 +25,55 @@ from transom.kernels.cpu.compiler.vectors import (
     store,
 )
 from transom.kernels.cpu.pool.dimensions_code import list_windows, read_axis, taps_between
-from transom.kernels.cpu.tiles.grid_code import find_box, walk
+from transom.kernels.cpu.pool.tables import INPUT, OUTPUT, PoolStep, PoolTable
+from transom.kernels.cpu.tiles.grid_code import find_tile, walk
 from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop, simplify
-from transom.kernels.tables import INPUT, MAXIMUM, MEAN, OUTPUT, Pool, PoolStep
 
 _transfer = linked("transfer")
-_pool, _step = reader(Pool), reader(PoolStep)
+_pool, _step = reader(PoolTable), reader(PoolStep)
 _splat4 = splatter(4)
 
 
 @inlined
-def _combine(neutral: Any, is_max: bool, seed: int, source: int, step: int, taps: int) -> Any:
+def _combine(join: Any, neutral: Any, seed: int, source: int, step: int, taps: int) -> Any:
     """Reduce `taps` scalars or vectors, and then the one at `seed` unless that is 0."""
     total = load(neutral, source) if taps > 0 else neutral
-    if is_max:
-        while taps > 1:
-            source, taps = source + step, taps - 1
-            total = maximum(total, load(neutral, source))
-        return maximum(total, load(neutral, seed)) if seed else total
     while taps > 1:
         source, taps = source + step, taps - 1
-        total = total + load(neutral, source)
-    return total + load(neutral, seed) if seed else total
+        total = join(total, load(neutral, source))
+    return join(total, load(neutral, seed)) if seed else total
 
 
 @compiled
 def _reduce_run(
-    neutral: Any, to: int, seed: int, source: int, step: int, taps: int, run: int
+    join: Any, neutral: Any, to: int, seed: int, source: int, step: int, taps: int, run: int
 ) -> None:
     """`_combine` for each element of runs of `run` bytes. `seed` may be `to`."""
-    is_max, at = neutral < 0, 0
+    at = 0
     if run < VECTOR:
         while at < run:
-            store(to + at, _combine(neutral, is_max, seed and seed + at, source + at, step, taps))
+            store(to + at, _combine(join, neutral, seed and seed + at, source + at, step, taps))
             at += size_of(neutral)
         return
     one, four = splat(neutral), _splat4(neutral)
     # The last vector overlaps the one before, so it is read before anything is written.
     last, end = one, run - VECTOR
     if run % VECTOR:
-        last = _combine(one, is_max, seed and seed + end, source + end, step, taps)
+        last = _combine(join, one, seed and seed + end, source + end, step, taps)
     while at + 4 * VECTOR <= run:
-        store(to + at, _combine(four, is_max, seed and seed + at, source + at, step, taps))
+        store(to + at, _combine(join, four, seed and seed + at, source + at, step, taps))
         at += 4 * VECTOR
     while at <= end:
-        store(to + at, _combine(one, is_max, seed and seed + at, source + at, step, taps))
+        store(to + at, _combine(join, one, seed and seed + at, source + at, step, taps))
         at += VECTOR
     if run % VECTOR:
         store(to + end, last)
 
 
 @compiled
-def _reduce_many(neutral: Any, to: int, source: int, step: int, taps: int, run: int) -> None:
+def _reduce_many(
+    join: Any, neutral: Any, to: int, source: int, step: int, taps: int, run: int
+) -> None:
     """Reduce a long window in blocks, which keeps a sum accurate and few streams open."""
     size, seed = size_of(neutral), 0
     lanes, spare = VECTOR // size, stack()
@@ -85,60 +82,54 @@ def _reduce_many(neutral: Any, to: int, source: int, step: int, taps: int, run: 
     left = taps // lanes if across else taps
     block = max(8, int(math.sqrt(left)))
     while left > 0:
-        _reduce_run(neutral, total, seed, source, pitch, min(block, left), width)
+        _reduce_run(join, neutral, total, seed, source, pitch, min(block, left), width)
         source, left, seed = source + min(block, left) * pitch, left - block, total
     if across:
-        _reduce_run(neutral, to, 0, spare, size, lanes, size)
-        _reduce_run(neutral, to, to, source, size, taps % lanes, size)
+        _reduce_run(join, neutral, to, 0, spare, size, lanes, size)
+        _reduce_run(join, neutral, to, to, source, size, taps % lanes, size)
 
 
-def _straddler(join: Any) -> Any:
-    """Make the reduction of one column of the windows that straddle a pivot, in registers."""
-
-    @inlined
-    def straddle(neutral: Any, group: Any, to: int, source: int) -> None:
-        windows, first, end, skip, pivot, dilation, to_pitch, pitch = group
-        total, at, j = neutral, pivot, end - skip
-        while j >= first:
-            start = word(windows, 2 * j)
-            while at > start:
-                at -= dilation
-                total = join(total, load(neutral, source + at * pitch))
-            store(to + j * to_pitch, total)
-            j -= skip
-        total, at, j = neutral, pivot, first + skip
-        while j < end:
-            stop = word(windows, 2 * j) + word(windows, 2 * j + 1) * dilation
-            while at < stop:
-                total = join(total, load(neutral, source + at * pitch))
-                at += dilation
-            store(to + j * to_pitch, join(total, load(neutral, to + j * to_pitch)))
-            j += skip
-
-    @compiled
-    def columns(neutral: Any, group: Any, to: int, source: int, run: int) -> None:
-        at = 0
-        while at + 4 * VECTOR <= run:
-            straddle(_splat4(neutral), group, to + at, source + at)
-            at += 4 * VECTOR
-        while at < run:
-            if run >= VECTOR:
-                at = min(at, run - VECTOR)
-                straddle(splat(neutral), group, to + at, source + at)
-                at += VECTOR
-            else:
-                straddle(neutral, group, to + at, source + at)
-                at += size_of(neutral)
-
-    return columns
+@inlined
+def _straddle(join: Any, neutral: Any, group: Any, to: int, source: int) -> None:
+    """Reduce one column of the windows that straddle a pivot, in registers."""
+    windows, first, end, skip, pivot, dilation, to_pitch, pitch = group
+    total, at, j = neutral, pivot, end - skip
+    while j >= first:
+        start = word(windows, 2 * j)
+        while at > start:
+            at -= dilation
+            total = join(total, load(neutral, source + at * pitch))
+        store(to + j * to_pitch, total)
+        j -= skip
+    total, at, j = neutral, pivot, first + skip
+    while j < end:
+        stop = word(windows, 2 * j) + word(windows, 2 * j + 1) * dilation
+        while at < stop:
+            total = join(total, load(neutral, source + at * pitch))
+            at += dilation
+        store(to + j * to_pitch, join(total, load(neutral, to + j * to_pitch)))
+        j += skip
 
 
-_straddle_maxima, _straddle_sums = _straddler(maximum), _straddler(operator.add)
+@compiled
+def _straddle_columns(join: Any, neutral: Any, group: Any, to: int, source: int, run: int) -> None:
+    at = 0
+    while at + 4 * VECTOR <= run:
+        _straddle(join, _splat4(neutral), group, to + at, source + at)
+        at += 4 * VECTOR
+    while at < run:
+        if run >= VECTOR:
+            at = min(at, run - VECTOR)
+            _straddle(join, splat(neutral), group, to + at, source + at)
+            at += VECTOR
+        else:
+            _straddle(join, neutral, group, to + at, source + at)
+            at += size_of(neutral)
 
 
 @inlined
 def _reduce_shared(
-    neutral: Any, windows: int, count: int, skip: int, dilation: int, to: int, to_pitch: int,
+    join: Any, neutral: Any, windows: int, count: int, skip: int, dilation: int, to: int, to_pitch: int,
     source: int, pitch: int, run: int,
 ) -> None:  # fmt: skip
     """Van Herk's method on every `skip`-th window, all of whose taps lie on one lattice."""
@@ -149,16 +140,13 @@ def _reduce_shared(
         while end < count and word(windows, 2 * end) < pivot and word(windows, 2 * end + 1) > 0:
             end += skip
         group = windows, i, end, skip, pivot, dilation, to_pitch, pitch
-        if neutral < 0:
-            _straddle_maxima(neutral, group, to, source, run)
-        else:
-            _straddle_sums(neutral, group, to, source, run)
+        _straddle_columns(join, neutral, group, to, source, run)
         i = end
 
 
 @compiled
 def _reduce_line(
-    neutral: Any, axis: Any, windows: int, count: int, to: int, to_pitch: int, source: int,
+    join: Any, neutral: Any, axis: Any, windows: int, count: int, to: int, to_pitch: int, source: int,
     pitch: int, run: int,
 ) -> None:  # fmt: skip
     """Reduce each window by itself. `source` is where element 0 of the axis would be."""
@@ -173,30 +161,30 @@ def _reduce_line(
             while word(windows, 2 * (i + alike) - 1) != whole:
                 alike -= 1
         if axis.stride * pitch == run and to_pitch == run and taps <= 2 * VECTOR:
-            _reduce_run(neutral, there, 0, here, step, taps, alike * run)
+            _reduce_run(join, neutral, there, 0, here, step, taps, alike * run)
         elif taps > 16:
             alike = 1
-            _reduce_many(neutral, there, here, step, taps, run)
+            _reduce_many(join, neutral, there, here, step, taps, run)
         elif run == size_of(neutral):
             for _ in range(alike):
-                store(there, _combine(neutral, neutral < 0, 0, here, step, taps))
+                store(there, _combine(join, neutral, 0, here, step, taps))
                 there, here = there + to_pitch, here + axis.stride * pitch
         else:
             for _ in range(alike):
-                _reduce_run(neutral, there, 0, here, step, taps, run)
+                _reduce_run(join, neutral, there, 0, here, step, taps, run)
                 there, here = there + to_pitch, here + axis.stride * pitch
         i += alike
 
 
 @compiled
-def _list_counts(zero: Any, axes: int, box: int, first: int, last: int, counts: int) -> int:
-    """List the divisors over the axes `first` to `last - 1` of the box. Returns their bytes."""
+def _list_counts(zero: Any, axes: int, tile: int, first: int, last: int, counts: int) -> int:
+    """List the divisors over the axes `first` to `last - 1` of the tile. Returns their bytes."""
     size = total = size_of(zero)
     store(counts, convert(zero, 1))
     for i in range(last - 1, first - 1, -1):
-        axis, extent = read_axis(axes, i), word(box, 2 * i + 3)
+        axis, extent = read_axis(axes, i), word(tile, 2 * i + 3)
         for j in range(extent - 1, -1, -1):
-            index = word(box, 2 * i + 2) + j
+            index = word(tile, 2 * i + 2) + j
             taps = taps_between(axis, index, axis.counted_start, axis.counted_stop)[1]
             at = 0
             while at < total:
@@ -209,12 +197,12 @@ def _list_counts(zero: Any, axes: int, box: int, first: int, last: int, counts: 
 
 
 @compiled
-def _divide(zero: Any, plan: Any, box: int, out: int, scratch: int) -> None:
-    """Turn the box's sums into means, with one rounding."""
-    inner, outer, wide = scratch + plan.inner_counts, scratch + plan.outer_counts, splat(zero)
-    run = _list_counts(zero, plan.axes, box, plan.inner, length(plan.axes), inner)
-    _list_counts(zero, plan.axes, box, 0, plan.inner, outer)
-    offsets, rows = walk(plan.rows, box, scratch)
+def _divide(zero: Any, plan: Any, tile: int, out: int, workspace: int) -> None:
+    """Turn the tile's sums into means, with one rounding."""
+    inner, outer, wide = workspace + plan.inner_counts, workspace + plan.outer_counts, splat(zero)
+    run = _list_counts(zero, plan.axes, tile, plan.inner, length(plan.axes), inner)
+    _list_counts(zero, plan.axes, tile, 0, plan.inner, outer)
+    offsets, rows = walk(plan.rows, tile, workspace)
     for i in range(rows):
         row, count, at = out + word(offsets, i), load(zero, outer + i * size_of(zero)), 0
         while at + VECTOR <= run:
@@ -225,25 +213,25 @@ def _divide(zero: Any, plan: Any, box: int, out: int, scratch: int) -> None:
             at += size_of(zero)
 
 
-@compiled
-def pool(
-    zero: Any, table: int, x: int, _other: int, _bias: int, out: int, _extra: int, scratch: int,
-    first: int, last: int,
-) -> None:  # fmt: skip
-    plan, box, ranges, nest = _pool(table, 0), stack(), stack(), stack()
-    neutral = convert(zero, -math.inf if plan.reduction == MAXIMUM else 0.0)
+@inlined
+def _pool_tiles(
+    join: Any, neutral: Any, table: int, arrays: int, workspace: int, first: int, last: int
+) -> None:
+    """Reduce with `join`, which takes two scalars or vectors, and leaves `neutral` without effect."""
+    plan, tile, ranges, nest = _pool(table, 0), stack(), stack(), stack()
+    x, out, zero = word(arrays, 0), word(arrays, 1), convert(neutral, 0)
     axes, size = length(plan.axes), size_of(zero)
     for task in range(first, last):
-        find_box(plan.grid, task, box)
-        list_windows(plan.axes, box, scratch, ranges)
+        find_tile(plan.grid, task, tile)
+        list_windows(plan.axes, tile, workspace, ranges)
         corner, result = x, out
         for i in range(axes):
             corner += word(ranges, 2 * i) * read_axis(plan.axes, i).x_stride
-            result += word(box, 2 * i + 2) * read_axis(plan.axes, i).out_stride
+            result += word(tile, 2 * i + 2) * read_axis(plan.axes, i).out_stride
         for s in range(length(plan.steps)):
             step = _step(plan.steps, s)
-            source = corner if step.source == INPUT else scratch + step.source
-            to = result if step.target == OUTPUT else scratch + step.target
+            source = corner if step.source == INPUT else workspace + step.source
+            to = result if step.target == OUTPUT else workspace + step.target
             for slot in range(axes):
                 i = word(step.order, slot)
                 count = 1 if i == step.axis else word(ranges, 2 * i + 1)
@@ -257,13 +245,13 @@ def pool(
             count, to_pitch, pitch = get_loop(nest, depth - 1)
             if to_pitch == size and pitch == size:
                 depth, run = depth - 1, count * size
-            axis, count = read_axis(plan.axes, step.axis), word(box, 2 * step.axis + 3)
+            axis, count = read_axis(plan.axes, step.axis), word(tile, 2 * step.axis + 3)
             to_pitch, pitch = (
                 word(step.target_strides, step.axis),
                 word(step.source_strides, step.axis),
             )
             source -= word(ranges, 2 * step.axis) * pitch
-            windows, line = scratch + axis.windows, 0
+            windows, line = workspace + axis.windows, 0
             while True:
                 to_offset, offset, exists = offsets_of(nest, depth, line)
                 if not exists:
@@ -271,11 +259,23 @@ def pool(
                 there, here, line = to + to_offset, source + offset, line + 1
                 for i in range(min(step.shares, count)):
                     _reduce_shared(
-                        neutral, windows + 16 * i, count - i, step.shares, axis.dilation,
+                        join, neutral, windows + 16 * i, count - i, step.shares, axis.dilation,
                         there + i * to_pitch, to_pitch, here, pitch, run,
                     )  # fmt: skip
                 if not step.shares:
-                    _reduce_line(neutral, axis, windows, count, there, to_pitch, here, pitch, run)
+                    _reduce_line(
+                        join, neutral, axis, windows, count, there, to_pitch, here, pitch, run
+                    )
             set_word(ranges, 2 * step.axis + 1, count)
-        if plan.reduction == MEAN:
-            _divide(zero, plan, box, result, scratch)
+        if plan.divides:
+            _divide(zero, plan, tile, result, workspace)
+
+
+@compiled
+def maxima(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    _pool_tiles(maximum, convert(zero, -math.inf), table, arrays, workspace, first, last)
+
+
+@compiled
+def sums(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    _pool_tiles(operator.add, zero, table, arrays, workspace, first, last)

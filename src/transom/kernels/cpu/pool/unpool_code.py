@@ -5,25 +5,23 @@ from typing import Any
 from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, stack, word
 from transom.kernels.cpu.compiler.jit import compiled
 from transom.kernels.cpu.compiler.vectors import load, size_of, store
-from transom.kernels.cpu.tiles.grid_code import find_box
+from transom.kernels.cpu.pool.tables import UnpoolAxis, UnpoolTable
+from transom.kernels.cpu.tiles.grid_code import find_tile
 from transom.kernels.cpu.tiles.nests_code import offsets_of, set_loop, simplify
-from transom.kernels.tables import Unpool, UnpoolAxis
 
 _transfer = linked("transfer")
-_unpool, _axis = reader(Unpool), reader(UnpoolAxis)
+_unpool, _axis = reader(UnpoolTable), reader(UnpoolAxis)
 
 
 @compiled
-def unpool(
-    zero: Any, table: int, x: int, indices: int, _bias: int, out: int, _extra: int, scratch: int,
-    first: int, last: int,
-) -> None:  # fmt: skip
-    plan, box, nest = _unpool(table, 0), stack(), stack()
+def unpool(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    x, indices, out = word(arrays, 0), word(arrays, 1), word(arrays, 2)
+    plan, tile, nest = _unpool(table, 0), stack(), stack()
     rank = length(plan.axes) - 2
     batch, line, lane = _axis(plan.axes, 0), _axis(plan.axes, rank), _axis(plan.axes, rank + 1)
     for task in range(first, last):
-        find_box(plan.grid, task, box)
-        example, channel, channels = word(box, 2), word(box, 4), word(box, 5)
+        find_tile(plan.grid, task, tile)
+        example, channel, channels = word(tile, 2), word(tile, 4), word(tile, 5)
         values = x + example * batch.x_stride + channel * lane.x_stride
         keys = indices + example * batch.index_stride + channel * lane.index_stride
         image = out + example * batch.out_stride + channel * lane.out_stride

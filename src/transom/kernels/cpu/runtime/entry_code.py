@@ -1,87 +1,99 @@
-"""The caller's part in a call: invite the helpers that are free, work, and wait for them."""
+"""The entry point, which runs a `Program` with no help from Python.
 
-from transom.kernels.code.tasks import (
-    ARRAYS,
-    JOB,
-    LAUNCH,
-    LEADER,
-    NEXT,
-    THREADS,
-    data_of,
-    read_launch,
-)
+    void run(Program *program, void **operands, void *workspace, int64_t threads,
+             ParallelFor *parallel_for, void *context, int64_t first, int64_t last);
+    typedef void ParallelFor(void *context, int64_t count, Body *body, void *data);
+    typedef void Body(void *data, int64_t thread);
+
+`parallel_for` calls `body` for one or more different threads below `count`, at once or in turn, and
+returns when those calls have. It is not used where `threads` is 1. A whole call is the tasks from 0
+to the program's last; a caller that wants control back now and then runs them in consecutive
+ranges, with the same other arguments.
+"""
+
 from transom.kernels.cpu.compiler.intrinsics import (
-    call_c,
-    linked,
-    pause,
-    peek,
+    atomic_load,
+    call_at,
+    clear,
+    compare_exchange,
+    length,
     reader,
     set_word,
-    swap,
+    stack,
     word,
 )
 from transom.kernels.cpu.compiler.jit import compiled, inlined
-from transom.kernels.tables import ASLEEP, IDLE, POST_BYTES, SPINS, Crew
+from transom.kernels.cpu.runtime.tables import (
+    ALIGNMENT,
+    FAILED,
+    HEADER_BYTES,
+    HELD_BLOCK,
+    HELD_JOB,
+    JobRow,
+    Program,
+    Stage,
+)
 
-_tasks, _crew = linked("tasks"), reader(Crew)
-#: In microseconds.
-_NAP = 50
+#: The words of the header: what is running, on how many threads, and the range of tasks left.
+_PROGRAM, _OPERANDS, _JOBS, _THREADS, _NEXT, _UNTIL = range(6)
 
-
-@inlined
-def _invite(crew: int, seat: int, end: int, step: int) -> None:
-    """Offer the seats from `seat` to `end` to helpers that have none."""
-    posts, size, _, release, _ = _crew(crew, 0)
-    for post in range(posts, posts + size * POST_BYTES, POST_BYTES):
-        while seat < end:
-            state = peek(post)
-            if state != IDLE and state != ASLEEP:
-                break
-            if swap(post, state, seat):
-                seat += step
-                if state == ASLEEP:
-                    call_c(release, word(post, 1), 0, 0)
-
-
-@inlined
-def _dismiss(crew: int, first: int, end: int) -> None:
-    """Withdraw the offers that no helper has taken up, and wait for the others."""
-    posts, size, acquire, _, never = _crew(crew, 0)
-    for post in range(posts, posts + size * POST_BYTES, POST_BYTES):
-        spins, state = 0, peek(post)
-        while first <= state < end:
-            if state % 2 == 0:
-                swap(post, state, IDLE)
-            elif spins < SPINS:
-                pause()
-            else:
-                call_c(acquire, never, _NAP, 0)  # The helper may be waiting for this very core.
-            spins, state = spins + 1, peek(post)
+_program, _stage, _job = reader(Program), reader(Stage), reader(JobRow)
 
 
 @compiled
-def entry(table: int, arrays: int, crew: int, threads: int, done: int, until: int) -> None:
-    """Work on a `Launch` up to the task `until`. The last time this served up to `done`.
+def run(
+    program: int, operands: int, workspace: int, threads: int, parallel_for: int, context: int,
+    first: int, last: int,
+) -> None:  # fmt: skip
+    plan, shared = _program(program, 0), workspace + -workspace % ALIGNMENT
+    if first == 0:
+        clear(shared, HEADER_BYTES)
+        for thread in range(threads):  # Weights that it holds from another call may have changed.
+            set_word(shared + plan.shared_bytes + thread * plan.thread_bytes, HELD_JOB, 0)
+    set_word(shared, _PROGRAM, program)
+    set_word(shared, _OPERANDS, operands)
+    for i in range(length(plan.stages)):
+        stage = _stage(plan.stages, i)
+        wanted = not stage.retries or word(shared - FAILED, 0) != 0
+        if wanted and first < stage.tasks and last > 0:
+            count = min(threads, stage.threads)
+            set_word(shared, _JOBS, stage.jobs)
+            set_word(shared, _THREADS, count)
+            set_word(shared, _NEXT, max(first, 0))
+            set_word(shared, _UNTIL, min(last, stage.tasks))
+            if count > 1:
+                call_at(parallel_for, (context, count, plan.work, shared))
+            else:
+                call_at(plan.work, (shared, 0))
+        first, last = first - stage.tasks, last - stage.tasks
 
-    `arrays` is a tuple of two inputs, a bias, the result, a further result and scratch space.
-    With a `done` of all tasks, it gives up those that are left.
-    """
-    launch, leader = read_launch(table, 0), data_of(arrays, 5)
-    end = leader + threads * launch.seat_bytes
-    if done == 0:
-        for seat in range(leader, end, launch.seat_bytes):
-            set_word(seat, JOB, -1)  # Weights that it holds from another call may have changed.
-            set_word(seat, LEADER, leader)
-        set_word(leader, LAUNCH, table)
-        set_word(leader, ARRAYS, arrays)
-        set_word(leader, THREADS, threads)
-        set_word(leader, NEXT, 0)
-        if threads > 1:
-            _invite(crew, leader + launch.seat_bytes, end, launch.seat_bytes)
-    if done < launch.tasks:
-        _tasks((leader, until))
-    else:
-        while not swap(leader + 8 * NEXT, peek(leader + 8 * NEXT), done):
-            pass
-    if threads > 1 and until == launch.tasks:
-        _dismiss(crew, leader, end)
+
+@inlined
+def _run_tasks(shared: int, own: int, first: int, last: int) -> None:
+    """Run a range of the stage's tasks, which may belong to several jobs."""
+    jobs, operands, arrays = word(shared, _JOBS), word(shared, _OPERANDS), stack()
+    for i in range(length(jobs)):
+        kernel, table, slots, tasks = _job(jobs, i)
+        if first < tasks and last > 0:
+            if word(own, HELD_JOB) != table:
+                set_word(own, HELD_JOB, table)
+                set_word(own, HELD_BLOCK, -1)
+            for j in range(length(slots)):
+                slot = word(slots, j)
+                set_word(arrays, j, word(operands, slot) if slot >= 0 else shared - slot)
+            call_at(kernel, (table, arrays, own, max(first, 0), min(last, tasks)))
+        first, last = first - tasks, last - tasks
+
+
+@compiled
+def work(shared: int, thread: int) -> None:
+    """Take runs of tasks, which shrink towards the end, until none is left."""
+    plan, threads = _program(word(shared, _PROGRAM), 0), word(shared, _THREADS)
+    own, until = shared + plan.shared_bytes + thread * plan.thread_bytes, word(shared, _UNTIL)
+    while True:
+        first = atomic_load(shared + 8 * _NEXT)
+        if first >= until:
+            return
+        last = until if threads == 1 else first + max((until - first) // (2 * threads), 1)
+        if compare_exchange(shared + 8 * _NEXT, first, last):
+            _run_tasks(shared, own, first, last)

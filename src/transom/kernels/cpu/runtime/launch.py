@@ -1,68 +1,111 @@
-"""Runs the jobs of a schedule on the caller's thread and on helpers."""
+"""Makes a program of a schedule's jobs, and launches it from Python."""
 
 import ctypes
-from collections.abc import Sequence
-from itertools import starmap
-from operator import call
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from transom.kernels import compiler, crew, memory, tables, threads
-from transom.kernels.cpu.tiles.grid import Job
+from transom.kernels.cpu.compiler.units import Unit, load
+from transom.kernels.cpu.runtime import memory
+from transom.kernels.cpu.runtime.tables import (
+    ALIGNMENT,
+    HEADER_BYTES,
+    JobRow,
+    Program,
+    Stage,
+    Table,
+)
 
 #: Another thread pays off only for about this many cycles of work.
 _CYCLES_PER_THREAD = 100_000
 #: Python gets control back about this often, in cycles, so that Ctrl-C is heard.
-_LONGEST_RUN = 100_000_000
-#: All threads together take no more scratch than this plus the size of the input.
-_SCRATCH_BYTES = 24 << 20
-#: What helpers are using, by its `id`. It stays alive even if the wait for them is interrupted.
-_in_use: dict[int, object] = {}
+_LONGEST_RUN = 400_000_000
+#: All threads together take no more workspace than this plus the size of the input.
+_WORKSPACE_BYTES = 24 << 20
+
+_WORD = ctypes.c_int64
+#: The type of the entry point, which `entry_code.py` describes.
+EntryPoint = ctypes.CFUNCTYPE(None, _WORD, ctypes.c_char_p, *[_WORD] * 6)
+#: `team(wanted)` gives at most so many threads: their number, a parallel-for and its context.
+Team: TypeAlias = Callable[[int], tuple[int, int, int]]
 
 
-class Launch:
-    """Jobs that run as one list of tasks."""
+class Job(NamedTuple):
+    """One kernel's tasks."""
 
-    def __init__(self, jobs: Sequence[Job], dtype: np.dtype) -> None:
-        self.seat_bytes = max([job.scratch for job in jobs], default=memory.ALIGNMENT)
-        memory.check_fits((self.seat_bytes,), 1, "The scratch space")
-        self.tasks, cycles = sum([job.tasks for job in jobs]), sum([job.cycles for job in jobs])
-        self.most_threads = max(1, min(self.tasks, cycles // _CYCLES_PER_THREAD))
-        self.longest_run = max(1, _LONGEST_RUN * self.tasks // max(cycles, 1))
-        entries = [
-            tables.Entry(
-                compiler.load(job.kernel, dtype.name),
-                0 if job.kernel in compiler.UNTYPED else dtype.itemsize,
-                job.row,
-                job.tasks,
+    kernel: Unit
+    row: tuple[Any, ...]
+    tasks: int
+    cycles: int
+    #: The bytes of workspace that a thread needs for them.
+    workspace: int
+    #: Where the kernel finds each of its arrays.
+    slots: tuple[int, ...] = ()
+
+    def on(self, *slots: int) -> "Job":
+        return self._replace(slots=slots)
+
+
+class Schedule(NamedTuple):
+    """All that a call runs."""
+
+    #: The jobs of each stage.
+    stages: Sequence[Sequence[Job]]
+    #: The jobs of a last stage, which runs only if an earlier one has failed.
+    retry: Sequence[Job] = ()
+    #: The bytes of partial results.
+    temporary: int = 0
+    #: What packs the weights, if the stages take them packed.
+    packing: Any = None
+
+
+class Executable:
+    """A schedule as a program, with all that a caller of the entry point must know about it."""
+
+    def __init__(self, schedule: Schedule, pointers: int, input_bytes: int = 0) -> None:
+        """`pointers` counts the operands and results. The input's size bounds the workspace."""
+        stages, retry, temporary, self.packing = schedule
+        jobs = [job for stage in (*stages, retry) for job in stage]
+        self._thread_bytes = max([job.workspace for job in jobs], default=ALIGNMENT)
+        self._shared_bytes = HEADER_BYTES + temporary + -temporary % ALIGNMENT
+        memory.check_fits((self._thread_bytes,), 1, "The scratch space")
+        rows = [_stage(each, each is retry) for each in (*stages, retry) if each]
+        self._table = Table(Program(rows, self._shared_bytes, self._thread_bytes))
+        self.program, self.entry_point = self._table.address, load(Unit("run"))
+        self.tasks = sum([job.tasks for job in jobs])
+        self.cycles = sum([job.cycles for stage in stages for job in stage])
+        #: Whether the result is written once, so that it may be the residual.
+        self.single_pass = len(rows) <= 1
+        affordable = (_WORKSPACE_BYTES + input_bytes) // self._thread_bytes
+        self.most_threads = max(1, min(affordable, max([row.threads for row in rows], default=1)))
+        longest = max([job.cycles // job.tasks for job in jobs], default=0)
+        self._longest_run = max(1, _LONGEST_RUN // max(longest, 1))
+        self._run, self._list = EntryPoint(self.entry_point), struct.Struct(f"{pointers}Q").pack
+
+    def workspace_bytes(self, threads: int) -> int:
+        """What a call on so many threads needs, at any address."""
+        return ALIGNMENT - 1 + self._shared_bytes + threads * self._thread_bytes
+
+    def launch(self, team: Team, *pointers: int) -> None:
+        """Run the program, without the interpreter lock, in this thread's workspace."""
+        threads, parallel_for, context = (
+            team(self.most_threads) if self.most_threads > 1 else _ALONE
+        )
+        borrowed = memory.borrow(self.workspace_bytes(threads))
+        operands, step, first = self._list(*pointers), threads * self._longest_run, 0
+        while first < self.tasks:
+            last = first + step
+            self._run(
+                self.program, operands, borrowed[1], threads, parallel_for, context, first, last
             )
-            for job in jobs
-        ]
-        row = tables.Launch(entries, self.tasks, self.longest_run, self.seat_bytes)
-        self.table, word = tables.Table(row), ctypes.c_int64
-        self.entry = compiler.function("entry", word, ctypes.py_object, word, word, word, word)
+            first = last
+        memory.give_back(borrowed)
 
-    def __call__(self, *arrays: np.ndarray) -> None:
-        """Run on two inputs, a bias, the result and a further result."""
-        table, tasks = self.table.address, self.tasks
-        if self.most_threads == 1 and tasks <= self.longest_run:
-            scratch = memory.borrow(self.seat_bytes)
-            self.entry(table, (*arrays, scratch), 0, 1, 0, tasks)
-            memory.give_back(scratch)
-            return
-        affordable = (_SCRATCH_BYTES + arrays[0].nbytes) // self.seat_bytes
-        count = max(1, min(threads.allowed(), self.most_threads, affordable))
-        helpers, step = crew.of(count - 1), count * self.longest_run
-        arrays = (*arrays, memory.borrow(count * self.seat_bytes))
-        stop = self.entry, table, arrays, helpers, count, tasks, tasks
-        # No Python runs between these two steps, so a second interrupt cannot part them.
-        give_up = starmap(call, (stop, (_in_use.pop, id(arrays))))
-        _in_use[id(arrays)] = self, arrays
-        try:
-            for done in range(0, tasks, step):
-                self.entry(table, arrays, helpers, count, done, min(done + step, tasks))
-        except BaseException:
-            list(give_up)
-            raise
-        del _in_use[id(arrays)]
-        memory.give_back(arrays[-1])
+
+_ALONE = (1, 0, 0)
+
+
+def _stage(jobs: Sequence[Job], retries: bool) -> Stage:
+    tasks, cycles = sum([job.tasks for job in jobs]), sum([job.cycles for job in jobs])
+    rows = [JobRow(job.kernel, job.row, list(job.slots), job.tasks) for job in jobs]
+    return Stage(rows, tasks, max(1, min(tasks, cycles // _CYCLES_PER_THREAD)), retries)

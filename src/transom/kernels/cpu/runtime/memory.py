@@ -1,4 +1,4 @@
-"""Results and scratch space, refused early if the machine could not hold them."""
+"""Results and workspaces, refused early if the machine could not hold them."""
 
 import os
 import sys
@@ -10,9 +10,9 @@ from math import prod
 
 import numpy as np
 
-#: A load that straddles two cache lines costs two, and NumPy aligns to 16 bytes only.
-ALIGNMENT = 64
-#: A caller keeps scratch space up to this size, which spares later calls its page faults.
+from transom.kernels.cpu.runtime.tables import ALIGNMENT
+
+#: A caller keeps a workspace up to this size, which spares later calls its page faults.
 _KEPT_BYTES = 128 << 20
 _local = threading.local()
 
@@ -46,15 +46,22 @@ def check_fits(shape: Sequence[int], itemsize: int, what: str) -> None:
         )
 
 
-def borrow(size: int) -> np.ndarray:
-    """At least `size` aligned bytes. A signal handler's call meanwhile gets others."""
-    kept, _local.scratch = getattr(_local, "scratch", None), None
-    if kept is not None and len(kept) >= size:
+def aligned(size: int) -> np.ndarray:
+    """So many zero bytes, at the start of a cache line. NumPy aligns to 16 bytes only."""
+    check_fits((size,), 1, "The packed kernel")
+    room = np.zeros(size + ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % ALIGNMENT :]
+
+
+def borrow(size: int) -> tuple[np.ndarray, int]:
+    """At least `size` bytes, and their address. A signal handler's call meanwhile gets others."""
+    kept, _local.workspace = getattr(_local, "workspace", None), None
+    if kept is not None and len(kept[0]) >= size:
         return kept
-    raw = np.zeros(size + ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % ALIGNMENT :]
+    workspace = np.zeros(size, np.uint8)
+    return workspace, workspace.ctypes.data
 
 
-def give_back(scratch: np.ndarray) -> None:
-    if len(scratch) <= _KEPT_BYTES:
-        _local.scratch = scratch
+def give_back(borrowed: tuple[np.ndarray, int]) -> None:
+    if len(borrowed[0]) <= _KEPT_BYTES:
+        _local.workspace = borrowed

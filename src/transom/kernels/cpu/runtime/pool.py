@@ -1,6 +1,6 @@
-"""The helper threads.
+"""Transom's own thread pool.
 
-Python starts them, and from then on they run `code/serve.py` alone. So they never wait for the
+Python starts the helpers, and from then on they run `serve` alone. So they never wait for the
 interpreter lock, and one that has just finished a call is still awake for the next. The
 caller always works too, and never waits for a helper that has not started on its call, so
 concurrent calls cannot block one another.
@@ -12,13 +12,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from transom.kernels import compiler
-from transom.kernels.cpu.runtime.memory import ALIGNMENT
-from transom.kernels.tables import POST_BYTES, Crew
+from transom.kernels.cpu.compiler.units import Unit, load
+from transom.kernels.cpu.runtime.tables import ALIGNMENT, MAILBOX_BYTES, ThreadPool
 from transom.kernels.threads import MOST_THREADS, preparing
 
 _WORD = ctypes.c_int64
-_SIZE = Crew._fields.index("size")
+_SIZE = ThreadPool._fields.index("size")
 
 
 def _python(name: str, *arguments: Any) -> int:
@@ -43,7 +42,7 @@ def _thread_id() -> int:
 
 def _help(starter: int, serve: Callable[..., int], *arguments: int) -> None:
     # Under gevent this is a coroutine on the starter's own thread, which `serve` would never give
-    # back. Its post then stays empty.
+    # back. Its mailbox then stays empty.
     if _thread_id() != starter:
         serve(*arguments)
 
@@ -51,26 +50,28 @@ def _help(starter: int, serve: Callable[..., int], *arguments: int) -> None:
 class _Helpers:
     def __init__(self) -> None:
         # Never freed: a helper may still be spinning as the process ends.
-        memory = _python("PyMem_RawCalloc", MOST_THREADS + 2, POST_BYTES)
+        memory = _python("PyMem_RawCalloc", MOST_THREADS + 2, MAILBOX_BYTES)
         self.address = memory + -memory % ALIGNMENT
-        self.posts, self.size = self.address + POST_BYTES, 0
+        self.mailboxes, self.size = self.address + MAILBOX_BYTES, 0
+        self.parallel_for = 0
         acquire, release = map(_address, ("PyThread_acquire_lock_timed", "PyThread_release_lock"))
-        self.row = (_WORD * len(Crew._fields)).from_address(self.address)
-        self.row[:] = list(Crew(self.posts, self.size, acquire, release, _held_lock()))
+        self.row = (_WORD * len(ThreadPool._fields)).from_address(self.address)
+        self.row[:] = list(ThreadPool(self.mailboxes, self.size, acquire, release, _held_lock()))
 
     def grow(self, size: int) -> None:
         with preparing:
-            serve = compiler.function("serve", _WORD, _WORD)
+            serve = ctypes.CFUNCTYPE(None, _WORD, _WORD)(load(Unit("serve")))
+            self.parallel_for = load(Unit("parallel_for"))
             while self.size < size:
-                # Counted first, so that a signal handler cannot leave two threads at one post.
-                post, self.size = self.posts + self.size * POST_BYTES, self.size + 1
-                _WORD.from_address(post + 8).value = _held_lock()
+                # Counted first, so that a signal handler cannot leave two threads at one mailbox.
+                mailbox, self.size = self.mailboxes + self.size * MAILBOX_BYTES, self.size + 1
+                _WORD.from_address(mailbox + 8).value = _held_lock()
                 self.row[_SIZE] = self.size
-                arguments = _thread_id(), serve, self.address, post
+                arguments = _thread_id(), serve, self.address, mailbox
                 try:
                     threading.Thread(None, _help, "transom", arguments, daemon=True).start()
                 except RuntimeError:
-                    return  # No new threads, as at shutdown: offers to this post are withdrawn.
+                    return  # No new threads, as at shutdown: offers to this mailbox are withdrawn.
 
 
 _helpers = _Helpers()
@@ -79,8 +80,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_helpers=_Helpers()))
 
 
-def of(size: int) -> int:
-    """The address of the `Crew`, which has at least `size` helpers."""
-    if _helpers.size < size:
-        _helpers.grow(size)
-    return _helpers.address
+def team(count: int) -> tuple[int, int, int]:
+    """`count`, and the parallel-for and its context for so many threads, the caller's included."""
+    if _helpers.size < count - 1:
+        _helpers.grow(count - 1)
+    return count, _helpers.parallel_for, _helpers.address

@@ -1,27 +1,86 @@
-"""A helper thread's whole life, none of which needs Python's interpreter lock."""
+"""The parallel-for of Transom's thread pool, none of which needs Python's interpreter lock.
 
-from transom.kernels.code.tasks import LAUNCH, LEADER, read_launch
-from transom.kernels.cpu.compiler.intrinsics import call_c, linked, pause, peek, reader, swap, word
-from transom.kernels.cpu.compiler.jit import compiled
-from transom.kernels.tables import ASLEEP, IDLE, SPINS, Crew
+The caller offers each free helper a ticket, works itself, withdraws the offers that nobody has
+taken up, and waits for the rest. A ticket is a word on the caller's stack, which points to the start
+of its list. That holds the body and its data, and the ticket's place in it is the thread's number.
+"""
 
-_tasks, _crew = linked("tasks"), reader(Crew)
+from transom.kernels.cpu.compiler.intrinsics import (
+    allocator,
+    atomic_load,
+    call_at,
+    compare_exchange,
+    pause,
+    reader,
+    set_word,
+    word,
+)
+from transom.kernels.cpu.compiler.jit import compiled, inlined
+from transom.kernels.cpu.runtime.tables import ASLEEP, IDLE, MAILBOX_BYTES, SPINS, ThreadPool
+from transom.kernels.threads import MOST_THREADS
+
+_pool, _ticket_list = reader(ThreadPool), allocator(1 + MOST_THREADS)
+#: In microseconds.
+_NAP = 50
+
+
+@inlined
+def _invite(pool: int, tickets: int, count: int) -> None:
+    """Offer the tickets of the threads from 1 to `count - 1` to helpers that have none."""
+    (mailboxes, size, _, release, _), thread = _pool(pool, 0), 1
+    for mailbox in range(mailboxes, mailboxes + size * MAILBOX_BYTES, MAILBOX_BYTES):
+        while thread < count:
+            state = atomic_load(mailbox)
+            if state != IDLE and state != ASLEEP:
+                break
+            set_word(tickets, 1 + thread, tickets)
+            if compare_exchange(mailbox, state, tickets + 8 * (1 + thread)):
+                thread += 1
+                if state == ASLEEP:
+                    call_at(release, (word(mailbox, 1),))
+
+
+@inlined
+def _dismiss(pool: int, tickets: int, count: int) -> None:
+    """Withdraw the offers that no helper has taken up, and wait for the others."""
+    mailboxes, size, acquire, _, never = _pool(pool, 0)
+    for mailbox in range(mailboxes, mailboxes + size * MAILBOX_BYTES, MAILBOX_BYTES):
+        spins, state = 0, atomic_load(mailbox)
+        while tickets <= state < tickets + 8 * (1 + count):
+            if state % 2 == 0:
+                compare_exchange(mailbox, state, IDLE)
+            elif spins < SPINS:
+                pause()
+            else:
+                call_at(acquire, (never, _NAP, 0))  # The helper may be waiting for this very core.
+            spins, state = spins + 1, atomic_load(mailbox)
 
 
 @compiled
-def serve(crew: int, post: int) -> None:
-    """Take each seat that is offered at `post`. Between calls, spin for a moment, then sleep."""
+def parallel_for(pool: int, count: int, body: int, data: int) -> None:
+    tickets = _ticket_list()
+    set_word(tickets, 0, body)
+    set_word(tickets, 1, data)
+    _invite(pool, tickets, count)
+    call_at(body, (data, 0))
+    _dismiss(pool, tickets, count)
+
+
+@compiled
+def serve(pool: int, mailbox: int) -> None:
+    """A helper's whole life: take each ticket; between calls, spin for a moment, then sleep."""
     spins = 0
     while True:
-        seat = peek(post)
-        if seat != IDLE:
-            if swap(post, seat, seat + 1):
-                _tasks((seat, read_launch(word(word(seat, LEADER), LAUNCH), 0).tasks))
-                swap(post, seat + 1, IDLE)
+        ticket = atomic_load(mailbox)
+        if ticket != IDLE:
+            if compare_exchange(mailbox, ticket, ticket + 1):
+                tickets = word(ticket, 0)
+                call_at(word(tickets, 0), (word(tickets, 1), (ticket - tickets) // 8 - 1))
+                compare_exchange(mailbox, ticket + 1, IDLE)
             spins = 0
         elif spins < SPINS:
             pause()
             spins += 1
-        elif swap(post, IDLE, ASLEEP):
-            call_c(_crew(crew, 0).acquire, word(post, 1), -1, 0)
+        elif compare_exchange(mailbox, IDLE, ASLEEP):
+            call_at(_pool(pool, 0).acquire, (word(mailbox, 1), -1, 0))
             spins = 0

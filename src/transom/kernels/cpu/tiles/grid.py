@@ -1,11 +1,13 @@
-"""Cuts a call into boxes that fit the cache and share out well."""
+"""Cuts a call into tiles that fit the cache and share out well."""
 
 from collections.abc import Callable, Sequence
 from math import log, prod
-from typing import Any, NamedTuple
+from typing import Any
 
-from transom.kernels.cpu.runtime.memory import ALIGNMENT
-from transom.kernels.tables import Cut, Loop, Walk
+from transom.kernels.cpu.compiler.units import Unit
+from transom.kernels.cpu.runtime.launch import Job
+from transom.kernels.cpu.runtime.tables import ALIGNMENT
+from transom.kernels.cpu.tiles.tables import Cut, Loop, Walk
 
 #: Work is cut until there are this many tasks, or until they get shorter than `_SHORT`.
 _TASKS = 16
@@ -17,21 +19,11 @@ TASK_CYCLES = 1500
 _STRETCH_CYCLES = 30
 
 
-class Job(NamedTuple):
-    """One kernel's tasks."""
+class Workspace:
+    """Hands out aligned places in a thread's workspace, whose first line is the runtime's."""
 
-    kernel: str
-    row: tuple[Any, ...]
-    tasks: int
-    cycles: int
-    scratch: int
-
-
-class Scratch:
-    """Hands out aligned places in a thread's scratch, whose first line is the kernel's own."""
-
-    def __init__(self) -> None:
-        self.size = ALIGNMENT
+    def __init__(self, start: int = ALIGNMENT) -> None:
+        self.size = start
 
     def take(self, size: int) -> int:
         place = self.size
@@ -43,7 +35,7 @@ class Scratch:
         kept = [loop for loop, count in zip(loops, counts) if count > 1]
         return Walk(kept, self.take(8 * prod(counts)))
 
-    def job(self, kernel: str, row: tuple[Any, ...], tasks: int, cycles: float) -> Job:
+    def job(self, kernel: Unit, row: tuple[Any, ...], tasks: int, cycles: float) -> Job:
         return Job(kernel, row, tasks, int(cycles), self.size)
 
 
@@ -66,7 +58,7 @@ def as_grid(totals: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
 def traffic(
     lengths: Sequence[int], totals: Sequence[int], itemsize: int, order: Sequence[int] = ()
 ) -> float:
-    """The cost of moving a box of an array, whose axes lie in memory in `order` or as they come."""
+    """The cost of moving a tile of an array, whose axes lie in memory in `order` or as they come."""
     size, stretch = prod(lengths) * itemsize, itemsize
     for axis in reversed(order or range(len(lengths))):
         stretch *= lengths[axis]
@@ -82,15 +74,15 @@ def cut(
     measure: Callable[[Sequence[int]], tuple[float, float]],
     budget: float,
 ) -> tuple[list[int], float]:
-    """Shrink the box `start` along the axes of `units`, in multiples of those, cheapest cut first.
+    """Shrink the tile `start` along the axes of `units`, in multiples of those, cheapest cut first.
 
-    `measure(blocks)` gives the bytes that one box touches and the cycles that all of them take.
+    `measure(blocks)` gives the bytes that one tile touches and the cycles that all of them take.
     Returns the blocks and those cycles.
     """
     blocks = list(start)
     size, cycles = measure(blocks)
     if size > budget:
-        # A box must be a good deal larger than its halo, even if that overflows the cache.
+        # A tile must be a good deal larger than its halo, even if that overflows the cache.
         least = [min(block, units.get(axis, block)) for axis, block in enumerate(blocks)]
         budget = max(budget, 4 * measure(least)[0])
     while True:

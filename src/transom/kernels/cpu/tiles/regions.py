@@ -1,4 +1,4 @@
-"""How a box of an array is laid out in scratch."""
+"""How a tile of an array is laid out in the workspace."""
 
 from collections.abc import Sequence
 from math import gcd, inf
@@ -8,13 +8,13 @@ import numpy as np
 
 from transom.geometry.axis import Axis
 from transom.geometry.padding import PAD_MODES
-from transom.kernels.cpu.runtime.memory import ALIGNMENT
+from transom.kernels.cpu.runtime.tables import ALIGNMENT
 from transom.kernels.cpu.tiles.grid import round_up
-from transom.kernels.tables import Region, Span
+from transom.kernels.cpu.tiles.tables import Loop, Region, Span
 
 
-class Staging(NamedTuple):
-    """An axis in scratch: `runs` runs, a dilation apart, of every `step`-th element.
+class Packing(NamedTuple):
+    """An axis in the workspace: `runs` runs, a dilation apart, of every `step`-th element.
 
     One run of every element is the axis as it is. A run for each phase of the stride, or for each
     tap, leaves out what no window reads and makes neighbouring windows adjacent.
@@ -55,16 +55,16 @@ class Staging(NamedTuple):
         return run * span.run_pitch + turn * (self.shift * span.pitch if self.halo else 0)
 
 
-def plain(axis: Axis) -> Staging:
-    return Staging(axis, 1, 1)
+def plain(axis: Axis) -> Packing:
+    return Packing(axis, 1, 1)
 
 
-def staging(axis: Axis, windows: int, adjacent: bool = False, even_taps: bool = False) -> Staging:
+def packing(axis: Axis, windows: int, adjacent: bool = False, even_taps: bool = False) -> Packing:
     """The most compact form, among those with `adjacent` windows or evenly spaced taps if asked."""
     if axis.stride == 1 and axis.dilation == 1:
         return plain(axis)
     phases = min(axis.window, axis.stride // gcd(axis.stride, axis.dilation))
-    forms = [Staging(axis, runs, axis.stride) for runs in (phases, axis.window)][even_taps:]
+    forms = [Packing(axis, runs, axis.stride) for runs in (phases, axis.window)][even_taps:]
     best = min(forms, key=lambda form: form.length(windows))
     # The plain form copies in longer runs, so another must save a good deal.
     saves = best.length(windows) < 0.6 * plain(axis).length(windows)
@@ -77,7 +77,7 @@ def is_inside(axis: Axis) -> bool:
 
 
 def whole(size: int, stride: int, pitch: int = 0) -> Span:
-    """An axis that every box takes all of."""
+    """An axis that every tile takes all of."""
     return Span(0, size, stride, pitch, halo=size - 1)
 
 
@@ -110,6 +110,16 @@ def region(spans: Sequence[Span], base: int, place: int | None, itemsize: int) -
     """A region at `place`, or in the array itself, that is copied in the array's memory order."""
     ordered = sorted(spans, key=lambda span: -abs(span.stride) or -inf)
     return Region(ordered, base, place or 0, itemsize, in_place=place is None)
+
+
+def elements(spans: Sequence[Span]) -> list[Loop]:
+    """The loops over every element that a tile has along these spans."""
+    return [Loop(span.axis, span.pitch, 1, span.grow, span.halo) for span in spans]
+
+
+def window_starts(spans: Sequence[Span]) -> list[Loop]:
+    """The loops over the first element of each of a tile's windows."""
+    return [Loop(span.axis, span.grow * span.pitch) for span in spans]
 
 
 def outer_sum(offsets: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Copies a box's region of an array into scratch, padding it on the way, or back out.
+"""Copies a tile's region of an array into the workspace, padding it on the way, or back out.
 
 Each axis falls into pieces that read evenly spaced elements or only padding: the inside, a
 reflection, a constant border. Every combination of pieces is one strided transfer.
@@ -16,7 +16,7 @@ from transom.kernels.cpu.compiler.intrinsics import (
 )
 from transom.kernels.cpu.compiler.jit import compiled
 from transom.kernels.cpu.tiles.nests_code import advance, get_loop, set_loop
-from transom.kernels.tables import Region, Span
+from transom.kernels.cpu.tiles.tables import Region, Span
 
 _transfer = linked("transfer")
 _source_index = compiled(source_index)
@@ -43,7 +43,7 @@ def _piece(position: int, left: int, step: int, size: int, mode: int) -> tuple[i
 
 
 @compiled
-def exchange(region: int, box: int, array: int, buffer: int, fill: int, inward: int) -> None:
+def copy_region(region: int, tile: int, array: int, buffer: int, fill: int, inward: int) -> None:
     """Copy into `buffer` if `inward`, padding with the element at `fill` (zeros if that is 0).
 
     Otherwise copy out of `buffer`, skipping what lies outside the array.
@@ -55,8 +55,8 @@ def exchange(region: int, box: int, array: int, buffer: int, fill: int, inward: 
         outer, inner, inside = array + base, buffer, True
         for i in range(axes):
             span = _span(spans, i)
-            first = word(box, 2 * span.axis) * span.scale + span.offset
-            total = (word(box, 2 * span.axis + 1) - 1) * span.grow + 1 + span.halo
+            first = word(tile, 2 * span.axis) * span.scale + span.offset
+            total = (word(tile, 2 * span.axis + 1) - 1) * span.grow + 1 + span.halo
             count, runs, step, after = total, span.runs, span.step, 0
             if first < 0 or first + (runs - 1) * span.gap + (total - 1) * step >= span.size:
                 run = word(cursors, i) // total

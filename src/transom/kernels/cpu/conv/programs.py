@@ -1,0 +1,128 @@
+"""The programs of the three convolutions: their jobs in stages, with any retry and packing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple
+
+from transom.geometry.axis import Axis
+from transom.kernels.cpu.compiler.units import Unit
+from transom.kernels.cpu.conv import choice
+from transom.kernels.cpu.conv.kernel_grad import across_groups, add_parts, kernel_grad
+from transom.kernels.cpu.conv.problem import Problem, Strides
+from transom.kernels.cpu.conv.tables import PackingTable
+from transom.kernels.cpu.runtime.launch import Job, Schedule
+from transom.kernels.cpu.runtime.tables import FAILED, TEMPORARY, ZERO
+from transom.kernels.cpu.tiles.grid import Workspace
+from transom.kernels.operand import Operand
+from transom.spec.call import Call
+
+#: The places in a convolution's list of pointers. The result comes after those that it has.
+X, KERNEL, BIAS, RESIDUAL = range(4)
+
+
+class Packing(NamedTuple):
+    """Jobs that take a kernel and a bias, and fill `size` bytes with all their weight blocks."""
+
+    jobs: list[Job]
+    size: int
+
+    @property
+    def layout(self) -> str:
+        """Equal for two packings whose results can stand in for each other."""
+        return repr([job.row for job in self.jobs])
+
+
+def convolution(
+    call: Call, operands: Sequence[Operand | None], out: Sequence[int], packed: bool = False
+) -> Schedule:
+    """For `conv` and `conv_transpose`. `packed` weights are one more pointer, before the result's."""
+    x, kernel, bias, residual = *operands, *[None] * (4 - len(operands))
+    result = len(operands) + packed
+    rest = ZERO if bias is None else BIAS, ZERO if residual is None else RESIDUAL, result, FAILED
+    problems = _problems(call, x, kernel, bias, residual, out)
+    jobs = [_job(replace(p, packed=packed), call.algorithm) for p in problems]
+    packing = None
+    if packed:
+        jobs, packing = _place_blocks(jobs, rest[0])
+    stages = [[job.on(X, result - 1 if packed else KERNEL, *rest) for job in jobs]]
+    # An inf or a NaN spreads over a whole cell of Winograd's, so the direct kernels then start anew.
+    suspects = [p for p, job in zip(problems, jobs) if job.row.compute.name == "winograd"]
+    retry = [_job(p, "direct").on(X, KERNEL, *rest) for p in suspects]
+    # A stride longer than the window leaves elements that no tap reaches.
+    if sum([prod(p.positions) for p in problems]) < prod(call.result_shape[1:-1]):
+        gaps = _bias_alone(call, x, bias, residual, out)
+        stages.insert(0, [_job(gaps, "direct").on(ZERO, ZERO, *rest)])
+    return Schedule(stages, retry, packing=packing)
+
+
+def kernel_gradient(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
+    x, grad = operands
+    size = prod(call.result_shape) * x.itemsize
+    if call.batch == 0:
+        return Schedule([[add_parts(x.dtype, 0, size).on(ZERO, 2)]])
+    job, parts = kernel_grad(Problem.of(call, x, x.strides, out, grad.strides), size)
+    if parts == 1:
+        return Schedule([[job.on(0, 1, 2)]])
+    stages = [[job.on(0, 1, TEMPORARY)], [add_parts(x.dtype, parts, size).on(TEMPORARY, 2)]]
+    return Schedule(stages, temporary=parts * size)
+
+
+def describe_convolution(call: Call, x: Operand) -> str:
+    """Name the kernels, whose choice does not depend on strides."""
+    kernel = x._replace(strides=(0,) * len(call.kernel_shape))
+    problems = _problems(call, x, kernel, None, None, x.strides)
+    names = " and ".join(sorted({choice.choose(p, call.algorithm) for p in problems})) or "direct"
+    return f"{names}, by output phase" if call.op.transposed else names
+
+
+def describe_kernel_gradient(call: Call, x: Operand) -> str:
+    problem = Problem.of(call, x, x.strides, [0] * len(call.kernel_shape), x.strides)
+    return "depthwise" if across_groups(problem) else "direct"
+
+
+def _job(p: Problem, algorithm: str) -> Any:
+    return choice.SCHEDULES[choice.choose(p, algorithm)](p)
+
+
+def _problems(call: Call, x: Any, kernel: Any, bias: Any, residual: Any, out: Any) -> list[Problem]:
+    """The forward convolutions that make up the call."""
+    if not call.op.transposed:
+        p = Problem.of(call, x, x.strides, kernel.strides, out)
+        like = residual and Problem.of(call, x, x.strides, kernel.strides, residual.strides).out
+        return [_with_epilogue(p, call, bias, like)]
+    p = Problem.of(call, x, out, kernel.strides, x.strides)
+    like = residual and Problem.of(call, x, residual.strides, kernel.strides, x.strides).x
+    return list(_with_epilogue(p, call, bias, like).adjoint_phases())
+
+
+def _bias_alone(call: Call, x: Any, bias: Any, residual: Any, out: Sequence[int]) -> Problem:
+    """The convolution of a zero with zeros, which fills the whole result as if no tap reached it."""
+    axes = tuple([Axis(axis.name, axis.size, 1) for axis in call.axes])
+    empty = Call(call.op, call.batch, 1, call.channels, axes, memory_order=call.memory_order)
+    zeros = (0,) * (call.rank + 2)
+    like = residual and Problem.of(empty, x, zeros, zeros, residual.strides).out
+    return _with_epilogue(Problem.of(empty, x, zeros, zeros, out), call, bias, like)
+
+
+def _with_epilogue(p: Problem, call: Call, bias: Any, residual: Strides | None) -> Problem:
+    activation = call.epilogue and call.epilogue.activation
+    return replace(
+        p, bias_stride=bias.strides[0] if bias else 0, residual=residual, activation=activation
+    )
+
+
+def _place_blocks(jobs: Sequence[Any], bias: int) -> tuple[list[Job], Packing]:
+    """Give the weight blocks of each job a place in one buffer."""
+    buffer, placed, packers = Workspace(0), [], []
+    for job in jobs:
+        blocks, count = job.row.blocks, job.tasks // job.row.tasks_per_block
+        place = buffer.take(count * blocks.size)
+        placed.append(job._replace(row=job.row._replace(place=place)))
+        row, cycles = PackingTable(blocks, place), count * blocks.size / 8
+        packers.append(
+            Workspace()
+            .job(Unit("pack_weights"), row, count, cycles)
+            .on(0, ZERO if bias == ZERO else 1, 2)
+        )
+    return placed, Packing(packers, buffer.size)

@@ -1,0 +1,164 @@
+"""The tables of the convolution kernels."""
+
+from typing import Any, NamedTuple
+
+#: Rows of the microtile, the part of a matrix product that is summed in registers.
+GEMM_ROWS = 6
+#: Rows of the depthwise kernel's strip of registers, and the most taps that share their loads in it.
+SLIDE_ROWS, SLIDE_TAPS = 8, 4
+
+
+class WeightBlocks(NamedTuple):
+    """How the weights are packed. A weight block is what a row of tasks uses, with its bias."""
+
+    #: The leading axes of the convolution's grid, which choose the block.
+    grid: Any
+    #: Regions whose places count from the start of a block.
+    weights: Any
+    bias: Any
+    size: int
+    #: A unit that transforms the packed weights where they lie, and its table; or zeros.
+    transform: Any = 0
+    own: Any = 0
+
+
+class PackingTable(NamedTuple):
+    """Packs every block, one after another from `place` on."""
+
+    blocks: Any
+    place: int
+
+
+class EpilogueTable(NamedTuple):
+    #: The unit of the activation, and its parameters as 64-bit floats.
+    unit: Any
+    parameters: Any
+    #: The residual's region, or 0.
+    residual: Any
+    #: Walks over the rows of the result and of the residual, and the grid axis along a row.
+    rows: Any
+    residual_rows: Any
+    lane_axis: int
+
+
+class ConvolutionTable(NamedTuple):
+    """What the convolution kernels share."""
+
+    grid: Any
+    tasks_per_block: int
+    x: Any
+    blocks: Any
+    #: Whether the weights come `packed`, with the first block at `place` in them. If not, each
+    #: thread packs the block that it needs at `place` in its workspace.
+    packed: int
+    place: int
+    out: Any
+    #: The unit that computes a tile, and its table.
+    compute: Any
+    own: Any
+    epilogue: Any
+
+
+class Gemm(NamedTuple):
+    """The fixed part of a matrix product, whose right side is in panels of `width` columns."""
+
+    #: The offset of each element within a row of the left side.
+    offsets: Any
+    width: int
+    panel_pitch: int
+
+
+class DirectTable(NamedTuple):
+    gemm: Any
+    filter_axis: int
+    starts: Any
+    targets: Any
+    #: Whether the input is read where it lies, so that no copy has brought it into the cache.
+    in_place: int
+
+
+class TapRun(NamedTuple):
+    """Taps that read the same input as their neighbour does one row of the strip further on."""
+
+    offset: int
+    weight: int
+    taps: int
+
+
+class DepthwiseTable(NamedTuple):
+    runs: Any
+    #: The weights of a run's taps are this far apart.
+    tap_pitch: int
+    #: Walks over the strips, giving each one's input, weights, output and index on their axis.
+    starts: Any
+    weights: Any
+    targets: Any
+    indices: Any
+    strip_axis: int
+    strip_unit: int
+    x_pitch: int
+    out_pitch: int
+    #: The grid axis of the vectors side by side, and whether each lane has weights of its own.
+    lane_axis: int
+    lane_weights: int
+
+
+class WinogradWeights(NamedTuple):
+    #: The sides of the window, within one phase of the stride.
+    rows: int
+    columns: int
+    #: The size of one tap of the packed weights, and the pitch of their planes.
+    tap_bytes: int
+    plane: int
+
+
+class WinogradTable(NamedTuple):
+    gemm: Any
+    filter_axis: int
+    #: The sides of the window, within one phase of the stride.
+    rows: int
+    columns: int
+    channel_bytes: int
+    #: The pitches of the planes of weights, inputs and products, and the last two's places.
+    u_plane: int
+    v: int
+    v_plane: int
+    m: int
+    m_plane: int
+    #: The pitches of the input and the output.
+    x_row: int
+    x_column: int
+    out_row: int
+    out_column: int
+    #: Walks over the input cells (in x and in v), and over the output cells (in v, m and out).
+    x_cells: Any
+    v_cells: Any
+    starts: Any
+    m_cells: Any
+    out_cells: Any
+
+
+class KernelGradTable(NamedTuple):
+    grid: Any
+    #: A task sums one of `parts` equal shares of `tiles` consecutive tiles.
+    tiles: int
+    parts: int
+    part_bytes: int
+    x: Any
+    grad: Any
+    out: Any
+    out_bytes: int
+    lane_axis: int
+    positions: Any
+    starts: Any
+    targets: Any
+    width: int
+    panel_pitch: int
+
+
+class PartialSums(NamedTuple):
+    """`parts` arrays of `size` bytes each, which tasks of `step` bytes add up."""
+
+    parts: int
+    size: int
+    step: int

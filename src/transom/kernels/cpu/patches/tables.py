@@ -1,0 +1,34 @@
+"""The tables of `patches` and `fold`."""
+
+from typing import Any, NamedTuple
+
+
+class PatchesTable(NamedTuple):
+    grid: Any
+    x: Any
+    out: Any
+    #: Whether padding holds a value other than zero bits.
+    filled: int
+
+
+class FoldAxis(NamedTuple):
+    """An axis of the image; batch and channels are axes with a window of 1."""
+
+    positions: int
+    window: int
+    stride: int
+    dilation: int
+    pad: int
+    position_stride: int
+    tap_stride: int
+    pitch: int
+    #: Where the loops over positions and over taps stand in the nest.
+    position_slot: int
+    tap_slot: int
+
+
+class FoldTable(NamedTuple):
+    grid: Any
+    axes: Any
+    out: Any
+    size: int
