@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from transom.lowering.dispatch import choose
 
 import transom as tr
 from tests import reference
 from tests.backends.calls import LAST, as_function, make
 from tests.backends.libraries.tensorflow import LIBRARY, with_gradients
 from transom.backends.tensorflow import TensorFlowBackend
-from transom.backends.tensorflow.tuning import Context
-from transom.geometry.shapes import plan_from_shapes
+from transom.backends.tensorflow.context import Context
+from transom.ops.choice import choose
+from transom.spec.operations import OPERATIONS, plan_from_shapes
 
 MAPS, VOLUMES = (2, 7, 8, 4), (2, 4, 5, 4, 2)
 SOLID = {"layout": "NDHWC", "padding": "same"}
@@ -65,8 +65,8 @@ WAYS = [
 
 def way(case, context):
     shaped = case.map(lambda array: array.shape)
-    call = plan_from_shapes(case.op, *shaped.args, **shaped.kwargs).call
-    return choose(TensorFlowBackend(context), call, "float32")
+    call = plan_from_shapes(OPERATIONS[case.op], *shaped.args, **shaped.kwargs).call
+    return choose(TensorFlowBackend(context, "auto"), call, "float32").name
 
 
 def slopes(case, cotangent, directions):

@@ -24,6 +24,10 @@ def is_numpy(b: Backend) -> bool:
     return type(b) is NumpyBackend
 
 
+def same_library(a: Backend, b: Backend) -> bool:
+    return a.name == b.name
+
+
 def is_dynamo_tracing() -> bool:
     """Whether torch.compile is reading the caller's bytecode, and not running it."""
     torch = sys.modules.get("torch")
@@ -73,7 +77,7 @@ def companion(backend: Backend, name: str, value: Any) -> Array:
     if type(value) in backend.array_types:
         return value
     own, array = backend_of(name, value)
-    if own.name == backend.name:
+    if same_library(own, backend):
         return array
     if is_numpy(own):
         return backend.from_numpy(array)

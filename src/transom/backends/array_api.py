@@ -81,6 +81,10 @@ class ArrayApiBackend(Backend):
     def matmul(self, a: Array, b: Array) -> Array:
         return self.xp.matmul(a, b)
 
+    def eigh(self, x: Array) -> tuple[Array, Array]:
+        # The standard makes linear algebra optional.
+        return tuple(self.xp.linalg.eigh(x)) if hasattr(self.xp, "linalg") else super().eigh(x)
+
     def maximum(self, a: Array, b: Array) -> Array:
         return self.xp.maximum(a, b)
 

@@ -72,12 +72,11 @@ GROUPS_GRAD = Implementation(
 )
 
 #: Pooling one axis at a time, and the same on a few examples at a time.
-SEPARABLE = [
-    _general(ops.MAX_POOL, "separable", pooling.max_pool),
-    _general(ops.AVG_POOL, "separable", pooling.avg_pool),
-    _general(ops.SUM_POOL, "separable", pooling.sum_pool),
-]
-IN_BLOCKS = [
+SEPARABLE_MAX = _general(ops.MAX_POOL, "separable", pooling.max_pool)
+SEPARABLE_AVG = _general(ops.AVG_POOL, "separable", pooling.avg_pool)
+SEPARABLE_SUM = _general(ops.SUM_POOL, "separable", pooling.sum_pool)
+SEPARABLE = [SEPARABLE_MAX, SEPARABLE_AVG, SEPARABLE_SUM]
+MAX_IN_BLOCKS, AVG_IN_BLOCKS, SUM_IN_BLOCKS = [
     Implementation(each.op, "separable in blocks", partial(in_blocks, each.run), _KNOWN_VALUES)
     for each in SEPARABLE
 ]

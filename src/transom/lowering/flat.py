@@ -31,6 +31,8 @@ def patches(b: Backend, call: Call, x: Array, pad_value: object = 0) -> Array:
     if not all(axis.window == axis.stride == 1 for axis in axes):
         pieces = b.reshape(x, [call.batch * product([axis.size for axis in axes]), piece])
         x = b.take(pieces, _sources(b, call.batch, axes), 0)
+    else:
+        x = b.concat([x], 0)  # A copy: the result must not alias the input.
     return b.reshape(x, call.result_shape)
 
 
@@ -44,6 +46,8 @@ def fold(b: Backend, call: Call, x: Array) -> Array:
         count = call.batch * product(call.positions) * prod([axis.window for axis in axes])
         targets = _sources(b, call.batch, axes)
         x = b.segment_sum(b.reshape(x, [count, piece]), targets, call.batch * product(sizes))
+    else:
+        x = b.concat([x], 0)  # A copy, as for the patches.
     x = b.reshape(x, [call.batch, *sizes, piece])
     if sliced and _tiles(last):
         x = resplit(b, x, call.rank, 2, [last.reach, call.channels])

@@ -48,6 +48,8 @@ def fold(b: Backend, call: Call, x: Array) -> Array:
             pads = {1: (before * step, (axis.extent - 1 - before) * step)}
             placed = pad_axes(b, b.reshape(plane, [rows, axis.output_size * step]), pads)
             x = placed if x is None else x + placed
+    if product(call.window) == 1:
+        x = b.concat([x], 0)  # Nothing was added, and the result must not alias the input.
     sizes = [axis.padded_size for axis in call.axes]
     return unpad(b, b.reshape(x, [call.batch, *sizes, call.channels]), call.axes, call.pad_mode)
 

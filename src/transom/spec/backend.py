@@ -33,6 +33,15 @@ class Backend(ABC):
     engine: str
     #: How the kernels reach the library's memory: a `kernels.Bridge`, or `None` if they cannot.
     bridge: Any = None
+    #: A module of `jvp`, `vjp`, `vmap`, `holds_arrays` and `zeros_like`, if the library has them.
+    #: The first three take a function of arrays. For `vmap` it returns a tuple of arrays; for the
+    #: others a pair of tuples, of the arrays to differentiate and of those to pass through.
+    transforms: Any = None
+    #: A module of `has_view`, `from_view`, `overlap` and `lerp`, if the library is a framework
+    #: whose arrays can be written to, and can share their memory with NumPy's.
+    memory: Any = None
+    #: The library's Array API namespace, if the primitives are written in that.
+    xp: Any = None
     #: Types that are surely the library's arrays, which saves looking up their backend.
     array_types: tuple[type, ...] = ()
     #: Whether shapes are plain integers and values can be read, so plans may be cached.
@@ -60,7 +69,7 @@ class Backend(ABC):
         return x
 
     def check_out(self, out: Any, inputs: Sequence[Array]) -> None:
-        """Refuse an `out` that `out[...] = result` cannot fill, or that overlaps one of `inputs`."""
+        """Refuse an `out` that `out[...] = result` cannot fill, or that overlaps any `inputs`."""
         raise TypeError(
             f"out cannot be written to in place, since x belongs to {self.name}. "
             "Leave it out, and use the result that is returned."
@@ -145,6 +154,13 @@ class Backend(ABC):
     @abstractmethod
     def bounds(self, x: Array) -> tuple[int, int] | None:
         """The least and greatest of some integers, or `None` if they cannot be read now."""
+
+    def eigh(self, x: Array) -> tuple[Array, Array]:
+        """The eigenvalues and eigenvectors of a stack of symmetric matrices."""
+        raise TypeError(
+            f"factor belongs to {self.name}, which has no eigendecomposition. "
+            "Decompose it as a NumPy array, and pass the result."
+        )
 
     # Primitives with a general form, which a library may improve on
 

@@ -83,6 +83,31 @@ def widen_half(context: Any, call: Call, dtype: str) -> str:
     return "float32" if dtype in ("float16", "bfloat16") else dtype
 
 
+@dataclass(frozen=True)
+class Steps:
+    """What suits one library where sums of products are taken piece by piece, as curvature's are.
+
+    Costs are in multiply-adds of a large matrix product.
+    """
+
+    #: Whether each step becomes part of a graph, so that few and large ones are best.
+    traced: bool = True
+    #: The most positions in one product. Libraries add them up one by one, and lose digits.
+    positions: int = 1 << 16
+    #: The fixed cost of one product; by default, of one that is compiled or sent to an accelerator.
+    overhead: int = 10**8
+    #: Whether results may be filled in piece by piece.
+    in_place: bool = False
+    #: Whether the library's kernel gradient may build the patches of what it is given.
+    unfolds: bool = False
+    #: Plain matrix products beat that kernel gradient from this many channels in a group on...
+    matmul_depth: int = 16
+    #: ...and up to this many windows on the last axis.
+    matmul_width: float = 0
+    #: Whether even a plain matrix product is best computed as a kernel gradient.
+    avoids_matmul: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Tuning:
     """How one library computes calls, beyond the general lowerings that every library has."""
@@ -94,8 +119,10 @@ class Tuning:
     #: `working_dtype(context, call, dtype)` is the dtype in which to compute a result of `dtype`.
     working_dtype: Callable[[Any, Call, str], str] = widen_half
     #: `execute(function, backend, call, operands)` calls the function with the other three,
-    #: compiled as a whole. `None` if the library gains nothing by that.
+    #: compiled as a whole or in a mode of the library's. `None` if it needs neither.
     execute: Callable[..., Any] | None = None
+    #: `steps(context, call, dtype)`, for the working dtype.
+    steps: Callable[[Any, Call, str], Steps] = lambda context, call, dtype: Steps()
 
 
 def native(op: Operation, run: Callable[..., Any], unsupported: Refusal) -> Implementation:

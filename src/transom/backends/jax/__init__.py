@@ -1,6 +1,6 @@
-"""JAX: its primitives, and the choice among its native operations."""
+"""JAX: its primitives, eager or traced."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -8,81 +8,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
-from transom.backends import jax_convolution, jax_sharding, jax_windows
+from transom.backends.jax import sharding, transforms
 from transom.backends.jax.context import Context, context_of
+from transom.backends.jax.tuning import TUNING
 from transom.geometry.arguments import Size, Symbolic
 from transom.geometry.padding import Pair
 from transom.spec.backend import Array, Backend
-from transom.spec.call import Call
 
 Symbolic.register(type(jax.export.symbolic_shape("size")[0]))
 
 
-def _natives(call: Call) -> Any:
-    """The module that holds the native operation of a call."""
-    return jax_convolution if call.op.startswith("conv") else jax_windows
-
-
-@cache
-def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(function, static_argnums=(0, 1))
-
-
 class JaxBackend(Backend):
     name = "JAX"
+    tuning = TUNING
+    transforms = transforms
     differentiable = True
 
-    def __init__(self, context: Context) -> None:
-        self.context, self.eager = context, context.eager
+    def __init__(self, context: Context, engine: str) -> None:
+        self.context, self.eager, self.engine = context, context.eager, engine
         if not context.x64:
             self.widest_int, self.widest_float = "int32", "float32"
-
-    def unsupported(self, call: Call, dtype: str) -> str | None:
-        return _natives(call).unsupported(self.context, call, dtype)
-
-    def prefers(self, call: Call, dtype: str) -> str | None:
-        return _natives(call).prefers(self.context, call, dtype)
-
-    def native(self, call: Call, *arrays: Array) -> Any:
-        return _natives(call).run(self.context, call, *arrays)
-
-    def working_dtype(self, call: Call, dtype: str) -> str:
-        if self.context.cpu or dtype not in ("float16", "bfloat16"):
-            return super().working_dtype(call, dtype)
-        # An accelerator's convolution sums in float32 by itself, and a maximum sums nothing.
-        if call.op.startswith("conv") and call.algorithm in ("auto", "native"):
-            padded = call if call.op == "conv_transpose" else call.prepadded()
-            return "float32" if self.unsupported(padded, dtype) else dtype
-        return dtype if "max" in call.op else "float32"
-
-    def execute(self, function: Callable[..., Any], call: Call, x: Array, others: tuple) -> Any:
-        # Outside `jit`, each step would be compiled and stored by itself.
-        if call.op == "patches":
-            others = tuple([np.asarray(value, x.dtype) for value in others])
-        return _jitted(function)(self, call, x, others)
-
-    def differentiate_as(
-        self, function: Callable[..., Array], equals: Sequence[Callable[..., Array]], *arrays: Array
-    ) -> Array:
-        # A rule for `jvp`, unlike one for `vjp`, leaves both modes and every order working.
-        custom = jax.custom_jvp(lambda *arrays: function(*arrays))
-
-        def rule(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-            def term(i: int) -> Array:
-                def varied(array: Array) -> Array:
-                    return equals[i](*primals[:i], array, *primals[i + 1 :])
-
-                return jax.jvp(varied, [primals[i]], [tangents[i]])[1]
-
-            y = custom(*primals)
-            still = SymbolicZero | None
-            terms = [term(i) for i, t in enumerate(tangents) if not isinstance(t, still)]
-            return y, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(y)
-
-        custom.defjvp(rule, symbolic_zeros=True)
-        return custom(*arrays)
 
     def beside(self, x: Array, like: Array) -> Array:
         if not self.eager or isinstance(x, jax.core.Tracer):
@@ -101,6 +47,13 @@ class JaxBackend(Backend):
     def from_numpy(self, x: np.ndarray) -> Array:
         return jnp.asarray(x.astype(x.dtype.newbyteorder("="), copy=False))
 
+    def constant(self, x: Array) -> Array:
+        if isinstance(x, jax.core.Tracer):
+            return lax.stop_gradient(x)
+        with jax.ensure_compile_time_eval():
+            # Copies, since JAX may use a NumPy array's memory, and its own may be donated.
+            return self.from_numpy(x.copy()) if isinstance(x, np.ndarray) else jnp.copy(x)
+
     def arange(self, count: Size) -> Array:
         return lax.iota(self.widest_int, count)
 
@@ -108,7 +61,7 @@ class JaxBackend(Backend):
         return x if x.dtype == dtype and not x.weak_type else x.astype(dtype)
 
     def reshape(self, x: Array, shape: Sequence[Size]) -> Array:
-        return lax.reshape(x, tuple(shape), out_sharding=jax_sharding.after_reshape(x, shape))
+        return lax.reshape(x, tuple(shape), out_sharding=sharding.after_reshape(x, shape))
 
     def permute(self, x: Array, order: Sequence[int]) -> Array:
         return lax.transpose(x, tuple(order))
@@ -138,7 +91,10 @@ class JaxBackend(Backend):
         return jnp.argmax(x, axis, keepdims=True)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        return jnp.matmul(a, b, out_sharding=jax_sharding.after_matmul(a, b))
+        return jnp.matmul(a, b, out_sharding=sharding.after_matmul(a, b))
+
+    def eigh(self, x: Array) -> tuple[Array, Array]:
+        return tuple(jnp.linalg.eigh(x))
 
     def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
         return lax.slice_in_dim(x, start, start + (count - 1) * step + 1, step, axis)
@@ -168,6 +124,6 @@ class JaxBackend(Backend):
 _backend = cache(JaxBackend)
 
 
-def adopt(name: str, x: Array) -> tuple[JaxBackend, Array]:
+def adopt(name: str, x: Array, engine: str) -> tuple[JaxBackend, Array]:
     """The backend of the argument `name`, and the argument."""
-    return _backend(context_of(x)), x
+    return _backend(context_of(x), engine), x

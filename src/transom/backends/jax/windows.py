@@ -2,6 +2,7 @@
 
 import itertools
 from math import prod
+from typing import Any
 
 import numpy as np
 from jax import lax
@@ -13,42 +14,43 @@ from transom.spec.call import Call
 
 #: Up to this many taps, one step for each beats working one axis at a time.
 _MOST_PADDED_TAPS = 64
-_MOST_REDUCED_TAPS = 16
 
 
-def unsupported(context: Context, call: Call, dtype: str) -> str | None:
-    if call.op not in ("fold", "max_pool", "sum_pool") or call.return_indices:
-        return "JAX has no operation of its own for it"
-    if call.op == "fold":
-        if call.pad_mode != "constant" or any(axis.stride > 1 for axis in call.axes):
-            return "padded taps suit windows a step apart, and padding with zeros"
-        if not 1 < prod(call.window) <= _MOST_PADDED_TAPS:
-            return "the window does not suit a step for each tap"
-    elif "float" not in dtype or any(axis.dilation > 1 for axis in call.axes):
-        return "JAX differentiates windowed reductions of floats, without dilation"
-    if any(not known(*axis.pad, axis.size) or min(axis.pad) < 0 for axis in call.axes):
-        return "JAX needs known sizes here, and cannot crop"
-    if call.op == "fold" and any(max(axis.pad) > axis.size for axis in call.axes):
+def unsupported_fold(context: Context, call: Call, dtype: str) -> str | None:
+    if call.pad_mode != "constant" or any(axis.stride > 1 for axis in call.axes):
+        return "padded taps suit windows a step apart, and padding with zeros"
+    if not 1 < prod(call.window) <= _MOST_PADDED_TAPS:
+        return "the window does not suit a step for each tap"
+    if reason := _unfit_axes(call):
+        return reason
+    if any(max(axis.pad) > axis.size for axis in call.axes):
         return "XLA cannot cut more from a tap than it has"
     return None
 
 
-def prefers(context: Context, call: Call, dtype: str) -> str | None:
-    if call.op == "avg_pool":
-        return "from sums"
-    if call.op == "fold" or unsupported(context, call, dtype):
-        return None
-    if not context.cpu:
-        # XLA's gradient goes to the padding if that comes first in a tie at -inf.
-        wrong = call.op == "max_pool" and any(axis.pad[0] for axis in call.axes)
-        return "native, separable gradient" if wrong else None
-    return "native, separable gradient" if prod(call.window) <= _MOST_REDUCED_TAPS else "separable"
+def unsupported_pool(context: Context, call: Call, dtype: str) -> str | None:
+    if call.return_indices:
+        return "JAX's windowed reductions give no indices"
+    if "float" not in dtype or any(axis.dilation > 1 for axis in call.axes):
+        return "JAX differentiates windowed reductions of floats, without dilation"
+    return _unfit_axes(call)
 
 
-def run(context: Context, call: Call, x: Array) -> Array:
-    if call.op == "fold":
-        return _fold(call, x)
-    start, combine = (-np.inf, lax.max) if call.op == "max_pool" else (0.0, lax.add)
+def _unfit_axes(call: Call) -> str | None:
+    if any(not known(*axis.pad, axis.size) or min(axis.pad) < 0 for axis in call.axes):
+        return "JAX needs known sizes here, and cannot crop"
+    return None
+
+
+def max_pool(b: Any, call: Call, x: Array) -> Array:
+    return _reduce(call, x, -np.inf, lax.max)
+
+
+def sum_pool(b: Any, call: Call, x: Array) -> Array:
+    return _reduce(call, x, 0.0, lax.add)
+
+
+def _reduce(call: Call, x: Array, start: float, combine: Any) -> Array:
     return lax.reduce_window(
         x,
         np.array(start, x.dtype),
@@ -59,7 +61,7 @@ def run(context: Context, call: Call, x: Array) -> Array:
     )
 
 
-def _fold(call: Call, patches: Array) -> Array:
+def fold(b: Any, call: Call, patches: Array) -> Array:
     """Pad or crop each tap to its place in the image. XLA fuses their sum into one loop."""
     total, positions = None, (slice(None),) * (call.rank + 1)
     for offsets in itertools.product(*[range(size) for size in call.window]):

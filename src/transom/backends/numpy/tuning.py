@@ -10,7 +10,7 @@ from transom.lowering import catalog
 from transom.lowering.padded import padded
 from transom.spec.call import Call
 from transom.spec.engines import KERNELS
-from transom.spec.implementation import Cost, Tuning, by_operation, widen_half
+from transom.spec.implementation import Cost, Steps, Tuning, by_operation, widen_half
 from transom.spec.operations import ADAPTIVE_MAX_POOL, AVG_POOL, FOLD, MAX_POOL, SUM_POOL
 
 #: From so many elements or taps on, integers are worth converting for the kernels' sake.
@@ -60,6 +60,9 @@ def _working_dtype(engine: Any, call: Call, dtype: str) -> str:
     return "float64" if long else dtype
 
 
+#: Products go to the kernels, because the threads of BLAS would go on spinning against theirs.
+_STEPS = Steps(False, positions=1 << 17, overhead=4 * 10**6, in_place=True, avoids_matmul=True)
+
 TUNING = Tuning(
     by_operation(
         [
@@ -72,4 +75,5 @@ TUNING = Tuning(
     ),
     ACTIVATIONS,
     _working_dtype,
+    steps=lambda engine, call, dtype: _STEPS,
 )

@@ -7,17 +7,16 @@ import numpy as np
 import openvino as ov
 import openvino.opset14 as ops
 
-from transom.backends import openvino_native
 from transom.backends.graph import GraphBackend
+from transom.backends.openvino.tuning import TUNING
 from transom.backends.openvino.value import TYPES, Value, constant, vector
 from transom.backends.runtime_size import RuntimeSize
 from transom.geometry.arguments import Shape, Size, product, show
 from transom.geometry.padding import Pair
 from transom.spec.backend import Array
-from transom.spec.call import Call
 
 
-def adopt(name: str, x: Any) -> tuple["OpenVinoBackend", Array]:
+def adopt(name: str, x: Any, engine: str) -> tuple["OpenVinoBackend", Array]:
     """The backend of a node or of one of its outputs, and that as a `Value`."""
     if isinstance(x, ov.Node) and x.get_output_size() != 1:
         raise ValueError(
@@ -30,21 +29,16 @@ def adopt(name: str, x: Any) -> tuple["OpenVinoBackend", Array]:
             f"{name}={show(x)} has an unknown number of axes. Sizes may be unknown, but not the "
             "rank: give its parameter a shape such as [-1, -1, -1, 3]."
         )
-    return OpenVinoBackend(), value
+    return OpenVinoBackend(engine), value
 
 
 class OpenVinoBackend(GraphBackend):
     name = "OpenVINO"
+    tuning = TUNING
     eager = False
 
-    def unsupported(self, call: Call, dtype: str) -> str | None:
-        return openvino_native.unsupported(call, dtype)
-
-    def prefers(self, call: Call, dtype: str) -> str | None:
-        return openvino_native.prefers(call, dtype)
-
-    def native(self, call: Call, *arrays: Array) -> Any:
-        return openvino_native.run(self, call, *arrays)
+    def __init__(self, engine: str) -> None:
+        self.engine = engine
 
     def finish(self, x: Array) -> Array:
         x = Value.of(x)
@@ -83,6 +77,9 @@ class OpenVinoBackend(GraphBackend):
         if x.dtype.name not in TYPES:
             raise TypeError(f"OpenVINO has no dtype {x.dtype.name}. Convert the array to float32.")
         return Value.of(constant(x, x.dtype.name))
+
+    def constant(self, x: Array) -> Array:
+        return self.from_numpy(x) if isinstance(x, np.ndarray) else Value.of(x)
 
     def arange(self, count: Size) -> Array:
         start, stop, step = [constant(size, "int64") for size in (0, count, 1)]

@@ -4,20 +4,20 @@ The primitives keep to operations that LiteRT has built in, and merge the axes t
 alone, because TensorFlow's kernels and LiteRT's stop at five or six axes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from transom.backends import tensorflow_choice, tensorflow_native
 from transom.backends.graph import GraphBackend
 from transom.backends.runtime_size import RuntimeSize, scalar
-from transom.backends.tensorflow.tuning import Context
+from transom.backends.tensorflow import transforms
+from transom.backends.tensorflow.context import Context
+from transom.backends.tensorflow.tuning import TUNING
 from transom.geometry.arguments import Shape, Size, known, product, show
 from transom.geometry.padding import Pair
 from transom.spec.backend import Array
-from transom.spec.call import Call
 
 #: The most axes that every kernel takes.
 _MOST_AXES = 5
@@ -37,7 +37,7 @@ tf.register_tensor_conversion_function(
 )
 
 
-def adopt(name: str, x: Any) -> tuple["TensorFlowBackend", Array]:
+def adopt(name: str, x: Any, engine: str) -> tuple["TensorFlowBackend", Array]:
     """The backend of a tensor or variable, and its value."""
     if not isinstance(x, tf.Tensor):
         if isinstance(x, tf.RaggedTensor | tf.SparseTensor):
@@ -49,33 +49,22 @@ def adopt(name: str, x: Any) -> tuple["TensorFlowBackend", Array]:
             f"{name}={show(x)} has an unknown number of axes. Sizes may be unknown, but not the "
             f"rank: declare it, as in tf.ensure_shape({name}, [None, None, None, 3])."
         )
-    return TensorFlowBackend(Context.of(x)), x
+    return TensorFlowBackend(Context.of(x), engine), x
 
 
 class TensorFlowBackend(GraphBackend):
     """One is made for each call, as it remembers the sizes that it has read in the graph."""
 
     name = "TensorFlow"
+    tuning = TUNING
+    transforms = transforms
     differentiable = True
 
-    def __init__(self, context: Context) -> None:
-        self.context, self.eager = context, context.eager
+    def __init__(self, context: Context, engine: str) -> None:
+        self.context, self.eager, self.engine = context, context.eager, engine
         self._shapes: dict[Any, Shape] = {}
-        self._rarely_run = False
-
-    def unsupported(self, call: Call, dtype: str) -> str | None:
-        return self.decide(tensorflow_choice.unsupported, self.context, call, dtype)
-
-    def prefers(self, call: Call, dtype: str) -> str | None:
-        return self.decide(tensorflow_choice.prefers, self.context, call, dtype)
-
-    def native(self, call: Call, *arrays: Array) -> Any:
-        result = tensorflow_native.run(call, *arrays)
-        if self.context.onednn and call.op == "conv" and not known(*call.sizes):
-            # Should the batch turn out empty, oneDNN returns some other empty shape. With known
-            # sizes there is no remedy: the graph optimiser would drop this reshape.
-            result = tf.reshape(result, _vector(call.result_shape))
-        return self._shaped(result, call.result_shape)
+        #: Whether the steps being traced are those of a branch that is seldom taken.
+        self.rarely_run = False
 
     def shape(self, x: Array) -> Shape:
         static = tuple(x.shape.as_list())
@@ -87,7 +76,7 @@ class TensorFlowBackend(GraphBackend):
             )
         return self._shapes[x.ref()]
 
-    def _shaped(self, x: Array, shape: Sequence[Size]) -> Array:
+    def shaped(self, x: Array, shape: Sequence[Size]) -> Array:
         """Record a shape that TensorFlow's own inference may have lost."""
         if not self.eager:
             x.set_shape([size if known(size) else None for size in shape])
@@ -120,16 +109,26 @@ class TensorFlowBackend(GraphBackend):
     def from_numpy(self, x: np.ndarray) -> Array:
         return tf.convert_to_tensor(np.array(x, x.dtype.newbyteorder("=")))
 
+    def constant(self, x: Array) -> Array:
+        if tf.is_symbolic_tensor(x):
+            value = tf.get_static_value(x)
+            if value is None:
+                return tf.stop_gradient(x)
+            x = np.asarray(value)
+        with tf.init_scope():  # Outside any graph that is being built.
+            # Tensors never change, not even one that was read from a variable.
+            return self.from_numpy(x) if isinstance(x, np.ndarray) else tf.stop_gradient(x)
+
     def arange(self, count: Size) -> Array:
-        return self._shaped(tf.cast(tf.range(scalar(count)), tf.int64), [count])
+        return self.shaped(tf.cast(tf.range(scalar(count)), tf.int64), [count])
 
     def cast(self, x: Array, dtype: str) -> Array:
-        return x if x.dtype.name == dtype else self._shaped(tf.cast(x, dtype), self.shape(x))
+        return x if x.dtype.name == dtype else self.shaped(tf.cast(x, dtype), self.shape(x))
 
     def reshape(self, x: Array, shape: Sequence[Size]) -> Array:
         if tuple(shape) == self.shape(x):
             return x
-        return self._shaped(tf.reshape(x, _vector(shape)), shape)
+        return self.shaped(tf.reshape(x, _vector(shape)), shape)
 
     def permute(self, x: Array, order: Sequence[int]) -> Array:
         shape = self.shape(x)
@@ -145,7 +144,7 @@ class TensorFlowBackend(GraphBackend):
         if len(runs) <= 1:
             return self.reshape(x, result)
         if len(shape) <= _MOST_AXES:
-            return self._shaped(tf.transpose(x, order), result)
+            return self.shaped(tf.transpose(x, order), result)
         given = sorted(runs)
         x = self.reshape(x, [product([shape[moving[i]] for i in run]) for run in given])
         return self.reshape(tf.transpose(x, [given.index(run) for run in runs]), result)
@@ -156,7 +155,7 @@ class TensorFlowBackend(GraphBackend):
         if own == tuple(shape):
             return x
         if len(shape) <= _MOST_AXES:
-            return self._shaped(tf.broadcast_to(x, _vector(shape)), shape)
+            return self.shaped(tf.broadcast_to(x, _vector(shape)), shape)
         for axis, size in enumerate(shape):
             if own[axis] != size:
                 x = self._along(x, axis, size, lambda x, _, to: tf.broadcast_to(x, _vector(to)))
@@ -167,7 +166,7 @@ class TensorFlowBackend(GraphBackend):
         shape = self.shape(x)
         result = (*shape[:axis], size, *shape[axis + 1 :])
         if len(shape) <= most:
-            return self._shaped(change(x, axis, result), result)
+            return self.shaped(change(x, axis, result), result)
         outer, inner = product(shape[:axis]), product(shape[axis + 1 :])
         x = change(self.reshape(x, [outer, shape[axis], inner]), 1, (outer, size, inner))
         return self.reshape(x, result)
@@ -180,7 +179,7 @@ class TensorFlowBackend(GraphBackend):
             if not known(*[width for pair in pads for width in pair]):
                 # LiteRT's converter would forget every size, and its convolution needs channels.
                 padded = tf.reshape(padded, _vector(sizes))
-            return self._shaped(padded, sizes)
+            return self.shaped(padded, sizes)
         for axis, pair in enumerate(pads):
             if tuple(pair) != (0, 0):
                 one = [(0, 0), pair, (0, 0)]
@@ -193,7 +192,7 @@ class TensorFlowBackend(GraphBackend):
 
         def cut(x: Array, axis: int, shape: Shape) -> Array:
             zeros, rest = [0] * axis, len(shape) - axis - 1
-            if step == 1 and not self._rarely_run:
+            if step == 1 and not self.rarely_run:
                 # The gradient of this one is many times faster, though longer to trace.
                 sizes = _vector([*[-1] * axis, count, *[-1] * rest])
                 return tf.slice(x, _vector([*zeros, start, *[0] * rest]), sizes)
@@ -212,7 +211,7 @@ class TensorFlowBackend(GraphBackend):
         shapes = [self.shape(x) for x in arrays]
         size = sum([shape[axis] for shape in shapes])
         result = (*shapes[0][:axis], size, *shapes[0][axis + 1 :])
-        return self._shaped(tf.concat(list(arrays), axis), result)
+        return self.shaped(tf.concat(list(arrays), axis), result)
 
     def take(self, x: Array, indices: Array, axis: int) -> Array:
         def gather(x: Array, axis: int, _: Shape) -> Array:
@@ -245,7 +244,7 @@ class TensorFlowBackend(GraphBackend):
         shape = self.shape(x)
         result = (*shape[:axis], *shape[axis + 1 :])
         if len(shape) <= _MOST_AXES + 1:  # LiteRT sums over an axis of at most six.
-            return self._shaped(tf.reduce_sum(x, axis), result)
+            return self.shaped(tf.reduce_sum(x, axis), result)
         return self.reshape(self._along(x, axis, 1, lambda x, at, _: tf.reduce_sum(x, at)), result)
 
     def argmax(self, x: Array, axis: int) -> Array:
@@ -261,7 +260,10 @@ class TensorFlowBackend(GraphBackend):
         return self._along(x, axis, 1, first)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        return self._shaped(tf.matmul(a, b), (*self.shape(a)[:-1], self.shape(b)[-1]))
+        return self.shaped(tf.matmul(a, b), (*self.shape(a)[:-1], self.shape(b)[-1]))
+
+    def eigh(self, x: Array) -> tuple[Array, Array]:
+        return tuple(tf.linalg.eigh(x))
 
     def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
         def spread(values: Array, _: int, shape: Shape) -> Array:
@@ -270,29 +272,19 @@ class TensorFlowBackend(GraphBackend):
             return tf.transpose(sums, [1, 0, 2])
 
         shape = self.shape(x)
-        return self._shaped(x + self._along(values, axis, shape[axis], spread, 0), shape)
+        return self.shaped(x + self._along(values, axis, shape[axis], spread, 0), shape)
 
     def segment_sum(self, rows: Array, indices: Array, count: Size) -> Array:
         sums = tf.math.unsorted_segment_sum(rows, tf.cast(indices, tf.int32), scalar(count))
-        return self._shaped(sums, [count, self.shape(rows)[1]])
+        return self.shaped(sums, [count, self.shape(rows)[1]])
 
     def split(self, x: Array, count: int) -> Sequence[Array]:
         return tf.split(x, count, -1)  # Its gradient is one operation, unlike that of slices.
 
-    def if_ordinary(self, x: Array, fast: Callable[[], Array], exact: Callable[[], Array]) -> Array:
-        ordinary = tf.reduce_min(x) > x.dtype.min  # The minimum of anything and NaN is NaN.
-        # oneDNN's gradient is ten times faster, but serves only a pooling outside the branches.
-        # It ends the process on an empty array, which an unknown size might turn out to be.
-        early = fast() if x.shape.is_fully_defined() else None
-        self._rarely_run = True  # Of the two, only `exact` slices.
-        result = tf.cond(ordinary, fast if early is None else lambda: early, exact)
-        self._rarely_run = False
-        return result
-
     def scatter_max(self, values: Array, keys: Array, size: Size) -> Array:
         values, keys = tf.cast(values, tf.int32), tf.cast(keys, tf.int32)
         largest = tf.math.unsorted_segment_max(values, keys, scalar(size))
-        return self._shaped(tf.maximum(largest, 0), [size])
+        return self.shaped(tf.maximum(largest, 0), [size])
 
     def bounds(self, x: Array) -> tuple[int, int] | None:
         value = tf.get_static_value(x)

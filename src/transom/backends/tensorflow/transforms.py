@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from transom.ops.wrappers import unconverted
+from transom.backends.foreign import unconverted
 
 Tensors = tuple[tf.Tensor, ...]
 

@@ -1,19 +1,22 @@
-"""When TensorFlow's own operations are right, and which lowering runs where they are not."""
+"""How TensorFlow computes calls: its own operations, and the lowerings that run in their place."""
 
-from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from math import prod
 
 import tensorflow as tf
 
 from transom.backends.graph import MOST_TRACED_TAPS
+from transom.backends.tensorflow import native as own
+from transom.backends.tensorflow import support
+from transom.backends.tensorflow.context import Context
 from transom.geometry.arguments import known, product
-from transom.geometry.axis import Axis
-from transom.geometry.padding import named_padding
+from transom.lowering import catalog
+from transom.lowering.padded import padded
+from transom.spec import operations as ops
 from transom.spec.backend import Array
 from transom.spec.call import Call
+from transom.spec.implementation import Cost, Implementation, Tuning, by_operation, native
 
-_CONVOLUTIONS = ("conv", "conv_transpose", "conv_kernel_grad")
 #: Up to this many groups are convolved one by one.
 _MOST_GROUPS = 64
 #: Up to this many channels and taps a side, patches are cut fastest as whole planes.
@@ -21,167 +24,133 @@ _MOST_PLANE_CHANNELS, _MOST_PLANES = 7, 15
 #: The multiply-adds of one example that outweigh a turn of a loop.
 _LEAST_LOOPED_WORK = 200_000
 #: From this many windows over each element on, pooling one axis at a time is faster on a CPU.
-_WIDE = {"avg_pool": 64, "max_pool": 16}
+_WIDE_MEANS, _WIDE_MAXIMA = 64, 16
+
+_CONVOLUTIONS = [
+    native(ops.CONV, own.conv, support.conv),
+    native(ops.CONV_TRANSPOSE, own.transpose, support.conv_adjoint),
+    native(ops.CONV_KERNEL_GRAD, own.kernel_grad, support.conv_adjoint),
+]
+_PADDED = {each.op: padded(each) for each in _CONVOLUTIONS}
+_MEANS_BY_AXES = Implementation(
+    ops.AVG_POOL, "native by axes", partial(own.by_axes, own.avg_pool), support.avg_pool
+)
+_MAXIMA = Implementation(
+    ops.MAX_POOL, "checked native", partial(own.checked, own.max_pool), support.max_pool
+)
+_MAXIMA_BY_AXES = Implementation(
+    ops.MAX_POOL,
+    "checked native by axes",
+    partial(own.checked, partial(own.by_axes, own.max_pool)),
+    support.max_pool_by_axes,
+)
 
 
-@dataclass(frozen=True)
-class Context:
-    """Where a call will run."""
-
-    cpu: bool = True
-    eager: bool = True
-    xla: bool = False
-    onednn: bool = False
-
-    @classmethod
-    def of(cls, x: Array) -> "Context":
-        cpu = "CPU" in x.device.upper() if x.device else not _has_accelerator()
-        eager = tf.executing_eagerly()
-        xla = not eager and tf.__internal__.get_enclosing_xla_context() is not None
-        return cls(cpu, eager, xla, _has_onednn())
+def _outside_xla(context: Context, call: Call, dtype: str) -> bool:
+    return not context.xla  # XLA fuses slices, and its scatter is slow.
 
 
-@cache
-def _has_accelerator() -> bool:
-    """Whether an operation that names no device will be placed off the CPU."""
-    return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
-
-
-@cache
-def _has_onednn() -> bool:
-    try:
-        # No public function tells. Should this one go, the lowerings serve instead.
-        from tensorflow.python.util._pywrap_util_port import IsMklEnabled
-    except ImportError:
-        return False
-    return IsMklEnabled()
-
-
-def padding_name(call: Call) -> str | None:
-    """TensorFlow's name for the call's padding."""
-    if call.pad_mode != "constant" or any(axis.overhang for axis in call.axes):
-        return None
-    if all(axis.pad == (0, 0) for axis in call.axes):
-        return "VALID"
-    if all(_is_same(axis) for axis in call.axes):
-        return "SAME"
-    added = all(known(*axis.pad) and min(axis.pad) >= 0 for axis in call.axes)
-    return "EXPLICIT" if added else None
-
-
-def _is_same(axis: Axis) -> bool:
-    size = axis.size if known(axis.size) else None
-    # With gaps between the windows, some of TensorFlow's kernels crop.
-    fits = axis.stride <= axis.extent or axis.size == 1
-    return fits and axis.pad == named_padding("same", size, axis.extent, axis.stride)
-
-
-def is_depthwise(call: Call) -> bool:
-    """Whether TensorFlow's depthwise operations fit the call."""
-    first = call.axes[0].stride
-    plain = all(axis.stride == first and axis.dilation == 1 for axis in call.axes)
-    fits = plain and call.rank < 3 and call.op != "conv_transpose"
-    return fits and 1 < call.groups == call.channels
-
-
-def unsupported(context: Context, call: Call, dtype: str) -> str | None:
-    """Why the native operation, or its gradient, would refuse the call or get it wrong."""
-    if call.op not in (*_CONVOLUTIONS, "avg_pool"):
-        return "TensorFlow has no operation of its own that always gets it right"
-    if reason := _unfit_arrays(call, dtype):
-        return reason
-    padding = padding_name(call)
-    if padding is None or (padding == "EXPLICIT" and (call.op != "conv" or call.rank == 3)):
-        return "TensorFlow's own does not take this padding"
-    dilated = any(axis.dilation > 1 for axis in call.axes)
-    if call.op == "avg_pool":
-        if dilated or (call.count_padding and padding != "VALID"):
-            return "TensorFlow's own neither dilates nor counts padding"
-        if padding == "SAME" and not all(known(a.size) and a.window <= a.size for a in call.axes):
-            return "TensorFlow's own has the wrong gradient for a window longer than its axis"
-        return "TensorFlow's own lacks float64" if call.rank == 3 and dtype == "float64" else None
-    if is_depthwise(call):
-        return None
-    if dilated or call.groups > 1:
-        onednn = context.onednn and dtype == "float32" and padding != "EXPLICIT"
-        if call.op != "conv" or call.rank == 3 or not (onednn or context.xla or not context.cpu):
-            return "TensorFlow's own, or its gradient, lacks this dilation or these groups here"
-    return None
-
-
-def _unfit_arrays(call: Call, dtype: str) -> str | None:
-    if dtype not in ("float32", "float64"):
-        return f"TensorFlow's own does not take {dtype}"
-    if not 1 <= call.rank <= 3:
-        return "TensorFlow's own takes one to three spatial axes"
-    if 0 in (call.batch, call.channels, call.filters, *call.sizes):
-        return "TensorFlow's own gives an empty array the wrong shape"
-    return None
-
-
-def prefers(context: Context, call: Call, dtype: str) -> str | None:
-    """The lowering to run, if not the native operation or else the default one."""
-    if call.op in ("patches", "fold"):
-        if context.xla or not call.rank:
-            return None  # XLA fuses slices, and its scatter is slow.
-        return "planes" if _suits_planes(call) else "flat"
-    if call.op == "max_pool":
-        if context.xla or not _suits_max_pool(call, dtype):
-            return None
-        # On three axes at once, TensorFlow gives every element of a tie the whole gradient.
-        apart = call.rank == 3 or (context.cpu and _is_wide(call))
-        return "checked native by axes" if apart else "checked native"
-    if call.op == "avg_pool" and context.cpu:
-        if _is_wide(call) and not context.xla and unsupported(context, call, dtype) is None:
-            return "native by axes"
-        # LiteRT has no pooling of three axes.
-        return "separable" if call.rank == 3 or _is_wide(call) else None
-    return _prefers_convolution(context, call, dtype) if call.op in _CONVOLUTIONS else None
-
-
-def _suits_planes(call: Call) -> bool:
+def _suits_planes(context: Context, call: Call, dtype: str) -> bool:
     narrow = known(call.channels) and 0 < call.channels <= _MOST_PLANE_CHANNELS
-    return narrow and all(a.stride == 1 and a.window <= _MOST_PLANES for a in call.axes)
+    return not context.xla and narrow and all(size <= _MOST_PLANES for size in call.window)
 
 
-def _is_wide(call: Call) -> bool:
-    return prod([axis.window / axis.stride for axis in call.axes]) >= _WIDE[call.op]
+def _overlap(call: Call) -> float:
+    return prod([axis.window / axis.stride for axis in call.axes])
 
 
-def _suits_max_pool(call: Call, dtype: str) -> bool:
-    if call.return_indices or _unfit_arrays(call, dtype):
-        return False
-    return prod(call.window) > 1 and all(_suits_max_pool_axis(axis) for axis in call.axes)
+def _suits_maxima(context: Context, call: Call, dtype: str) -> bool:
+    return not context.xla and prod(call.window) > 1
 
 
-def _suits_max_pool_axis(axis: Axis) -> bool:
-    """Whether there is just padding to add, and every window holds some of the input."""
-    if axis.dilation > 1 or (axis.ceil and not known(axis.size)):
-        return False
-    return not known(*axis.pad) or 0 <= min(axis.pad) <= max(axis.pad) < axis.window
+def _suits_maxima_by_axes(context: Context, call: Call, dtype: str) -> bool:
+    apart = call.rank == 3 or (context.cpu and _overlap(call) >= _WIDE_MAXIMA)
+    return apart and _suits_maxima(context, call, dtype)
 
 
-def _is_too_small_to_loop(context: Context, call: Call) -> bool:
+def _suits_means_by_axes(context: Context, call: Call, dtype: str) -> bool:
+    return context.cpu and not context.xla and _overlap(call) >= _WIDE_MEANS
+
+
+def _suits_separable_means(context: Context, call: Call, dtype: str) -> bool:
+    # LiteRT has no pooling of three axes.
+    return context.cpu and (call.rank == 3 or _overlap(call) >= _WIDE_MEANS)
+
+
+def _is_too_small_to_loop(context: Context, call: Call, dtype: str) -> bool:
     """The native operation takes one kernel, so a batch of them needs a loop over the examples."""
+    if not call.per_example or prod(call.window) > MOST_TRACED_TAPS:
+        return False
+    if _PADDED[call.op].unsupported(context, call, dtype):
+        return False
     if not context.cpu:
         return True  # An accelerator wants the whole batch at once.
     work = product([*call.positions, *call.kernel_shape[1:]])
     return known(work) and work < _LEAST_LOOPED_WORK
 
 
-def _prefers_convolution(context: Context, call: Call, dtype: str) -> str | None:
-    taps = prod(call.window)
-    if None in [unsupported(context, form, dtype) for form in (call, call.prepadded())]:
-        looped = call.per_example and call.op != "conv_transpose" and taps <= MOST_TRACED_TAPS
-        return "direct" if looped and _is_too_small_to_loop(context, call) else None
-    dilated = any(axis.dilation > 1 for axis in call.axes)
-    if call.op == "conv_transpose":
-        phases = prod([len(axis.phases()) for axis in call.axes])
-        return "subkernel_matrix" if phases > 4 and (not dilated or phases > 64) else None
-    if not _unfit_arrays(call, dtype):
-        if call.op == "conv" and dilated and not call.per_example:
-            return "space to batch"
-        narrow = call.groups == call.channels and taps <= MOST_TRACED_TAPS
-        if not dilated and 1 < call.groups <= _MOST_GROUPS and not narrow:
-            return "groups"
-    return "rows" if taps > MOST_TRACED_TAPS and not context.eager else None
+def _has_many_phases(context: Context, call: Call, dtype: str) -> bool:
+    phases = prod([len(axis.phases()) for axis in call.axes])
+    return phases > (64 if support.is_dilated(call) else 4)
+
+
+def _lacks_dilation(context: Context, call: Call, dtype: str) -> bool:
+    return support.is_dilated(call) and not support.unfit_arrays(call, dtype)
+
+
+def _lacks_groups(context: Context, call: Call, dtype: str) -> bool:
+    if support.is_dilated(call) or support.unfit_arrays(call, dtype):
+        return False
+    narrow = call.groups == call.channels and prod(call.window) <= MOST_TRACED_TAPS
+    return 1 < call.groups <= _MOST_GROUPS and not narrow
+
+
+def _traces_many_taps(context: Context, call: Call, dtype: str) -> bool:
+    return not context.eager and prod(call.window) > MOST_TRACED_TAPS
+
+
+def _relu(x: Array) -> Array:
+    """TensorFlow's own may make 0 of a NaN. In a tie, the gradient goes to the first operand."""
+    return tf.maximum(tf.zeros((), x.dtype), x)
+
+
+def _relu6(x: Array) -> Array:
+    return tf.minimum(tf.constant(6, x.dtype), _relu(x))
+
+
+TUNING = Tuning(
+    by_operation(
+        [
+            *_CONVOLUTIONS,
+            *_PADDED.values(),
+            native(ops.AVG_POOL, own.avg_pool, support.avg_pool),
+            catalog.PLANES_PATCHES.costing(Cost.TUNED, _suits_planes),
+            catalog.PLANES_FOLD.costing(Cost.TUNED, _suits_planes),
+            catalog.FLAT_PATCHES.costing(Cost.TUNED, _outside_xla),
+            catalog.FLAT_FOLD.costing(Cost.TUNED, _outside_xla),
+            _MAXIMA_BY_AXES.costing(Cost.TUNED, _suits_maxima_by_axes),
+            _MAXIMA.costing(Cost.TUNED, _suits_maxima),
+            _MEANS_BY_AXES.costing(Cost.TUNED, _suits_means_by_axes),
+            catalog.SEPARABLE_AVG.costing(Cost.TUNED, _suits_separable_means),
+            catalog.DIRECT.costing(Cost.TUNED, _is_too_small_to_loop),
+            catalog.DIRECT_GRAD.costing(Cost.TUNED, _is_too_small_to_loop),
+            catalog.SUBKERNEL_MATRIX.costing(Cost.FALLBACK, _has_many_phases),
+            catalog.SPACE_TO_BATCH.costing(Cost.FALLBACK, _lacks_dilation),
+            catalog.GROUPS.costing(Cost.FALLBACK, _lacks_groups),
+            catalog.GROUPS_GRAD.costing(Cost.FALLBACK, _lacks_groups),
+            catalog.ROWS.costing(Cost.FALLBACK, _traces_many_taps),
+            catalog.ROWS_GRAD.costing(Cost.FALLBACK, _traces_many_taps),
+        ]
+    ),
+    {
+        "relu": _relu,
+        "relu6": _relu6,
+        "silu": lambda x: x * tf.sigmoid(x),
+        "gelu": tf.nn.gelu,
+        "hardswish": lambda x: x * (_relu6(x + 3) / 6),
+        "sigmoid": tf.sigmoid,
+        "tanh": tf.tanh,
+        # TensorFlow's own rounds the slope to float32.
+        "leaky_relu": lambda x, slope: tf.where(x > 0, x, x * slope),
+    },
+)

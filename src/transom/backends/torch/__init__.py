@@ -1,4 +1,4 @@
-"""PyTorch: its primitives, and the choice among its native operations."""
+"""PyTorch: its primitives, eager or traced."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _functorch
+from torch.utils._python_dispatch import _disable_current_modes
 
-from transom.backends import torch_convolution, torch_jit, torch_patches, torch_pooling
-from transom.backends.torch.context import Context, channels_first, channels_last, context_of
+from transom.backends.torch import jit, memory, transforms
+from transom.backends.torch.context import (
+    HALF,
+    Context,
+    channels_first,
+    channels_last,
+    context_of,
+    is_dense,
+    without_autocast,
+)
+from transom.backends.torch.tuning import TUNING
 from transom.geometry.arguments import Fixable, Shape, Size
 from transom.geometry.padding import Pair
 from transom.spec.backend import Backend
-from transom.spec.call import Call
 
 Fixable.register(torch.SymInt)
 
@@ -23,17 +33,7 @@ _DTYPES = {
     if isinstance(dtype, torch.dtype)
 }
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
-_HALF = ("float16", "bfloat16")
-#: PyTorch stores these but cannot compare them.
-_COMPARED_AS = {"uint16": "int32", "uint32": "int64"}
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
-
-
-def _natives(call: Call) -> Any:
-    """The module that holds the native operation of a call."""
-    if call.op in ("patches", "fold"):
-        return torch_patches
-    return torch_convolution if call.op.startswith("conv") else torch_pooling
 
 
 def _on_bits(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
@@ -41,38 +41,31 @@ def _on_bits(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
     return move(x.view(_SIGNED[x.dtype])).view(x.dtype) if x.dtype in _SIGNED else move(x)
 
 
+def _is_stand_in(x: Any) -> bool:
+    """Whether `x` has values only inside a `vmap` or a trace, and so cannot outlive it."""
+    if type(x) in (Tensor, torch.nn.Parameter):
+        return _functorch.is_functorch_wrapped_tensor(x)
+    return isinstance(x, Tensor)
+
+
 class TorchBackend(Backend):
     """PyTorch in the circumstances of one tensor."""
 
     name = "PyTorch"
+    tuning = TUNING
+    transforms = transforms
+    memory = memory
     array_types = (Tensor, torch.nn.Parameter)
+    context: Context
 
-    def __init__(self, context: Context) -> None:
-        self.context, self.device = context, context.device
+    def __init__(self, context: Context, engine: str) -> None:
+        self.context, self.device, self.engine = context, context.device, engine
         self.eager, self.differentiable = not context.traced, context.tracked
 
-    def unsupported(self, call: Call, dtype: str) -> str | None:
-        return self.decide(_natives(call).unsupported, self.context, call, dtype)
-
-    def prefers(self, call: Call, dtype: str) -> str | None:
-        return self.decide(_natives(call).prefers, self.context, call, dtype)
-
-    def native(self, call: Call, *arrays: Any) -> Any:
-        return self._without_autocast(_natives(call).run, self.context, call, *arrays)
-
     def autocast(self, dtype: str) -> str:
-        if self.context.autocast and (dtype == "float32" or dtype in _HALF):
+        if self.context.autocast and (dtype == "float32" or dtype in HALF):
             return _NAMES[torch.get_autocast_dtype(self.device.type)]
         return dtype
-
-    def working_dtype(self, call: Call, dtype: str) -> str:
-        if dtype in _HALF:
-            return dtype if _natives(call).keeps_half(self.context, call, dtype) else "float32"
-        if dtype == "uint64":
-            raise TypeError(
-                "x has dtype uint64, which PyTorch cannot compare. Convert it with x.long()."
-            )
-        return _COMPARED_AS.get(dtype, dtype)
 
     def finish(self, x: Tensor) -> Tensor:
         # As in PyTorch's own operations, a channels-last input gives a channels-last result.
@@ -80,21 +73,17 @@ class TorchBackend(Backend):
             return channels_first(channels_last(x).contiguous())
         return x.contiguous()
 
-    def _without_autocast(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        # The working dtype is settled already, and autocast would round partial sums.
-        if not self.context.autocast:
-            return function(*arguments)
-        with torch.autocast(self.device.type, enabled=False):
-            return function(*arguments)
+    def check_out(self, out: Any, inputs: Sequence[Tensor]) -> None:
+        memory.check_out(self.context, out, inputs)
 
     def shape(self, x: Tensor) -> Shape:
         if self.context.exported and torch.jit.is_tracing():
-            return torch_jit.shape(x)
+            return jit.shape(x)
         return tuple(x.shape)
 
     def _sizes(self, shape: Sequence[Size]) -> Sequence[Size]:
         if self.context.exported and torch.jit.is_tracing():
-            return torch_jit.recorded(shape)
+            return jit.recorded(shape)
         return shape
 
     def dtype(self, x: Tensor) -> str:
@@ -114,6 +103,22 @@ class TorchBackend(Backend):
 
     def to_numpy(self, x: Tensor) -> np.ndarray:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+
+    def constant(self, x: Any) -> Tensor:
+        if torch.compiler.is_dynamo_compiling():
+            return self._copy(x)
+        # An inference tensor could not be saved for a later backward pass.
+        with torch.inference_mode(False):
+            while isinstance(x, Tensor) and _functorch.is_gradtrackingtensor(x):
+                x = _functorch.get_unwrapped(x)
+            if _is_stand_in(x):
+                return self._copy(x)
+            # Or else the copy would belong to whichever transform or tracer is active.
+            with torch._C._DisableFuncTorch(), _disable_current_modes():
+                return self._copy(x)
+
+    def _copy(self, x: Any) -> Tensor:
+        return (x.detach() if isinstance(x, Tensor) else self.from_numpy(x)).clone()
 
     def arange(self, count: Size) -> Tensor:
         return torch.arange(count, device=self.device)
@@ -153,7 +158,12 @@ class TorchBackend(Backend):
         return x.argmax(axis, keepdim=True)
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        return self._without_autocast(torch.matmul, a, b)
+        return without_autocast(self.context, torch.matmul, a, b)
+
+    def eigh(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        # In single precision it can fail to converge where many channels are dead.
+        values, vectors = torch.linalg.eigh(x.double() if x.is_cpu else x)
+        return values.to(x.dtype), vectors.to(x.dtype)
 
     def flip(self, x: Tensor, axis: int) -> Tensor:
         return x.flip(axis)
@@ -186,14 +196,14 @@ class TorchBackend(Backend):
 _eager_backend = lru_cache(maxsize=256)(TorchBackend)
 
 
-def adopt(name: str, x: Tensor) -> tuple[TorchBackend, Tensor]:
+def adopt(name: str, x: Tensor, engine: str) -> tuple[TorchBackend, Tensor]:
     """The backend of the argument `name`, and the argument."""
     if torch.compiler.is_dynamo_compiling():
         import transom.backends.torch.dynamo  # noqa: F401
-    if x.layout != torch.strided or x.is_nested or x.is_quantized:
+    if not is_dense(x):
         raise TypeError(
             f"{name} is a sparse, nested or quantized tensor, which has no windows to slide over. "
             "Convert it first, with to_dense, to_padded_tensor or dequantize."
         )
     context = context_of(x)
-    return (TorchBackend(context) if context.traced else _eager_backend(context)), x
+    return (TorchBackend if context.traced else _eager_backend)(context, engine), x

@@ -1,12 +1,14 @@
 """The circumstances of a PyTorch call, and the step between canonical and PyTorch's axes."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-FLOATS = ("float32", "float64", "float16", "bfloat16")
+HALF = ("float16", "bfloat16")
+FLOATS = ("float32", "float64", *HALF)
 
 
 class Context(NamedTuple):
@@ -44,6 +46,18 @@ def context_of(x: Tensor) -> Context:
         autocast = not x.is_meta and _autocasts(device.type)
     channels_last_ndim = x.ndim if _is_channels_last(x) else -1
     return Context(device, cpu, traced, exported, plain, tracked, autocast, channels_last_ndim)
+
+
+def is_dense(x: Tensor) -> bool:
+    return x.layout == torch.strided and not x.is_nested and not x.is_quantized
+
+
+def without_autocast(context: Context, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The working dtype is settled already, and autocast would round partial sums."""
+    if not context.autocast:
+        return function(*arguments)
+    with torch.autocast(context.device.type, enabled=False):
+        return function(*arguments)
 
 
 def _autocasts(device: str) -> bool:

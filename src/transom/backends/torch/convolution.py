@@ -1,5 +1,7 @@
 """PyTorch's convolutions, on canonical arrays."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -17,7 +19,29 @@ _KERNEL_GRAD = (
 )
 
 
-def unsupported(context: Context, call: Call, dtype: str) -> str | None:
+def unsupported_conv(context: Context, call: Call, dtype: str) -> str | None:
+    if reason := _unfit_arrays(call, dtype):
+        return reason
+    if call.pad_mode != "constant" or not all(_is_symmetric(axis) for axis in call.axes):
+        return "PyTorch's convolution pads both ends alike, with zeros"
+    return None
+
+
+def unsupported_transpose(context: Context, call: Call, dtype: str) -> str | None:
+    if reason := _unfit_arrays(call, dtype):
+        return reason
+    if not all(known(axis.pad[0], _tail(axis)) and _crop(axis) >= 0 for axis in call.axes):
+        return "PyTorch's transposed convolution cannot add these zeros"
+    return None
+
+
+def unsupported_kernel_grad(context: Context, call: Call, dtype: str) -> str | None:
+    if context.exported:
+        return "other runtimes lack PyTorch's kernel gradient"
+    return unsupported_conv(context, call, dtype)
+
+
+def _unfit_arrays(call: Call, dtype: str) -> str | None:
     if call.rank > 3:
         return "PyTorch convolves at most 3 spatial axes"
     if dtype not in FLOATS:
@@ -26,63 +50,53 @@ def unsupported(context: Context, call: Call, dtype: str) -> str | None:
         return "PyTorch's convolution takes no empty axis"
     if call.per_example and not (known(call.batch) and call.batch > 0):
         return "PyTorch needs a known, non-empty batch for a kernel per example"
-    if call.op == "conv_kernel_grad" and context.exported:
-        return "other runtimes lack PyTorch's kernel gradient"
-    if call.op == "conv_transpose":
-        if not all(known(axis.pad[0], _tail(axis)) and _crop(axis) >= 0 for axis in call.axes):
-            return "PyTorch's transposed convolution cannot add these zeros"
-    elif call.pad_mode != "constant" or not all(_is_symmetric(axis) for axis in call.axes):
-        return "PyTorch's convolution pads both ends alike, with zeros"
     return None
 
 
-def prefers(context: Context, call: Call, dtype: str) -> str | None:
-    return None
+def conv(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+    y = _FORWARD[call.rank - 1](_enter(call, x), *_weights(call, kernel, bias), *_settings(call))
+    return _leave(call, y)
 
 
-def keeps_half(context: Context, call: Call, dtype: str) -> bool:
-    """Whether the call runs natively, and sums in float32 though its arrays are not."""
-    if context.cpu and (call.op != "conv" or dtype != "bfloat16"):
-        return False
-    padded = call if call.op == "conv_transpose" else call.prepadded()
-    return call.algorithm in ("auto", "native") and unsupported(context, padded, dtype) is None
+def transpose(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+    stride, _, dilation, groups = _settings(call)
+    crops = [_crop(axis) for axis in call.axes]
+    extra = [max(crop - _tail(axis), 0) for crop, axis in zip(crops, call.axes)]
+    arrays = _enter(call, x), *_weights(call, kernel, bias)
+    y = _TRANSPOSED[call.rank - 1](*arrays, stride, crops, extra, groups, dilation)
+    for dim, (crop, axis) in enumerate(zip(crops, call.axes), 2):
+        if crop != axis.pad[0] or crop < _tail(axis):
+            y = y.narrow(dim, axis.pad[0] - crop, axis.size)
+    return _leave(call, y)
 
 
-def run(
-    context: Context, call: Call, x: Tensor, other: Tensor, bias: Tensor | None = None
-) -> Tensor:
-    x = _enter(call, x)
-    groups = call.groups * call.batch if call.per_example else call.groups
+def kernel_grad(b: Any, call: Call, x: Tensor, grad: Tensor) -> Tensor:
+    x, grad, spatial = _enter(call, x), _enter(call, grad), range(2, call.rank + 2)
+    shape = (grad.shape[1], call.channels // call.groups, *call.window)
+    kernel = _plain_strides(call, _KERNEL_GRAD[call.rank - 1](x, shape, grad, *_settings(call)))
+    if not call.per_example:
+        return kernel.permute(*spatial, 1, 0)
+    kernel = kernel.unflatten(0, (call.batch, call.filters))
+    return kernel.permute(0, *[dim + 1 for dim in spatial], 2, 1)
+
+
+def _settings(call: Call) -> tuple[list[int], list[int], list[int], int]:
+    """The stride, padding, dilation and groups."""
     stride, dilation = [axis.stride for axis in call.axes], [axis.dilation for axis in call.axes]
-    padding = [axis.pad[0] for axis in call.axes]
-    spatial = range(2, call.rank + 2)
+    return stride, [axis.pad[0] for axis in call.axes], dilation, _groups(call)
 
-    if call.op == "conv_kernel_grad":
-        depth, grad = call.channels // call.groups, _enter(call, other)
-        shape = (grad.shape[1], depth, *call.window)
-        kernel = _KERNEL_GRAD[call.rank - 1](x, shape, grad, stride, padding, dilation, groups)
-        kernel = _plain_strides(kernel, groups)
-        if not call.per_example:
-            return kernel.permute(*spatial, 1, 0)
-        kernel = kernel.unflatten(0, (call.batch, call.filters))
-        return kernel.permute(0, *[dim + 1 for dim in spatial], 2, 1)
 
+def _groups(call: Call) -> int:
+    return call.groups * call.batch if call.per_example else call.groups
+
+
+def _weights(call: Call, kernel: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
     if call.per_example:
-        kernel = other.movedim((call.rank + 2, call.rank + 1), (1, 2)).flatten(0, 1)
+        kernel = kernel.movedim((call.rank + 2, call.rank + 1), (1, 2)).flatten(0, 1)
         bias = None if bias is None else bias.repeat(call.batch)
     else:
-        kernel = other.permute(call.rank + 1, call.rank, *range(call.rank))
-    kernel = _plain_strides(kernel, groups)
-    if call.op == "conv":
-        y = _FORWARD[call.rank - 1](x, kernel, bias, stride, padding, dilation, groups)
-    else:
-        crops = [_crop(axis) for axis in call.axes]
-        extra = [max(crop - _tail(axis), 0) for crop, axis in zip(crops, call.axes)]
-        y = _TRANSPOSED[call.rank - 1](x, kernel, bias, stride, crops, extra, groups, dilation)
-        for dim, crop, axis in zip(spatial, crops, call.axes):
-            if crop != axis.pad[0] or crop < _tail(axis):
-                y = y.narrow(dim, axis.pad[0] - crop, axis.size)
-    return channels_last(y[0].unflatten(0, (call.batch, -1)) if call.per_example else y)
+        kernel = kernel.permute(call.rank + 1, call.rank, *range(call.rank))
+    return _plain_strides(call, kernel), bias
 
 
 def _enter(call: Call, x: Tensor) -> Tensor:
@@ -91,9 +105,13 @@ def _enter(call: Call, x: Tensor) -> Tensor:
     return x.flatten(0, 1).unsqueeze(0) if call.per_example else x
 
 
-def _plain_strides(kernel: Tensor, groups: int) -> Tensor:
+def _leave(call: Call, y: Tensor) -> Tensor:
+    return channels_last(y[0].unflatten(0, (call.batch, -1)) if call.per_example else y)
+
+
+def _plain_strides(call: Call, kernel: Tensor) -> Tensor:
     """With an axis of size 1, PyTorch can misread a kernel's memory format in the backward pass."""
-    if kernel.shape[0] == groups or 1 in kernel.shape[1:]:
+    if kernel.shape[0] == _groups(call) or 1 in kernel.shape[1:]:
         return kernel.flatten().view(kernel.shape)
     return kernel
 

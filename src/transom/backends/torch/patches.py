@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from transom.backends.torch.context import FLOATS, Context, channels_first, channels_last
 from transom.spec.call import Call
+from transom.spec.operations import adjoint
 
 
 def unsupported(context: Context, call: Call, dtype: str) -> str | None:
@@ -24,20 +25,14 @@ def unsupported(context: Context, call: Call, dtype: str) -> str | None:
     return None
 
 
-def prefers(context: Context, call: Call, dtype: str) -> str | None:
-    return None
+def patches(b: Any, call: Call, x: Tensor, pad_value: Any = 0) -> Tensor:
+    if b.context.cpu:
+        return _apply(x, call, call.memory_order, pad_value)
+    return _unfold(call, x, pad_value)
 
 
-def keeps_half(context: Context, call: Call, dtype: str) -> bool:
-    return not context.cpu and unsupported(context, call, dtype) is None
-
-
-def run(context: Context, call: Call, x: Tensor, pad_value: Any = 0) -> Tensor:
-    if not context.cpu:
-        return _unfold(call, x, pad_value) if call.op == "patches" else _fold(call, x)
-    if call.op == "patches":
-        return _apply(x, call, False, call.memory_order, pad_value)
-    return _apply(x, call, True, _memory_order(x), 0)
+def fold(b: Any, call: Call, x: Tensor) -> Tensor:
+    return _apply(x, call, _memory_order(x), 0) if b.context.cpu else _fold(call, x)
 
 
 def _settings(call: Call) -> dict[str, Any]:
@@ -69,32 +64,31 @@ def _fold(call: Call, x: Tensor) -> Tensor:
     return _inside(channels_last(padded), call)
 
 
-def _apply(x: Tensor, call: Call, fold: bool, order: Sequence[int], pad_value: Any) -> Tensor:
+def _apply(x: Tensor, call: Call, order: Sequence[int], pad_value: Any) -> Tensor:
     """Patches, or their fold. `order` is that of the patches' axes in memory."""
-    if x.requires_grad:
-        return _Linear.apply(x, call, fold, order, pad_value)
-    return _add_windows(x, call) if fold else _copy_windows(x, call, order, pad_value)
+    return (_Linear.apply if x.requires_grad else _move)(x, call, order, pad_value)
+
+
+def _move(x: Tensor, call: Call, order: Sequence[int], pad_value: Any) -> Tensor:
+    return _add_windows(x, call) if call.op.transposed else _copy_windows(x, call, order, pad_value)
 
 
 class _Linear(torch.autograd.Function):
     """Patches or fold, each the other's gradient. Autograd's own would copy once for each tap."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, call: Call, fold: bool, order: Sequence[int], pad_value: Any
-    ) -> Tensor:
-        ctx.settings = call, fold, order
-        return _add_windows(x, call) if fold else _copy_windows(x, call, order, pad_value)
+    def forward(ctx: Any, x: Tensor, call: Call, order: Sequence[int], pad_value: Any) -> Tensor:
+        ctx.call, ctx.order = call, order
+        return _move(x, call, order, pad_value)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        call, fold, order = ctx.settings
-        return _apply(grad, call, not fold, order, 0), None, None, None, None
+        (operand,) = ctx.call.op.operands
+        return _apply(grad, adjoint(ctx.call, operand)[0], ctx.order, 0), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
-        call, fold, order = ctx.settings
-        return _apply(tangent, call, fold, order, 0)
+        return _apply(tangent, ctx.call, ctx.order, 0)
 
 
 def _copy_windows(image: Tensor, call: Call, order: Sequence[int], pad_value: Any) -> Tensor:

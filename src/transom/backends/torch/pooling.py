@@ -1,6 +1,7 @@
 """PyTorch's pooling, on canonical arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -24,13 +25,12 @@ _ADAPTIVE_AVG = (
     functional.adaptive_avg_pool3d,
 )
 #: On a CPU, PyTorch's pooling is vectorised across channels alone, from this many on.
-_VECTOR = 8
+VECTOR = 8
 #: Below this many elements, the calls cost more than the work that they could save.
 _SMALL = 2**14
 #: What a further pass over an array costs, in taps.
 _PASS = 4
-#: Past this many strides in a window, doubling beats visiting each tap.
-_WIDE_MAXIMA, _WIDE_SUMS = 6, 24
+_NOT_EXPORTED = "other runtimes lack this pooling of PyTorch's"
 
 
 class _Slide(NamedTuple):
@@ -44,17 +44,29 @@ class _Slide(NamedTuple):
     skip: int = 0
 
 
-def unsupported(context: Context, call: Call, dtype: str) -> str | None:
-    if call.op == "max_unpool":
-        return "PyTorch's unpooling lets any of equal indices win"
+def _unfit_arrays(call: Call, dtype: str) -> str | None:
     if call.rank > 3 or dtype not in FLOATS:
         return "PyTorch pools floats, over at most 3 spatial axes"
     if any(known(size) and size == 0 for size in (call.batch, call.channels, *call.sizes)):
         return "PyTorch's pooling takes no empty axis"
-    if context.exported and (call.bins or call.op == "sum_pool"):
-        return "other runtimes lack this pooling of PyTorch's"
-    if call.bins and not known(*call.sizes, *call.positions):
+    return None
+
+
+def unsupported_adaptive(context: Context, call: Call, dtype: str) -> str | None:
+    if context.exported:
+        return _NOT_EXPORTED
+    if not known(*call.sizes, *call.positions):
         return "PyTorch's adaptive pooling fixes the sizes that it traces"
+    return _unfit_arrays(call, dtype)
+
+
+def unsupported_sums(context: Context, call: Call, dtype: str) -> str | None:
+    return _NOT_EXPORTED if context.exported else unsupported(context, call, dtype)
+
+
+def unsupported(context: Context, call: Call, dtype: str) -> str | None:
+    if reason := _unfit_arrays(call, dtype):
+        return reason
     slides = [_slide(call, axis) for axis in call.axes]
     # `ceil_mode` holds for all axes, and surplus windows can be cut only from a known count.
     if any(slide is None or (slide.ceil and not known(*call.sizes)) for slide in slides):
@@ -75,48 +87,53 @@ def _rounds_alike(call: Call, slides: list[_Slide]) -> bool:
     return not call.count_padding
 
 
-def prefers(context: Context, call: Call, dtype: str) -> str | None:
-    if not _is_tuned(context, call) or call.bins or call.return_indices:
-        return None
-    native = unsupported(context, call, dtype) is None
-    # With no gradient to record, elementwise steps beat a pooling that is not vectorised, and
-    # doubling beats any that visits each tap of a wide window.
-    limit = _WIDE_MAXIMA if call.op == "max_pool" else _WIDE_SUMS
-    wide = any(axis.window > limit * axis.stride for axis in call.axes)
-    if not context.tracked and (wide or call.channels < _VECTOR or not native):
-        return "separable in blocks"
-    # A mean of means would round once for each axis.
-    return "from sums" if native and call.op == "avg_pool" and _separates(call) else None
+def max_pool(b: Any, call: Call, x: Tensor) -> Any:
+    return _sweep(_maxima, b.context, call, x)
 
 
-def keeps_half(context: Context, call: Call, dtype: str) -> bool:
-    if call.op in ("max_pool", "adaptive_max_pool"):
-        return not context.cpu or not context.tracked
-    # Sums go on to be rooted or quantized, and a half might not even hold them.
-    return not context.cpu and call.op != "sum_pool" and unsupported(context, call, dtype) is None
+def avg_pool(b: Any, call: Call, x: Tensor) -> Tensor:
+    return _sweep(_means, b.context, call, x)
 
 
-def run(context: Context, call: Call, x: Tensor) -> Any:
-    if call.op == "adaptive_avg_pool":
-        if all(count == 1 for count in call.positions):
-            return x.mean(tuple(range(1, call.rank + 1)), keepdim=True)
-        return channels_last(_ADAPTIVE_AVG[call.rank - 1](channels_first(x), call.positions))
-    if call.op == "adaptive_max_pool":
-        pool: Any = _ADAPTIVE_MAX[call.rank - 1]
-        planes = _planar(channels_first(x), context, call)
-        y = pool(planes, call.positions, return_indices=call.return_indices)
-    else:
-        y = _sweep(context, call, x)
+def sum_pool(b: Any, call: Call, x: Tensor) -> Tensor:
+    return _sweep(partial(_means, divisor=1), b.context, call, x)
+
+
+def adaptive_avg_pool(b: Any, call: Call, x: Tensor) -> Tensor:
+    if all(count == 1 for count in call.positions):
+        return x.mean(tuple(range(1, call.rank + 1)), keepdim=True)
+    return channels_last(_ADAPTIVE_AVG[call.rank - 1](channels_first(x), call.positions))
+
+
+def adaptive_max_pool(b: Any, call: Call, x: Tensor) -> Any:
+    pool: Any = _ADAPTIVE_MAX[call.rank - 1]
+    planes = _planar(channels_first(x), b.context, call)
+    return _leave(call, pool(planes, call.positions, return_indices=call.return_indices))
+
+
+def _maxima(call: Call, x: Tensor, settings: tuple, dilation: Sequence[int], ceil: bool) -> Any:
+    pool: Any = functional.max_pool3d if call.rank == 3 else functional.max_pool2d
+    return pool(x, *settings, dilation, ceil, call.return_indices)
+
+
+def _means(
+    call: Call, x: Tensor, settings: tuple, _: Sequence[int], ceil: bool, divisor: int | None = None
+) -> Tensor:
+    pool: Any = functional.avg_pool3d if call.rank == 3 else functional.avg_pool2d
+    return pool(x, *settings, ceil, call.count_padding, divisor)
+
+
+def _leave(call: Call, y: Any) -> Any:
     return (channels_last(y[0]), channels_last(y[1])) if call.return_indices else channels_last(y)
 
 
 def _slide(call: Call, axis: Axis) -> _Slide | None:
     """PyTorch pads both ends alike, so other paddings come from surplus windows or `ceil_mode`."""
     (low, high), window, stride = axis.pad, axis.window, axis.stride
-    if not known(low, high) or min(low, high) < 0 or (call.op != "max_pool" and axis.dilation > 1):
+    if not known(low, high) or min(low, high) < 0 or (not call.op.selects and axis.dilation > 1):
         return None
     if not known(axis.size):
-        fussy = low and (axis.dilation > 1 or (call.op != "max_pool" and call.rank == 3))
+        fussy = low and (axis.dilation > 1 or (not call.op.selects and call.rank == 3))
         if axis.ceil or low != high or low > window // 2 or fussy:
             return None
         return _Slide(window, stride, low, axis.dilation)
@@ -131,13 +148,13 @@ def _slide(call: Call, axis: Axis) -> _Slide | None:
     return None
 
 
-def _is_tuned(context: Context, call: Call) -> bool:
+def is_tuned(context: Context, call: Call) -> bool:
     """Whether to do better than the plain native call."""
     sizes = (call.batch, call.channels, *call.sizes)
     return context.cpu and not context.exported and not (known(*sizes) and prod(sizes) < _SMALL)
 
 
-def _separates(call: Call) -> bool:
+def separates(call: Call) -> bool:
     """Whether pooling one axis at a time visits fewer taps."""
     apart, results = 0, 1
     for axis in call.axes:
@@ -148,45 +165,44 @@ def _separates(call: Call) -> bool:
 
 def _planar(x: Tensor, context: Context, call: Call) -> Tensor:
     """`vmap` fails on the second derivative of channels-last maxima, so avoid those if cheap."""
-    batchable = not context.plain or (context.cpu and not _is_tuned(context, call))
-    if "max" in call.op and context.tracked and not context.traced and batchable:
+    batchable = not context.plain or (context.cpu and not is_tuned(context, call))
+    if call.op.selects and context.tracked and not context.traced and batchable:
         return x.clone(memory_format=torch.contiguous_format)
     return x
 
 
-def _sweep(context: Context, call: Call, x: Tensor) -> Any:
-    tuned = _is_tuned(context, call)
-    separate = tuned and _separates(call)
-    if tuned and context.plain and call.channels >= _VECTOR:
+def _sweep(operation: Callable[..., Any], context: Context, call: Call, x: Tensor) -> Any:
+    tuned = is_tuned(context, call)
+    separate = tuned and separates(call)
+    if tuned and context.plain and call.channels >= VECTOR:
         # The gradient pays for the reordering again, which a light pooling does not earn back.
-        light = not separate and (call.op != "max_pool" or prod(call.window) <= 4)
+        light = not separate and (not call.op.selects or prod(call.window) <= 4)
         if not (context.tracked and light):
             x = x.contiguous()
     x = _planar(channels_first(x), context, call)
     slides = [_slide(call, axis) or _Slide() for axis in call.axes]
     if not separate:
-        return _pool(call, x, slides, range(call.rank))
+        return _leave(call, _pool(operation, call, x, slides, range(call.rank)))
     # Going from the last axis gives ties to the first element in row-major order.
     for i in reversed(range(call.rank)):
-        x = _pool(call, x, [s if j == i else _Slide() for j, s in enumerate(slides)], [i])
-    return x
+        alone = [slide if j == i else _Slide() for j, slide in enumerate(slides)]
+        x = _pool(operation, call, x, alone, [i])
+    return channels_last(x)
 
 
-def _pool(call: Call, x: Tensor, slides: list[_Slide], pooled: Sequence[int]) -> Any:
+def _pool(
+    operation: Callable[..., Any],
+    call: Call,
+    x: Tensor,
+    slides: list[_Slide],
+    pooled: Sequence[int],
+) -> Any:
     """One native pooling, cut down to the wanted windows on the axes `pooled`."""
     if call.rank == 1:
         # The one-dimensional operations know neither channels-last memory nor a divisor.
         x, slides = x.unsqueeze(2), [_Slide(), *slides]
     window, stride, padding, dilation, ceils, skips = zip(*slides)
-    ceil = any(ceils)
-    if call.op == "max_pool":
-        largest: Any = functional.max_pool3d if call.rank == 3 else functional.max_pool2d
-        result = largest(x, window, stride, padding, dilation, ceil, call.return_indices)
-    else:
-        mean = functional.avg_pool3d if call.rank == 3 else functional.avg_pool2d
-        divisor = 1 if call.op == "sum_pool" else None
-        result = mean(x, window, stride, padding, ceil, call.count_padding, divisor)
-
+    result = operation(call, x, (window, stride, padding), dilation, any(ceils))
     results = []
     for y in result if call.return_indices else [result]:
         y = y.squeeze(2) if call.rank == 1 else y

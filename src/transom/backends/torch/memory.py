@@ -1,0 +1,95 @@
+"""Tensors as memory: which of them overlap or can be written to, and their views in NumPy."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from transom.backends.numpy import bridge
+from transom.backends.torch.context import Context, is_dense
+from transom.geometry.arguments import show
+from transom.spec.backend import OVERLAP
+
+#: A tensor on the memory of a NumPy array.
+from_view = torch.from_numpy
+
+
+def has_view(x: Tensor) -> bool:
+    """Whether the backend's `to_numpy` gives the tensor's own memory, in its own dtype."""
+    return x.is_cpu and x.dtype != torch.bfloat16
+
+
+def lerp(old: np.ndarray, new: np.ndarray, share: np.ndarray) -> None:
+    """`old += (new - old) * share`, for finite values, in one pass and on all threads."""
+    from_view(old).lerp_(from_view(new), from_view(share))
+
+
+def overlap(x: Tensor, other: Any) -> bool:
+    """Whether a tensor shares an element with another, or with a NumPy array, or may do so."""
+    if isinstance(other, np.ndarray):
+        return x.is_cpu and x.numel() > 0 and bridge.overlap(_addresses(x), other)
+    if not isinstance(other, Tensor) or x.device != other.device or x.is_meta:
+        return False
+    # Not every accelerator has true addresses, but within one storage they all compare.
+    if not x.is_cpu and x.untyped_storage().data_ptr() != other.untyped_storage().data_ptr():
+        return False
+    return x.numel() * other.numel() > 0 and bridge.overlap(_addresses(x), _addresses(other))
+
+
+def _addresses(x: Tensor) -> np.ndarray:
+    """An array that lies where `x` does. It must never be read, as that may be on a device."""
+    interface = {
+        "version": 3,
+        "data": (x.data_ptr(), True),
+        "typestr": f"|V{x.itemsize}",
+        "shape": tuple(x.shape),
+        "strides": tuple([stride * x.itemsize for stride in x.stride()]),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def check_out(context: Context, out: Any, inputs: Sequence[Tensor]) -> None:
+    if not (isinstance(out, Tensor) and is_dense(out)):
+        kind = "sparse, nested or quantized " if isinstance(out, Tensor) else ""
+        raise TypeError(
+            f"out={show(out)} is a {kind}{type(out).__name__}, but x belongs to PyTorch. "
+            "Pass a dense tensor."
+        )
+    if out.device != context.device:
+        raise ValueError(
+            f"out is on {out.device}, but x is on {context.device}. Pass one on the same device."
+        )
+    if out.requires_grad or unpack_dual(out).tangent is not None:
+        raise ValueError(
+            "out tracks a gradient, which writing to it would spoil. "
+            "Leave it out, and use the result that is returned."
+        )
+    if any(out is x for x in inputs):
+        raise ValueError(OVERLAP)
+    if not context.plain:
+        return  # A traced or transformed tensor has no addresses.
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise ValueError(
+            "out was made in inference mode, and cannot be written to outside it. "
+            "Make this call under torch.inference_mode(), or pass an ordinary tensor."
+        )
+    if _overlaps_itself(out):
+        raise ValueError(
+            "out is expanded, or its elements share memory. Pass a tensor of its own memory."
+        )
+    if any(overlap(out, x) for x in inputs):
+        raise ValueError(OVERLAP)
+
+
+def _overlaps_itself(x: Tensor) -> bool:
+    """Whether some axis steps by less than the axes of smaller strides span."""
+    span = 0
+    for stride, size in sorted(zip(x.stride(), x.shape)):
+        if size > 1 and stride <= span:
+            return x.numel() > 0
+        span += (size - 1) * stride
+    return False
