@@ -11,7 +11,7 @@ import numpy as np
 
 from transom.backends import backend_of, companion
 from transom.extras import needs
-from transom.geometry.arguments import option, plain
+from transom.geometry.arguments import Shape, option, plain
 from transom.ops.wrappers import ARRAYS, FUNCTIONS, Function
 from transom.spec.backend import Backend
 from transom.spec.epilogue import Activation
@@ -20,11 +20,10 @@ from transom.spec.operations import OPERATIONS, ArraySpec, infer
 with needs("keras", __name__):
     import keras
 
-    import transom.compat._keras_node  # noqa: F401 (saved models may hold its class too)
+    # Importing it also registers its node, which saved models may hold too.
+    from transom.compat._keras_node import ON_OPENVINO, as_tensors, call_compat  # noqa: F401
 
 __all__: list[str] = []
-
-_ON_OPENVINO = keras.backend.backend() == "openvino"
 
 
 def call(op: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -55,12 +54,23 @@ def underlying(name: str, value: Any) -> Any:
     return _unwrap(value)
 
 
-def activate(y: Any, activation: Activation) -> Any:
+def finish(y: Any, residual: Any, activation: Activation | None) -> Any:
     """In Keras's own operations, which a saved model can hold."""
+    y = y if residual is None else keras.ops.add(y, keras.ops.cast(residual, y.dtype))
+    if activation is None:
+        return y
     name = "hard_silu" if activation.name == "hardswish" else activation.name
     if name == "gelu":
         return keras.ops.gelu(y, approximate=False)
     return getattr(keras.ops, name)(y, *activation.parameters)
+
+
+def reshape(x: Any, shape: Shape) -> Any:
+    return keras.ops.reshape(x, [-1 if size is None else size for size in shape])
+
+
+def cast(x: Any, dtype: str) -> Any:
+    return keras.ops.cast(x, dtype)
 
 
 def _real_tensor() -> Any:
@@ -69,29 +79,21 @@ def _real_tensor() -> Any:
 
 def _compute(op: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     settings = {name: _unwrap(value) for name, value in kwargs.items()}
-    if _ON_OPENVINO and callable(quantize := kwargs.get("quantize")):
-        settings["quantize"] = lambda node: _unwrap(quantize(_wrap(node)))
-    return _wrap(op(*[_unwrap(value) for value in args], **settings))
+    if ON_OPENVINO and callable(quantize := kwargs.get("quantize")):
+        settings["quantize"] = lambda node: _unwrap(quantize(as_tensors(node)))
+    return as_tensors(op(*[_unwrap(value) for value in args], **settings))
 
 
 def _unwrap(value: Any) -> Any:
     """A variable or tensor of Keras as an array of the library underneath."""
     if isinstance(value, keras.Variable):
         value = value.value  # This follows mixed precision and stateless scopes.
-    if _ON_OPENVINO:
+    if ON_OPENVINO:
         if isinstance(value, (list, tuple)):  # Sizes from `keras.ops.shape` may be tensors.
             return [_unwrap(item) for item in value]
         if keras.ops.is_tensor(value) and hasattr(value, "output"):
             return value.output
     return value
-
-
-def _wrap(result: Any) -> Any:
-    if not _ON_OPENVINO or isinstance(result, np.ndarray):
-        return result
-    if isinstance(result, tuple):
-        return tuple([_wrap(item) for item in result])
-    return keras.ops.convert_to_tensor(result.output(0) if hasattr(result, "outputs") else result)
 
 
 @keras.saving.register_keras_serializable(package="transom")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from transom.backends import NUMPY, backend_of
+from transom.backends import backend_of, is_numpy, numpy_backend
 from transom.geometry.arguments import Ints, integer, is_sequence, option, show
 from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.wrappers import wrappable
@@ -67,7 +67,7 @@ def uniform(
         >>> tr.random.uniform(3, -1, 1, seed=0)
         array([ 0.27392337, -0.46042657, -0.918053  ], dtype=float32)
     """
-    b, like = (NUMPY, None) if like is None else backend_of("like", like)
+    b, like = (numpy_backend(), None) if like is None else backend_of("like", like)
     entries = shape if is_sequence(shape) else (shape,)
     sizes = [integer("shape", entries[i], 0, shape) for i in range(len(entries))]
     name = _dtype_name(dtype)
@@ -79,7 +79,7 @@ def uniform(
     low, high = _number("minval", minval), _number("maxval", maxval)
     # `operator.index` makes torch.compile fix a size that it would have left open.
     values = _draw(tuple([operator.index(size) for size in sizes]), low, high, _seed(seed), name)
-    if b is not NUMPY:
+    if not is_numpy(b):
         return b.finish(b.beside(b.cast(b.from_numpy(values), name), like))
     if name == "bfloat16":
         try:

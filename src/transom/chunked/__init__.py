@@ -1,3 +1,1 @@
-"""Arrays that are worked on in parts: Dask arrays in `lazy/`, and `tiled` in `tiling/`."""
-
-__all__: list[str] = []
+"""Only for old pickles, which name `transom.chunked.tiling.tiled`."""

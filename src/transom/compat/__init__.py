@@ -8,8 +8,8 @@ Examples:
     array([[5., 4., 9.]])
 """
 
+from transom.backends.foreign import unconverted as _unconverted
 from transom.compat import jax, keras, onnx, tensorflow, tfp, torch
-from transom.ops.wrappers import unconverted as _unconverted
 
 __all__ = ["jax", "keras", "onnx", "tensorflow", "tfp", "torch"]
 

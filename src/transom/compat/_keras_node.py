@@ -17,13 +17,14 @@ from transom.conventions.settings import constant
 from transom.geometry.arguments import option, show
 from transom.ops.wrappers import underlying
 
+ON_OPENVINO = keras.backend.backend() == "openvino"
 #: The parameters, of any such function, that hold arrays, that hold a dtype, and that do nothing.
 _ARRAYS = ("input", "lhs", "rhs", "X", "I")
 _DTYPES = ("output_dtype", "preferred_element_type")
 _UNUSED = ("name", "precision")
 
 
-def call(function: str, *args: Any, **kwargs: Any) -> Any:
+def call_compat(function: str, *args: Any, **kwargs: Any) -> Any:
     """Run the function that has a name such as "torch.lp_pool2d"."""
     given = inspect.signature(_find(function)).bind(*args, **kwargs).arguments
     arrays = {name: given.pop(name) for name in _ARRAYS if name in given}
@@ -61,13 +62,15 @@ def _storable(name: str, value: Any) -> Any:
 
 def _compute(function: str, arrays: dict[str, Any], settings: dict[str, Any]) -> Any:
     real = {name: underlying(name, array) for name, array in arrays.items()}
-    return keras.tree.map_structure(_tensor, _find(function)(**real, **settings))
+    return as_tensors(_find(function)(**real, **settings))
 
 
-def _tensor(result: Any) -> Any:
-    """A result as Keras's own tensor, which on OpenVINO a node is not."""
-    if not type(result).__module__.startswith("openvino"):
+def as_tensors(result: Any) -> Any:
+    """One or several results as Keras's own tensors, which on OpenVINO a node is not."""
+    if not ON_OPENVINO or isinstance(result, np.ndarray):
         return result
+    if isinstance(result, tuple):
+        return keras.tree.map_structure(as_tensors, result)
     return keras.ops.convert_to_tensor(result.output(0) if hasattr(result, "outputs") else result)
 
 

@@ -1,6 +1,5 @@
 """What the namespaces share: reading arrays' shapes, and running an `Operation`."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,26 +7,26 @@ from typing import Any
 import numpy as np
 
 from transom.backends import backend_of
+from transom.backends.foreign import is_keras
 from transom.conventions.operation import Operation, Shapes, image_layout
 from transom.geometry.arguments import Shape, Size, known, show
 from transom.ops.convolution import conv, conv_transpose
 from transom.ops.patches import fold, patches
 from transom.ops.pooling import avg_pool, max_pool
-from transom.ops.wrappers import is_of_keras
+from transom.ops.wrappers import wrapper_of
 
 _CONVOLUTIONS: dict[str, Any] = {"conv": conv, "conv_transpose": conv_transpose}
 _WINDOWS: dict[str, Any] = {"max_pool": max_pool, "avg_pool": avg_pool, "patches": patches}
 
 
 def of_keras(*arrays: Any) -> bool:
-    return any(is_of_keras(x) for x in arrays)
+    return any(is_keras(x) for x in arrays)
 
 
 def in_keras(function: str, /, *args: Any, **kwargs: Any) -> Any:
     """Hand a whole call, of a function such as "torch.lp_pool2d", to Keras."""
-    from transom.compat import _keras_node
-
-    return _keras_node.call(function, *args, **kwargs)
+    tensor = next(value for value in (*args, *kwargs.values()) if is_keras(value))
+    return wrapper_of(tensor).call_compat(function, *args, **kwargs)
 
 
 def shape_of(name: str, x: Any) -> Shape:
@@ -46,14 +45,14 @@ def dtype_of(name: str, x: Any) -> str:
 
 def reshape(x: Any, shape: Sequence[Size]) -> Any:
     if of_keras(x):
-        return sys.modules["keras"].ops.reshape(x, [-1 if n is None else n for n in shape])
+        return wrapper_of(x).reshape(x, shape)
     b, x = backend_of("x", x)
     return b.finish(b.reshape(x, shape))
 
 
 def cast(x: Any, dtype: str) -> Any:
     if of_keras(x):
-        return x if x.dtype == dtype else sys.modules["keras"].ops.cast(x, dtype)
+        return x if x.dtype == dtype else wrapper_of(x).cast(x, dtype)
     b, x = backend_of("x", x)
     return b.finish(b.cast(x, dtype))
 

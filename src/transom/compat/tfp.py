@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from transom.backends.foreign import unconverted
 from transom.compat._shared import describe, dtype_name, reshape, run
 from transom.conventions import tensorflow as _tensorflow_convention
 from transom.conventions import tfp as convention
@@ -20,7 +21,6 @@ from transom.conventions.settings import constant, each_axis, number, switch
 from transom.geometry.arguments import known, show
 from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.canonical import ArrayT
-from transom.ops.wrappers import unconverted
 
 __all__ = [
     "im2row",

@@ -13,13 +13,12 @@ from transom.conventions import torch as convention
 from transom.conventions.operation import Operation, Shapes
 from transom.conventions.settings import constant, switch
 from transom.geometry.arguments import show
-from transom.lowering import dispatch
 from transom.lowering.axes import along
-from transom.ops import pooling
+from transom.ops import choice, pooling
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
 from transom.spec.backend import Backend
 from transom.spec.dtypes import is_integer, mean_dtype
-from transom.spec.plan_windows import plan_pool
+from transom.spec.operations import SUM_POOL
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -376,8 +375,8 @@ def _truncated_means(operation: Operation, input: Any, layout: str, shapes: Shap
     b, x = backend_of("input", input)
     window, divisor = operation.window, operation.divisor
     settings = window.shape, layout, window.stride, window.dilation, window.padding, window.ceil
-    plan = make_plan(b, plan_pool, "sum_pool", b.shape(x), *settings)
-    sums = dispatch.run(b, plan.call, to_canonical(b, x, plan.inputs[0], b.widest_int))
+    plan = make_plan(b, SUM_POOL, b.shape(x), *settings)
+    sums = choice.run(b, plan.call, to_canonical(b, x, plan.inputs[0], b.widest_int))
     _, sums = backend_of("sums", from_canonical(b, sums, plan.result))
     count = abs(divisor) if divisor else math.prod(_counts(b, operation, shapes, len(b.shape(x))))
     means = b.where(sums < 0, sums + (count - 1), sums) // count

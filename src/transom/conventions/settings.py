@@ -1,12 +1,12 @@
 """Reads settings that may come as tensors, in the forms that the libraries share."""
 
-import sys
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from transom.backends.foreign import static_value
 from transom.geometry.arguments import Symbolic, flag, integer, is_sequence, per_axis, show
 
 #: No setting nests deeper than a list of pairs.
@@ -34,10 +34,7 @@ def _values(name: str, tensor: Any) -> Any:
         f"{name} is a {type(tensor).__name__} whose value is not known before the call runs, as "
         "when it is traced. It decides the result's shape, so pass integers or a constant tensor."
     )
-    if type(tensor).__module__.startswith("tensorflow"):
-        # Inside tf.function even a constant is a node of the graph, which only TensorFlow can read.
-        static = sys.modules["tensorflow"].get_static_value(tensor, partial=name == "output_shape")
-        tensor = tensor if static is None else static
+    tensor = static_value(tensor, partial=name == "output_shape")
     try:
         return (tensor if hasattr(tensor, "tolist") else np.asarray(tensor)).tolist()
     except (TypeError, ValueError, RuntimeError):

@@ -1,7 +1,7 @@
 """Curvature of convolutions without the patch matrix: K-FAC factors and per-example gradients.
 
 `factors`, `gradients`, `running` and `inverse` hold the public functions. The rest serves them:
-`lags` and `sums` are the algorithms, `pieces` and `canvas` keep their memory within a `budget`.
+`lags` and `sums` are the algorithms, `pieces` and `result` keep their memory within a `budget`.
 """
 
 from transom.curvature.factors import input_factor, output_factor

@@ -5,8 +5,8 @@ from typing import Any
 
 from transom.backends import backend_of
 from transom.curvature import lags, sums
+from transom.curvature.accumulator import Accumulator
 from transom.curvature.budget import Budget
-from transom.curvature.canvas import Canvas
 from transom.curvature.pieces import settle_padding
 from transom.curvature.plans import (
     check_batch,
@@ -19,7 +19,7 @@ from transom.curvature.plans import (
 )
 from transom.geometry.arguments import Ints, flag, known, product
 from transom.geometry.padding import Padding
-from transom.ops.canonical import ArrayT, make_plan, to_canonical
+from transom.ops.canonical import ArrayT, remembered, to_canonical
 from transom.ops.wrappers import wrappable
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call, Plan
@@ -59,7 +59,7 @@ def input_factor(
     """
     b, x = backend_of("x", x)
     settings = window, layout, kernel_layout, stride, dilation, padding, pad_mode, groups
-    plan = make_plan(b, plan_inputs, b.shape(x), *settings)
+    plan = remembered(b, plan_inputs, (), (b.shape(x), *settings))
     return _factor(b, "x", x, plan, flag("bias", bias), approximation, positions)
 
 
@@ -86,7 +86,7 @@ def output_factor(
                 [14., 20.]]])
     """
     b, grad = backend_of("grad", grad)
-    plan = make_plan(b, plan_outputs, b.shape(grad), layout, groups)
+    plan = remembered(b, plan_outputs, (), (b.shape(grad), layout, groups))
     return _factor(b, "grad", grad, plan, False, approximation, positions)
 
 
@@ -102,7 +102,7 @@ def _factor(
         # No such array is made, but a mistyped padding would take years to work through.
         b.check_fits(counts, budget.dtype, "One channel of the convolution's result")
     groups, size, _ = gradient_shape(plan.call, bias)
-    canvas = Canvas(b, budget, (groups, size, size))
+    result = Accumulator(b, budget, (groups, size, size))
 
     call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))
     examples = sums.as_number(b, call.batch, budget.dtype)
@@ -110,18 +110,18 @@ def _factor(
     ranks = b.arange(size)
     if call.channels and not expand:
         for vectors in sums.patch_sums(b, call, x, budget):
-            sums.add_outer_products(b, vectors, budget, canvas)
+            sums.add_outer_products(b, vectors, budget, result)
     elif call.channels and _prefers_lags(call, budget):
-        lags.add_products(b, call, x, budget, canvas)
+        lags.add_products(b, call, x, budget, result)
         ranks = _tap_major_ranks(b, call, bias)
     elif call.channels:
-        sums.add_products(b, call, x, budget, canvas)
+        sums.add_products(b, call, x, budget, result)
     ones = windows if expand else windows * windows
     if bias:
-        _add_bias_row(b, call, x, budget, canvas, 1.0 if expand else windows, examples * ones)
-    canvas.mirror(ranks)
-    canvas.divide(examples * ones if mean else examples)
-    return b.cast(canvas.array, dtype)
+        _add_bias_row(b, call, x, budget, result, 1.0 if expand else windows, examples * ones)
+    result.mirror(ranks)
+    result.divide(examples * ones if mean else examples)
+    return b.cast(result.array, dtype)
 
 
 def _prefers_lags(call: Call, budget: Budget) -> bool:
@@ -141,12 +141,18 @@ def _tap_major_ranks(b: Backend, call: Call, bias: bool) -> Array:
 
 
 def _add_bias_row(
-    b: Backend, call: Call, x: Array, budget: Budget, canvas: Canvas, weight: Array, corner: Array
+    b: Backend,
+    call: Call,
+    x: Array,
+    budget: Budget,
+    result: Accumulator,
+    weight: Array,
+    corner: Array,
 ) -> None:
     """The last row is the sum of all patches times `weight`, and then `corner`."""
-    groups, length = call.groups, canvas.shape[1] - 1
+    groups, length = call.groups, result.shape[1] - 1
     if length:
         row = sum([sums.total(b, vectors, 0) for vectors in sums.patch_sums(b, call, x, budget)])
-        canvas.add(b.reshape(row, [groups, 1, length]) * weight, [0, length, 0])
+        result.add(b.reshape(row, [groups, 1, length]) * weight, [0, length, 0])
     corner = b.cast(b.arange(1), budget.dtype) + corner
-    canvas.add(b.broadcast(corner, [groups, 1, 1]), [0, length, length])
+    result.add(b.broadcast(corner, [groups, 1, 1]), [0, length, length])

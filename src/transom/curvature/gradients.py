@@ -9,8 +9,8 @@ import numpy as np
 
 from transom.backends import backend_of, companion
 from transom.curvature import sums
+from transom.curvature.accumulator import Accumulator
 from transom.curvature.budget import COPY, Budget, lanes
-from transom.curvature.canvas import Canvas
 from transom.curvature.libraries import fails_somewhere
 from transom.curvature.pieces import cut, divide, part, runs, settle_padding
 from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
@@ -19,12 +19,12 @@ from transom.geometry.axis import Axis
 from transom.geometry.padding import Padding
 from transom.geometry.runs import Run
 from transom.lowering.axes import is_zero, resplit
-from transom.lowering.dispatch import run
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
+from transom.ops.choice import run
 from transom.ops.wrappers import wrappable
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call, Plan
-from transom.spec.plan_convolutions import plan_conv_kernel_grad
+from transom.spec.operations import CONV_KERNEL_GRAD
 
 #: A norm whose square overflows comes into the middle of the dtype's range with this factor.
 _SHRINK = {"float32": 2.0**-96, "float64": 2.0**-768}
@@ -61,7 +61,7 @@ def diagonal_factor(
     check_batch("x", layer.plan)
     b, call, rank = layer.b, layer.call, layer.call.rank
     _, length, width = gradient_shape(call, bias=False)
-    canvas = Canvas(b, layer.budget, (call.groups, length + bias, width))
+    result = Accumulator(b, layer.budget, (call.groups, length + bias, width))
     for groups_run, filters, tile in layer.tiles():
         squares = None
         for gradients in tile.gradients():
@@ -69,12 +69,12 @@ def diagonal_factor(
             squares = term if squares is None else squares + term
         squares = resplit(b, squares, rank + 1, 1, [groups_run.length, filters.length])
         squares = b.permute(squares, [rank + 1, *patch_order(call), rank + 2])
-        canvas.add(resplit(b, squares, 1, rank + 1, [length]), [groups_run.start, 0, filters.start])
+        result.add(resplit(b, squares, 1, rank + 1, [length]), [groups_run.start, 0, filters.start])
     if bias and width:
         row = sum([sums.total(b, each * each, 0) for each in layer.bias_gradients()])
-        canvas.add(b.reshape(row, [call.groups, 1, width]), [0, length, 0])
-    canvas.divide(sums.as_number(b, call.batch, layer.budget.dtype))
-    return b.cast(canvas.array, layer.dtype)
+        result.add(b.reshape(row, [call.groups, 1, width]), [0, length, 0])
+    result.divide(sums.as_number(b, call.batch, layer.budget.dtype))
+    return b.cast(result.array, layer.dtype)
 
 
 @wrappable
@@ -169,7 +169,7 @@ class _Layer:
         b, x = backend_of("x", x)
         grad = companion(b, "grad", grad)
         dtype = real_dtype(b, {"x": b.dtype(x), "grad": b.dtype(grad)})
-        plan = make_plan(b, plan_conv_kernel_grad, b.shape(x), b.shape(grad), *settings, True)
+        plan = make_plan(b, CONV_KERNEL_GRAD, b.shape(x), b.shape(grad), *settings, True)
         budget = Budget.of(b, plan.call, x, dtype)
         call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))
         return cls(b, plan, call, x, to_canonical(b, grad, plan.inputs[1]), dtype, budget)
@@ -242,7 +242,7 @@ class _Layer:
             for vectors, size in ((patches, length), (self._grad_of(examples, box), call.filters)):
                 vectors = b.reshape(vectors, [examples.length, count, groups, size // groups])
                 vectors = b.permute(vectors, [0, 3, 2, 1])
-                grams.append(sums.contract(b, vectors, vectors))
+                grams.append(sums.contract(b, vectors, vectors, self.budget))
             squares.append(_dot(b, *grams))
         return b.concat(squares, 0)
 

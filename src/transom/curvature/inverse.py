@@ -4,18 +4,18 @@ import math
 from typing import Any, NamedTuple
 
 from transom.backends import backend_of, companion
+from transom.backends.foreign import unconverted
 from transom.curvature.libraries import (
     adopt,
     adopt_factor,
     check_finite,
-    eigh,
     fails_somewhere,
     real_number,
 )
 from transom.curvature.running import RunningFactor
 from transom.geometry.arguments import Shape, known, show
 from transom.geometry.layout import axis_tokens
-from transom.ops.wrappers import unconverted, underlying
+from transom.ops.wrappers import underlying
 from transom.spec.backend import Array, Backend
 
 #: Opposite entries of a factor may differ by this fraction, enough for rounding to bfloat16.
@@ -47,7 +47,7 @@ def _decompose(name: str, factor: Any) -> Decomposition:
     b, factor = adopt_factor(name, factor.value if isinstance(factor, RunningFactor) else factor)
     _check_square(name, b.shape(factor))
     check_finite(b, name, factor, "Compute it from finite inputs and gradients.")
-    values, vectors = eigh(b, _symmetric(b, name, factor))
+    values, vectors = b.eigh(_symmetric(b, name, factor))
     # A factor has no negative eigenvalue but by rounding, and one could cancel the damping.
     return Decomposition(b.where((values > 0) | (values != values), values, 0), vectors)
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf, isqrt, prod
 
+from transom.curvature.accumulator import Accumulator
 from transom.curvature.budget import COPY, Budget, lanes
-from transom.curvature.canvas import Canvas
 from transom.curvature.pieces import cut, divide, part, runs
 from transom.curvature.plans import patch_order, patch_shape
 from transom.curvature.segments import Bundle, Segment, bundles, sum_by_tap
@@ -21,8 +21,8 @@ from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.runs import Run
 from transom.lowering.axes import pad_axes, resplit, stack, tap
-from transom.lowering.dispatch import run
 from transom.lowering.padding import pad_image
+from transom.ops.choice import run
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
 
@@ -46,7 +46,7 @@ def cost(call: Call, budget: Budget) -> float:
     return work + COPY * copies + tiles * cells * budget.overhead
 
 
-def add_products(b: Backend, call: Call, x: Array, budget: Budget, canvas: Canvas) -> None:
+def add_products(b: Backend, call: Call, x: Array, budget: Budget, result: Accumulator) -> None:
     """Add the entries whose row's tap does not come before its column's, in row-major order."""
     depth, rank, order = call.channels // call.groups, call.rank, patch_order(call)
     grouped = [bundles(axis, call.pad_mode) for axis in call.axes]
@@ -65,7 +65,7 @@ def add_products(b: Backend, call: Call, x: Array, budget: Budget, canvas: Canva
         block = _Tile(b, narrow, budget, grouped, *sides).sums([])
         block = resplit(b, block, 2 * rank + 1, 1, [groups.length, columns.length])
         starts = [own.start if i == rank else 0 for own in (rows, columns) for i in order]
-        canvas.add(b.permute(block, permutation), [groups.start, *starts], patch_shape(call))
+        result.add(b.permute(block, permutation), [groups.start, *starts], patch_shape(call))
 
 
 def _tile(call: Call, budget: Budget) -> tuple[int, int, int]:
@@ -156,7 +156,8 @@ class _Tile:
             for dim, (axis, own) in enumerate(zip(single.axes, box), 1):
                 if axis.stride > 1:
                     columns = b.slice(columns, dim, 0, own.length, axis.stride)
-            term = (_by_rows if by_rows else run)(b, piece, rows, columns)
+            arrays = rows, columns
+            term = _by_rows(b, piece, *arrays, budget) if by_rows else run(b, piece, *arrays)
             total = term if total is None else total + term
         return total
 
@@ -168,7 +169,7 @@ def _goes_by_rows(call: Call, budget: Budget) -> bool:
     return deep and call.positions[-1] <= budget.matmul_width
 
 
-def _by_rows(b: Backend, call: Call, x: Array, grad: Array) -> Array:
+def _by_rows(b: Backend, call: Call, x: Array, grad: Array, budget: Budget) -> Array:
     """A kernel gradient as one matrix product for each tap of the first axis.
 
     The other axes' windows are copied out. With the first axis outside the batch, each of its taps
@@ -183,7 +184,7 @@ def _by_rows(b: Backend, call: Call, x: Array, grad: Array) -> Array:
     terms = [1, call.batch * prod(call.positions)]
     grad = b.reshape(b.permute(grad, order), [*terms, call.groups, call.filters // call.groups])
     blocks = [
-        contract(b, resplit(b, tap(b, vectors, 0, first, i), 0, 2, terms), grad)
+        contract(b, resplit(b, tap(b, vectors, 0, first, i), 0, 2, terms), grad, budget)
         for i in range(first.window)
     ]
     return b.reshape(b.permute(b.concat(blocks, 0), [0, 2, 1, 3]), call.kernel_shape)

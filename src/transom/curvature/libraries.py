@@ -1,4 +1,4 @@
-"""The few steps on a finished factor that the backends have no primitive for."""
+"""Reading and checking finished factors and the numbers that go with them, in any library."""
 
 import math
 import numbers
@@ -44,29 +44,3 @@ def check_finite(b: Backend, name: str, x: Array, remedy: str) -> None:
     """Refuse NaN and infinity, if the values can be read."""
     if b.eager and fails_somewhere(b, abs(x) < math.inf):
         raise ValueError(f"{name} of shape {show(b.shape(x))} holds NaN or infinity. {remedy}")
-
-
-def detached(b: Backend, x: Array) -> Array:
-    """The array without the history that autograd would keep alive."""
-    return x.detach() if b.name == "PyTorch" else x
-
-
-def eigh(b: Backend, x: Array) -> tuple[Array, Array]:
-    """The eigenvalues and eigenvectors of a stack of symmetric matrices."""
-    if b.name == "PyTorch":
-        import torch
-
-        # In single precision it can fail to converge where many channels are dead.
-        values, vectors = torch.linalg.eigh(x.double() if x.device.type == "cpu" else x)
-        return values.to(x.dtype), vectors.to(x.dtype)
-    if b.name == "TensorFlow":
-        import tensorflow as tf
-
-        return tuple(tf.linalg.eigh(x))
-    namespace: Any = x.__array_namespace__() if b.name == "JAX" else getattr(b, "xp", None)
-    if not hasattr(namespace, "linalg"):
-        raise TypeError(
-            f"factor belongs to {b.name}, which has no eigendecomposition. "
-            "Decompose it as a NumPy array, and pass the result."
-        )
-    return tuple(namespace.linalg.eigh(x))

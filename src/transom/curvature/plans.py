@@ -11,6 +11,7 @@ from transom.geometry.window import Window
 from transom.spec.backend import Backend
 from transom.spec.call import Call, Plan
 from transom.spec.dtypes import is_integer, mean_dtype
+from transom.spec.operations import CONV_KERNEL_GRAD
 from transom.spec.plan_convolutions import plan_conv_kernel_grad
 
 
@@ -33,7 +34,7 @@ def plan_inputs(
     positions = [axis.output_size for axis in slide.bind(spatial, form.spatial)]
     grad = form.arrangement(batch, positions, integer("groups", groups)).shape
     settings = layout, kernel_layout, stride, dilation, padding, pad_mode, groups
-    return plan_conv_kernel_grad(x, grad, window, *settings, per_example=True)
+    return plan_conv_kernel_grad(CONV_KERNEL_GRAD, x, grad, window, *settings, per_example=True)
 
 
 def plan_outputs(grad: Shape, layout: str, groups: int) -> Plan:

@@ -7,14 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends import NUMPY, backend_of
-from transom.curvature.libraries import (
-    adopt,
-    adopt_factor,
-    check_finite,
-    detached,
-    real_number,
-)
+from transom.backends import backend_of, is_numpy, same_library
+from transom.curvature.libraries import adopt, adopt_factor, check_finite, real_number
 from transom.geometry.arguments import show
 from transom.spec.backend import Array, Backend
 
@@ -79,7 +73,7 @@ class RunningFactor:
                 "Return the factor from the compiled function, and update outside it."
             )
         check_finite(b, "factor", factor, "The average is unchanged: skip this batch.")
-        self._mix("factor", b, detached(b, factor), weight, self._decay * self._weight)
+        self._mix("factor", b, b.constant(factor), weight, self._decay * self._weight)
 
     def merge(self, other: "RunningFactor") -> None:
         """Add another worker's average, by the weights of both. Nothing decays."""
@@ -116,11 +110,11 @@ class RunningFactor:
                 f"{name} has shape {show(b.shape(new))}, but the average so far has "
                 f"{show(own.shape(old))}. Keep one RunningFactor for each factor of each layer."
             )
-        if own is NUMPY:
+        if is_numpy(own):
             own, old = b, b.from_numpy(old)
-        elif b is NUMPY:
+        elif is_numpy(b):
             new = own.from_numpy(new)
-        elif b.name != own.name:
+        elif not same_library(b, own):
             raise TypeError(
                 f"{name} belongs to {b.name}, but the average so far to {own.name}. Convert it, "
                 "or move the average with RunningFactor.from_state_dict(average.state_dict())."
@@ -163,7 +157,7 @@ class RunningFactor:
         b, value, _ = adopt("state['value']", entry("value"))
         check_finite(b, "state['value']", value, remedy)
         if weight:
-            running._mean, running._weight = detached(b, value) * 1, weight
+            running._mean, running._weight = b.constant(value), weight
         elif b.shape(value) != (0,):
             raise ValueError(f"state has a value, but its weight is 0. {remedy}")
         return running

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-from transom.backends import NUMPY
+from transom.curvature.accumulator import Accumulator
 from transom.curvature.budget import COPY, Budget, lanes
-from transom.curvature.canvas import Canvas
 from transom.curvature.pieces import cut, divide, part, runs
 from transom.curvature.plans import patch_order
 from transom.curvature.segments import Segment, bundles, sum_by_tap
@@ -15,10 +14,11 @@ from transom.geometry.arguments import Size, known, product
 from transom.geometry.axis import Axis
 from transom.geometry.runs import Run
 from transom.lowering.axes import pad_axes, resplit, stack, tap
-from transom.lowering.dispatch import run
 from transom.lowering.padding import pad_image
+from transom.ops.choice import run
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
+from transom.spec.operations import CONV_KERNEL_GRAD, PATCHES
 
 #: The most terms that a library is trusted to add up one by one.
 _MOST_TERMS = 256
@@ -57,7 +57,7 @@ def patch_vectors(b: Backend, call: Call, x: Array) -> Array:
             x = tap(b, x, dim, axis, 0)
     else:
         order = (*range(call.rank + 1), *[call.rank + 1 + dim for dim in patch_order(call)])
-        plain = Call("patches", call.batch, call.channels, call.channels, call.axes)
+        plain = Call(PATCHES, call.batch, call.channels, call.channels, call.axes)
         x = run(b, replace(plain, memory_order=order), x, 0)
     rows = product([call.batch, *call.positions])
     return as_vectors(b, call, b.reshape(x, [rows, *call.window, call.channels]))
@@ -96,29 +96,28 @@ def _tap_sums(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
     return stack(b, sum_by_tap(bundles(axis, "constant"), value), dim)
 
 
-def contract(b: Backend, left: Array, right: Array) -> Array:
+def contract(b: Backend, left: Array, right: Array, budget: Budget) -> Array:
     """(stacks, terms, groups, m) and (stacks, terms, groups, n) to (stacks, groups, m, n)."""
     (stacks, terms, groups, m), n = b.shape(left), b.shape(right)[3]
-    if b is not NUMPY:
+    if not budget.avoids_matmul:
         return b.matmul(b.permute(left, [0, 2, 3, 1]), b.permute(right, [0, 2, 1, 3]))
-    # The kernels, because the threads of BLAS would go on spinning against theirs.
     axes = (Axis("T", terms, 1),)
     call = Call(
-        "conv_kernel_grad", stacks, groups * m, groups * n, axes, groups=groups, per_example=True
+        CONV_KERNEL_GRAD, stacks, groups * m, groups * n, axes, groups=groups, per_example=True
     )
     merged = [resplit(b, side, 2, 2, [groups * size]) for side, size in ((left, m), (right, n))]
     return b.permute(b.reshape(run(b, call, *merged), [stacks, m, groups, n]), [0, 2, 1, 3])
 
 
-def add_outer_products(b: Backend, vectors: Array, budget: Budget, canvas: Canvas) -> None:
+def add_outer_products(b: Backend, vectors: Array, budget: Budget, result: Accumulator) -> None:
     """Add the products of (rows, groups, length) with themselves, at least below the diagonal."""
     rows, groups, length = b.shape(vectors)
     width = _strip(groups, length, budget)
     for some, columns in itertools.product(runs(rows, budget.positions), runs(length, width)):
         terms = resplit(b, part(b, vectors, 0, some), 0, 0, [1])
         below = part(b, terms, 3, Run(columns.start, length - columns.start))
-        strip = contract(b, below, part(b, terms, 3, columns))
-        canvas.add(resplit(b, strip, 0, 1, []), [0, columns.start, columns.start])
+        strip = contract(b, below, part(b, terms, 3, columns), budget)
+        result.add(resplit(b, strip, 0, 1, []), [0, columns.start, columns.start])
 
 
 def _strip(groups: int, length: int, budget: Budget) -> int:
@@ -140,9 +139,9 @@ def cost(call: Call, budget: Budget) -> float:
     )
 
 
-def add_products(b: Backend, call: Call, x: Array, budget: Budget, canvas: Canvas) -> None:
+def add_products(b: Backend, call: Call, x: Array, budget: Budget, result: Accumulator) -> None:
     """Add the outer products of all patches, at least on and below the diagonal."""
     batches, boxes = divide(call, budget, prod(call.window) * call.channels)
     for examples, box in itertools.product(batches, boxes):
         vectors = patch_vectors(b, *cut(b, call, x, examples, box, budget.dtype))
-        add_outer_products(b, vectors, budget, canvas)
+        add_outer_products(b, vectors, budget, result)

@@ -38,7 +38,12 @@ class Settings:
 
     def _check(self, settings: dict[str, Any]) -> None:
         """Refuse now, where the mistake was made, whatever no input could make right."""
-        infer(numpy_backend(), OPERATIONS[self.op], {"x": (_open_shape(settings), "float32")}, settings)
+        infer(
+            numpy_backend(),
+            OPERATIONS[self.op],
+            {"x": (_open_shape(settings), "float32")},
+            settings,
+        )
 
 
 def spatial_rank(settings: Mapping[str, Any]) -> int | None:

@@ -13,7 +13,6 @@ from transom.extras import needs
 with needs("keras", __name__):
     import keras
 
-import transom as tr
 from transom.geometry.arguments import Ints, Shape, flag, integer, show
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.layout import Layout
@@ -22,6 +21,7 @@ from transom.geometry.shapes import output_shape
 from transom.keras import WindowOperation
 from transom.layers import _settings
 from transom.layers._keras_spec import save_spec
+from transom.ops.wrappers import FUNCTIONS
 from transom.spec.plan_convolutions import check_groups
 
 __all__ = [
@@ -48,7 +48,7 @@ class _Layer(_settings.Settings, keras.Layer):
         self.compute_output_shape(input_shape)
 
     def call(self, inputs: Any) -> Any:
-        return getattr(tr, self.op)(inputs, **self._settings())
+        return FUNCTIONS[self.op](inputs, **self._settings())
 
     def compute_output_shape(self, input_shape: Shape) -> Any:
         settings = self._settings()
@@ -188,7 +188,7 @@ class _Convolution(_settings.Convolution, _Layer):
             self.activation.build(self.compute_output_shape(input_shape))
 
     def call(self, inputs: Any) -> Any:
-        convolve = getattr(tr, self.op)
+        convolve = FUNCTIONS[self.op]
         return self.activation(convolve(inputs, self.kernel, bias=self.bias, **self._arguments()))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

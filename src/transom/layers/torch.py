@@ -19,12 +19,15 @@ with needs("torch", __name__):
     import torch
     from torch import Tensor
 
-import transom as tr
 from transom.backends import backend_of
 from transom.geometry.arguments import Ints, flag, integer, show
 from transom.geometry.padding import Padding
 from transom.layers import _settings
 from transom.ops.canonical import from_canonical
+from transom.ops.convolution import conv, conv_transpose
+from transom.ops.patches import fold, patches
+from transom.ops.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
+from transom.ops.wrappers import FUNCTIONS
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -44,7 +47,7 @@ class _Module(_settings.Settings, torch.nn.Module):
     def extra_repr(self) -> str:
         """The constructor's arguments, without those at their defaults."""
         first, *_ = settings = self._settings()
-        parameters = inspect.signature(getattr(tr, self.op)).parameters
+        parameters = inspect.signature(FUNCTIONS[self.op]).parameters
         shown = [repr(settings.pop(first))]
         for name, value in settings.items():
             if value != parameters[name].default and not isinstance(value, torch.nn.Module):
@@ -56,42 +59,42 @@ class Patches(_settings.Patches, _Module):
     """`transom.patches` as a module: copies every window of its input."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return tr.patches(x, **self._settings())
+        return patches(x, **self._settings())
 
 
 class Fold(_settings.Fold, _Module):
     """`transom.fold` as a module: adds patches back where they were cut from."""
 
     def forward(self, patches: Tensor) -> Tensor:
-        return tr.fold(patches, **self._settings())
+        return fold(patches, **self._settings())
 
 
 class MaxPool(_settings.MaxPool, _Module):
     """`transom.max_pool` as a module: the maximum of each window, and on request its index."""
 
     def forward(self, x: Tensor) -> Any:
-        return tr.max_pool(x, **self._settings())
+        return max_pool(x, **self._settings())
 
 
 class AvgPool(_settings.AvgPool, _Module):
     """`transom.avg_pool` as a module. A `quantize` that is a module becomes a submodule."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return tr.avg_pool(x, **self._settings())
+        return avg_pool(x, **self._settings())
 
 
 class AdaptiveAvgPool(_settings.AdaptiveAvgPool, _Module):
     """`transom.adaptive_avg_pool` as a module: means of a fixed number of bins."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return tr.adaptive_avg_pool(x, **self._settings())
+        return adaptive_avg_pool(x, **self._settings())
 
 
 class AdaptiveMaxPool(_settings.AdaptiveMaxPool, _Module):
     """`transom.adaptive_max_pool` as a module: maxima of a fixed number of bins."""
 
     def forward(self, x: Tensor) -> Any:
-        return tr.adaptive_max_pool(x, **self._settings())
+        return adaptive_max_pool(x, **self._settings())
 
 
 class _Convolution(_settings.Convolution, _Module):
@@ -186,7 +189,7 @@ class Conv(_Convolution):
         self._add_parameters(in_channels, out_channels, bias, device=device, dtype=dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        return tr.conv(x, self.weight, bias=self.bias, **self._arguments())
+        return conv(x, self.weight, bias=self.bias, **self._arguments())
 
 
 class ConvTranspose(_Convolution):
@@ -236,4 +239,4 @@ class ConvTranspose(_Convolution):
         arguments = self._arguments()
         if output_size is not None:
             arguments["output_size"] = output_size
-        return tr.conv_transpose(x, self.weight, bias=self.bias, **arguments)
+        return conv_transpose(x, self.weight, bias=self.bias, **arguments)

@@ -20,7 +20,7 @@ from dask.highlevelgraph import HighLevelGraph
 from transom.geometry.runs import Run
 from transom.kernels.threads import single_threaded
 from transom.lazy.cuts import Chunks, Cuts, Place, edges_of, sizes_of
-from transom.lazy.regions import Box, Region, cut_rim, segments
+from transom.lazy.regions import Assembly, Box, cut_rim, portions
 from transom.ops.engine import engine
 from transom.spec import engines
 
@@ -43,11 +43,11 @@ class Source:
     ) -> None:
         self.array, self.dtype = array, array.dtype if dtype is None else dtype
         self.labels = [label if label in cuts else "" for label in labels]
-        self.segments = []
+        self.portions = []
         for label, chunks in zip(self.labels, array.chunks, strict=True):
             edges = edges_of(chunks)
             reads = [piece.reads for piece in cuts[label]] if label else [(Run(0, edges[-1]),)]
-            self.segments.append([segments(runs, edges) for runs in reads])
+            self.portions.append([portions(runs, edges) for runs in reads])
 
 
 class _Reader:
@@ -57,10 +57,10 @@ class _Reader:
         self.source, self.rim_name = source, rim_name
         self.rims: dict[tuple[int, ...], set[Box]] = defaultdict(set)
 
-    def region(self, index: Mapping[str, int], inputs: dict[Key, int]) -> Region:
+    def region(self, index: Mapping[str, int], inputs: dict[Key, int]) -> Assembly:
         """The region of the task at `index`, whose `inputs` gain the keys that it needs."""
         source, slots = self.source, []
-        axes = [own[index.get(label, 0)] for label, own in zip(source.labels, source.segments)]
+        axes = [own[index.get(label, 0)] for label, own in zip(source.labels, source.portions)]
         for picks in product(*axes):
             chunk, box, _, shares = zip(*picks) if picks else ((), (), (), ())
             name = source.array.name
@@ -68,7 +68,7 @@ class _Reader:
                 name = self.rim_name
                 self.rims[chunk].add(box)
             slots.append(inputs.setdefault((name, *chunk), len(inputs)))
-        return Region(tuple(axes), tuple(slots), source.dtype)
+        return Assembly(tuple(axes), tuple(slots), source.dtype)
 
     def rim_tasks(self) -> dict[Key, Any]:
         return {
@@ -121,7 +121,7 @@ def _run(
     function: Callable[..., np.ndarray],
     chosen: str,
     place: Place,
-    regions: Sequence[Region],
+    regions: Sequence[Assembly],
     shape: tuple[int, ...],
     dtype: np.dtype,
     *inputs: Any,

@@ -22,17 +22,17 @@ Box: TypeAlias = tuple[Run, ...]
 Rim: TypeAlias = dict[Box, np.ndarray]
 
 
-class Segment(NamedTuple):
+class Portion(NamedTuple):
     """Along one axis: a run inside one chunk, and where it goes in the region."""
 
     chunk: int
     run: Run
     target: slice
-    #: The fraction of the chunk that all of the region's segments read together.
+    #: The fraction of the chunk that all of the region's portions read together.
     share: float
 
 
-def segments(reads: Iterable[Run], edges: Sequence[int]) -> list[Segment]:
+def portions(reads: Iterable[Run], edges: Sequence[int]) -> list[Portion]:
     """Split runs where the chunks meet."""
     found, offset = [], 0
     read: Counter[int] = Counter()
@@ -44,7 +44,7 @@ def segments(reads: Iterable[Run], edges: Sequence[int]) -> list[Segment]:
                 found.append((chunk, part, slice(offset + skipped, offset + skipped + part.length)))
                 read[chunk] += part.length
         offset += run.length
-    return [Segment(i, run, to, read[i] / (edges[i + 1] - edges[i])) for i, run, to in found]
+    return [Portion(i, run, to, read[i] / (edges[i + 1] - edges[i])) for i, run, to in found]
 
 
 def cut_rim(boxes: Iterable[Box], chunk: np.ndarray) -> Rim:
@@ -52,11 +52,11 @@ def cut_rim(boxes: Iterable[Box], chunk: np.ndarray) -> Rim:
     return {box: _view(chunk, box).copy() for box in boxes}
 
 
-class Region(NamedTuple):
-    """How to build one array from a task's inputs, each a chunk or a rim."""
+class Assembly(NamedTuple):
+    """How to put one region together from a task's inputs, each a chunk or a rim."""
 
-    axes: tuple[list[Segment], ...]
-    #: The input that holds each combination of the axes' segments.
+    axes: tuple[list[Portion], ...]
+    #: The input that holds each combination of the axes' portions.
     slots: tuple[int, ...]
     dtype: np.dtype
 

@@ -8,12 +8,12 @@ import keras
 import numpy as np
 from keras import ops, tree
 
+from transom.backends.foreign import unconverted
 from transom.legacy import scopes
 from transom.legacy.arguments import alike, differ, is_tensor, tensor, tensors_of
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
 from transom.legacy.symbolic import holds, node
-from transom.ops.wrappers import unconverted
 
 
 def _value(expression: Any) -> Any:

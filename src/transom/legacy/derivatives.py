@@ -5,12 +5,12 @@ from typing import Any
 import keras
 from keras import ops, tree
 
+from transom.backends.foreign import unconverted
 from transom.legacy import scopes
 from transom.legacy.arguments import tensor
 from transom.legacy.native import native
 from transom.legacy.native.base import VJP_REMEDY, Tensor
 from transom.legacy.symbolic import holds, node
-from transom.ops.wrappers import unconverted
 
 
 @unconverted

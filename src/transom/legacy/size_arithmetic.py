@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from transom.legacy.arguments import dtype_name
+from transom.legacy.native import native
 
 #: Python's operators, by the names of their special methods.
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -63,7 +64,7 @@ def _is_plain(value: Any) -> bool:
         return value.dtype.kind in "iO" and value.ndim <= 1 and value.size <= _LONGEST_SHAPE
     if isinstance(value, (int, str, slice, type, np.dtype)) or value is None:
         return True
-    return type(value).__name__ == "_DimExpr"  # JAX's symbol for an unknown size.
+    return native.is_unknown_size(value)
 
 
 def applies(function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -15,10 +15,10 @@ import keras
 import numpy as np
 from keras import tree
 
+from transom.backends.foreign import unconverted
 from transom.geometry.arguments import option
 from transom.legacy import scopes, size_arithmetic
 from transom.legacy.native import native
-from transom.ops.wrappers import unconverted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends import NUMPY, backend_of
+from transom.backends import backend_of, is_numpy, numpy_backend
+from transom.backends.foreign import unconverted
 from transom.geometry.arguments import Ints, flag, integer, option, show
-from transom.ops.wrappers import unconverted, underlying
+from transom.ops.wrappers import underlying
 from transom.spec.backend import Array
 from transom.spec.dtypes import mean_dtype
 from transom.tiling import storage
-from transom.tiling.blenders import Blender, TorchBlender
+from transom.tiling.blenders import Blender, LibraryBlender
 from transom.tiling.canvas import paint
 from transom.tiling.grid import Grid, Outputs
 from transom.tiling.joining import join
@@ -71,7 +72,7 @@ def tiled(
     batch_size, progress = integer("batch_size", batch_size), flag("progress", progress)
     x = underlying("x", x)
     storage.check_unmasked(x)
-    b, x = (NUMPY, x) if storage.is_stored(x) else backend_of("x", x)
+    b, x = (numpy_backend(), x) if storage.is_stored(x) else backend_of("x", x)
     grid = Grid.of(layout, b.shape(x), window, overlap, align)
     if out is not None:
         storage.check_out(out, x)
@@ -82,7 +83,7 @@ def tiled(
         first = next(batches)  # Only now are the result's shape and dtype known.
         given = convert.backend.dtype(first)
         dtype = given if blend == "crop" else mean_dtype(convert.backend, "The result of fn", given)
-        if convert.backend is not NUMPY:
+        if not is_numpy(convert.backend):
             return join(b, chain([first], batches), outputs, blend, dtype)
         if out is None:
             target = np.empty(outputs.shape, first.dtype if blend == "crop" else dtype)
@@ -90,8 +91,8 @@ def tiled(
             target = out
             storage.check_dtype(out, first.dtype)
         working = first.dtype if blend == "crop" else np.dtype(blending_dtype(dtype))
-        tensors = b is not NUMPY and out is None and blend != "crop"
-        blender = TorchBlender(working) if tensors else Blender(working)
+        tensors = b.memory is not None and out is None and blend != "crop"
+        blender = LibraryBlender(working, b.memory) if tensors else Blender(working)
         paint(target, chain([first], batches), outputs, blend, blender)
     if out is not None:
         return out

@@ -1,9 +1,9 @@
 """Moving the values of a NumPy array, in place, part of the way towards those of another."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from math import isfinite
+from typing import Any
 
 import numpy as np
 
@@ -27,23 +27,19 @@ class Blender:
             old += change if finite.all() else np.where(finite, change, new)
 
 
-class TorchBlender(Blender):
-    """Blends views of tensors with PyTorch, which takes one pass, on all threads."""
+class LibraryBlender(Blender):
+    """Blends views of a framework's arrays with the `lerp` of its backend's `memory`."""
 
-    def __init__(self, dtype: np.dtype) -> None:
+    def __init__(self, dtype: np.dtype, memory: Any) -> None:
         super().__init__(dtype)
-        self.usable = dtype in (np.float32, np.float64)
-        self.view = sys.modules["torch"].from_numpy
+        self.memory, self.usable = memory, dtype in (np.float32, np.float64)
 
     def tiles(self, batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         for batch in batches:
-            if self.usable:
-                # Its `lerp` makes NaN of an infinity, and one that is painted stays on the canvas.
-                self.usable = batch.dtype == self.dtype and isfinite(self.view(batch).sum().item())
+            self.usable = self.usable and batch.dtype == self.dtype
+            # `lerp` makes NaN of an infinity, and one that is painted stays on the canvas.
+            self.usable = self.usable and isfinite(self.memory.from_view(batch).sum())
             yield from batch
 
     def blend(self, old: np.ndarray, new: np.ndarray, share: np.ndarray) -> None:
-        if self.usable:
-            self.view(old).lerp_(self.view(new), self.view(share))
-        else:
-            super().blend(old, new, share)
+        (self.memory.lerp if self.usable else super().blend)(old, new, share)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from transom.backends import NUMPY
+from transom.backends import is_numpy
 from transom.ops.canonical import to_canonical
 from transom.spec.backend import Array, Backend
 from transom.tiling.grid import Grid, Tile
@@ -17,7 +17,7 @@ Reader: TypeAlias = Callable[[Sequence[Tile], Sequence[int]], Array]
 
 
 def reader_for(b: Backend, x: Any, grid: Grid) -> Reader:
-    if b is NUMPY:
+    if is_numpy(b):
         return _RowReader(x, grid)
     return partial(_read_tensor, b, to_canonical(b, x, grid.arrangement(b.shape(x))), grid)
 

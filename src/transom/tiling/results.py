@@ -1,11 +1,10 @@
 """Brings what `fn` returns into the library in which it is stitched."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
-from transom.backends import NUMPY, backend_of, companion
+from transom.backends import backend_of, companion, is_numpy, numpy_backend
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array, Backend
 from transom.spec.dtypes import is_integer
@@ -21,7 +20,7 @@ class Converter:
 
     def __init__(self, source: Backend, out: Any) -> None:
         self.source, self.backend = source, source
-        self._leaves = source is NUMPY or out is not None
+        self._leaves = is_numpy(source) or out is not None
         self._dtype = ""
 
     def __call__(self, result: Any) -> Array:
@@ -36,13 +35,13 @@ class Converter:
         b, result = backend_of(_NAME, result)
         dtype, viewable = b.dtype(result), self._leaves or _is_plain_memory(b, result)
         if not self._dtype:
-            self.backend, self._dtype = NUMPY if viewable else self.source, dtype
+            self.backend, self._dtype = numpy_backend() if viewable else self.source, dtype
         if dtype != self._dtype and not _holds(self._dtype, dtype):
             raise TypeError(
                 f"fn returned {dtype} after {self._dtype}, which could not hold it. "
                 "Return the same dtype for every batch."
             )
-        if self.backend is not NUMPY:
+        if not is_numpy(self.backend):
             return result
         if not viewable:
             raise ValueError(
@@ -53,7 +52,7 @@ class Converter:
 
     def restore(self, stitched: np.ndarray) -> Array:
         """A result that NumPy stitched, in the library of `x`, without a copy."""
-        return stitched if self.source is NUMPY else sys.modules["torch"].from_numpy(stitched)
+        return stitched if is_numpy(self.source) else self.source.memory.from_view(stitched)
 
 
 def _holds(first: str, later: str) -> bool:
@@ -64,7 +63,5 @@ def _holds(first: str, later: str) -> bool:
 
 
 def _is_plain_memory(b: Backend, x: Array) -> bool:
-    """Whether `x` is a PyTorch tensor that its NumPy view says everything about."""
-    if b.name != "PyTorch" or b.differentiable:
-        return False
-    return x.device.type == "cpu" and b.dtype(x) != "bfloat16"
+    """Whether `x` is a framework's array that its NumPy view says everything about."""
+    return b.memory is not None and not b.differentiable and b.memory.has_view(x)

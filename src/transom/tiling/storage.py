@@ -1,38 +1,32 @@
 """Arrays that are read and written through slices, such as memory maps, Zarr and HDF5 arrays."""
 
 import os
-import sys
 from typing import Any
 
 import array_api_compat
 import numpy as np
 
 from transom.backends import backend_of
+from transom.backends.foreign import is_dask, stored_address
+from transom.backends.numpy.bridge import overlap
 from transom.geometry.arguments import show
-
-#: NumPy's exact test for shared memory may take this much work, and then its answer is "maybe".
-_MOST_WORK = 100_000
 
 
 def is_stored(x: Any) -> bool:
     """Whether `x` belongs to no library that computes, but has slices that NumPy can read."""
     sliceable = isinstance(getattr(x, "dtype", None), np.dtype) and hasattr(x, "__getitem__")
-    return sliceable and (_is_dask(x) or not array_api_compat.is_array_api_obj(x))
+    return sliceable and (is_dask(x) or not array_api_compat.is_array_api_obj(x))
 
 
-def _is_dask(x: Any) -> bool:
-    return sys.modules.get("dask.array") is not None and isinstance(
-        x, sys.modules["dask.array"].Array
-    )
-
-
-def _is_torch(x: Any) -> bool:
-    return sys.modules.get("torch") is not None and isinstance(x, sys.modules["torch"].Tensor)
+def _memory(x: Any) -> Any:
+    """The backend's `memory`, if `x` is a framework's array that can be written to."""
+    computes = array_api_compat.is_array_api_obj(x) and not is_dask(x)
+    return backend_of("out", x)[0].memory if computes and not isinstance(x, np.ndarray) else None
 
 
 def check_unmasked(x: Any) -> None:
     """Refuse a Dask array of masked chunks, whose hidden values `fn` would get as data."""
-    if _is_dask(x) and hasattr(x._meta, "mask"):
+    if is_dask(x) and hasattr(x._meta, "mask"):
         raise TypeError(
             "x has masked chunks, whose masks would be lost. "
             "Fill it first: dask.array.ma.filled(x, 0)."
@@ -41,8 +35,8 @@ def check_unmasked(x: Any) -> None:
 
 def check_out(out: Any, x: Any) -> None:
     """Refuse an `out` that cannot be written to, or whose writing would change `x`."""
-    in_memory = isinstance(out, np.ndarray) or _is_torch(out)
-    if not (in_memory or (is_stored(out) and hasattr(out, "__setitem__") and not _is_dask(out))):
+    in_memory = isinstance(out, np.ndarray) or _memory(out)
+    if not (in_memory or (is_stored(out) and hasattr(out, "__setitem__") and not is_dask(out))):
         raise TypeError(
             f"out={show(out)} is a {type(out).__name__}, which cannot be written to in place. "
             "Pass a NumPy array, a memory map, a Zarr or HDF5 array, or a PyTorch tensor."
@@ -58,7 +52,7 @@ def check_out(out: Any, x: Any) -> None:
 
 def _sources(x: Any) -> list[Any]:
     """`x`, and the stored arrays that it is a lazy view of."""
-    if not _is_dask(x):
+    if not is_dask(x):
         return [x]
     sources = [x]
     for name, layer in x.dask.layers.items():
@@ -72,27 +66,16 @@ def _sources(x: Any) -> list[Any]:
 def _overlap(a: Any, b: Any) -> bool:
     if a is b:
         return True
-    if _is_torch(a) and _is_torch(b) and a.device.type != "cpu":
-        return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
-    a, b = _viewed(a), _viewed(b)
+    for x, other in (a, b), (b, a):
+        if memory := _memory(x):
+            return memory.overlap(x, other)
     if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
-        return _address(a) is not None and _address(a) == _address(b)
+        return stored_address(a) is not None and stored_address(a) == stored_address(b)
     (file_a, a_low, a_high), (file_b, b_low, b_high) = _in_file(a), _in_file(b)
     if file_a is not None and file_b is not None and file_a is not file_b:
         # Two maps of one file lie at different addresses.
         return _same_file(file_a, file_b) and a_low < b_high and b_low < a_high
-    try:
-        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
-
-
-def _viewed(x: Any) -> Any:
-    """A PyTorch tensor's memory as a NumPy array, of any dtype of the same size."""
-    if not _is_torch(x) or x.device.type != "cpu":
-        return x
-    torch = sys.modules["torch"]
-    return (x.detach().view(torch.int16) if x.dtype == torch.bfloat16 else x).numpy(force=True)
+    return overlap(a, b)
 
 
 def _in_file(x: np.ndarray) -> tuple[np.memmap | None, int, int]:
@@ -112,25 +95,8 @@ def _same_file(a: np.memmap, b: np.memmap) -> bool:
     return os.path.samefile(*paths) if all(map(os.path.exists, paths)) else paths[0] == paths[1]
 
 
-def _address(x: Any) -> object:
-    """What all handles of one Zarr or HDF5 array have in common."""
-    library = type(x).__module__.partition(".")[0]
-    if library == "h5py":
-        return os.path.realpath(x.file.filename), x.name
-    if library != "zarr":
-        return None
-    if isinstance(root := getattr(x.store, "root", None), os.PathLike):
-        return os.path.realpath(os.path.join(root, x.path))
-    if hasattr(x.store, "fs"):  # Dask opens even a local folder through fsspec.
-        path = os.path.join(x.store.path, x.path)
-        return (
-            os.path.realpath(path) if "file" in x.store.fs.protocol else (x.store.fs.protocol, path)
-        )
-    return str(x.store), x.path
-
-
 def _dtype_of(out: Any) -> np.dtype:
-    if not _is_torch(out):
+    if not _memory(out):
         return out.dtype
     name = backend_of("out", out)[0].dtype(out)
     return np.dtype("float32" if name == "bfloat16" else name)
@@ -170,4 +136,4 @@ def write(out: Any, index: tuple[Any, ...], values: np.ndarray) -> None:
                     "Pass an out of a wider dtype."
                 )
     values = values.astype(dtype, copy=False)
-    out[index] = backend_of("out", out)[0].from_numpy(values) if _is_torch(out) else values
+    out[index] = backend_of("out", out)[0].from_numpy(values) if _memory(out) else values

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from transom.backends import backend_of
+from transom.backends.foreign import unconverted
 from transom.geometry.arguments import flag, show
-from transom.ops.wrappers import unconverted, underlying
+from transom.ops.wrappers import underlying
 from transom.spec.backend import Array
 from transom.spec.plan_windows import same_shape
 from transom.transforms.arrays import Common, is_floating
@@ -99,8 +100,8 @@ class _FlatFunction:
         if not named:
             raise ValueError(f"primals={show(primals)} holds no array. Pass at least one.")
         self.common = Common(named)
-        self.library = self.common.transforms()
         b = self.common.backend
+        self.library = b.transforms
         if self.library is None:
             raise TypeError(
                 f"primals belong to {b.name}, which has no automatic differentiation that "

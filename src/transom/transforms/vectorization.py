@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends import NUMPY
-from transom.backends.array_api import ArrayApiBackend
+from transom.backends import is_numpy
+from transom.backends.foreign import unconverted
 from transom.geometry.arguments import Shape, known, show
-from transom.ops.wrappers import unconverted
 from transom.spec.backend import Array
 from transom.transforms.arrays import Common
 from transom.transforms.signature import Core, Signature, match_core, parse
@@ -146,10 +145,10 @@ class _Call:
         return tuple(common)
 
     def run(self) -> Any:
-        b, library = self.common.backend, self.common.transforms()
-        if library is not None:
-            outputs = self._map(library, self.arrays, len(self.batch))
-        elif isinstance(b, ArrayApiBackend):
+        b = self.common.backend
+        if b.transforms is not None:
+            outputs = self._map(b.transforms, self.arrays, len(self.batch))
+        elif b.xp is not None:
             outputs = self._loop(b.xp)
         else:
             raise TypeError(
@@ -190,7 +189,7 @@ class _Call:
             )
         arrays = [xp.broadcast_to(x, (*self.batch, *core)) for x, core in zip(self.arrays, cores)]
         # NumPy gives scalars for an index without "...", which the standard requires.
-        rest = () if self.common.backend is NUMPY else (...,)
+        rest = () if is_numpy(self.common.backend) else (...,)
         rows = [self._apply([x[index + rest] for x in arrays]) for index in np.ndindex(self.batch)]
         if len(counts := sorted({len(row) for row in rows})) > 1:
             raise ValueError(
@@ -232,7 +231,7 @@ class _Call:
         outputs = []
         for i, (result, core) in enumerate(zip(results, cores)):
             name = f"output {i}"
-            on_numpy = self.common.backend is NUMPY  # Its arrays hold any object.
+            on_numpy = is_numpy(self.common.backend)  # Its arrays hold any object.
             outputs.append(np.asarray(result) if on_numpy else self.common.convert(name, result))
             shape = self.common.backend.shape(outputs[-1])
             if len(shape) != len(core):

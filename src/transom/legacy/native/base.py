@@ -44,6 +44,10 @@ class Native:
         """Whether operations are being recorded rather than run."""
         return False
 
+    def is_unknown_size(self, value: Any) -> bool:
+        """Whether `value` is a symbol, and no tensor, that stands for a size in a shape."""
+        return False
+
     def known(self, x: Tensor) -> np.ndarray | None:
         """The values of `x`, or None if it has none yet."""
         return ops.convert_to_numpy(x)

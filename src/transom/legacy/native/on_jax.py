@@ -71,6 +71,9 @@ class Jax(Native):
     def tracing(self) -> bool:
         return _tracing()
 
+    def is_unknown_size(self, value: Any) -> bool:
+        return jax.export.is_symbolic_dim(value)
+
     def known(self, x: Tensor) -> np.ndarray | None:
         return None if isinstance(x, jax.core.Tracer) else np.asarray(x)
 

@@ -12,7 +12,7 @@ from transom.spec.backend import Array, Backend
 _MIRRORED_ROWS = 96
 
 
-class Canvas:
+class Accumulator:
     """A result of (groups, rows, columns) that starts at zero.
 
     A factor can be far larger than its input, so where the library allows it, it is written in

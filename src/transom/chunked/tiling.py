@@ -1,0 +1,1 @@
+from transom.tiling import tiled as tiled
