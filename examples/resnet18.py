@@ -40,7 +40,7 @@ Weights = dict[str, np.ndarray]
 def conv_norm(
     weights: Weights, conv: str, norm: str, stride: int = 1, activation: str | None = "relu"
 ) -> Callable[..., np.ndarray]:
-    """Prepare a convolution, with the batch norm that follows it folded into its kernel and bias."""
+    """Prepare a convolution, with the batch norm after it folded into its kernel and bias."""
     scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
     kernel = weights[f"{conv}.weight"].transpose(2, 3, 1, 0) * scale  # OIHW to HWIO
     bias = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale

@@ -449,7 +449,16 @@ def adaptive_max_pool(x, output_size, *, layout, return_indices=False):
     return _maxima(x, names, sizes, _Bins(sizes, output_size), return_indices)
 
 
-ACTIVATIONS = ("relu", "relu6", "silu", "gelu", "hardswish", "sigmoid", "tanh", ("leaky_relu", 0.25))
+ACTIVATIONS = (
+    "relu",
+    "relu6",
+    "silu",
+    "gelu",
+    "hardswish",
+    "sigmoid",
+    "tanh",
+    ("leaky_relu", 0.25),
+)
 
 
 def activate(x, activation):

@@ -159,3 +159,15 @@ def test_sparse_tensors_are_refused():
 def test_curvature_refuses_a_symbolic_tensor_by_name():
     with pytest.raises(TypeError, match="x is a symbolic KerasTensor"):
         tr.curvature.input_factor(keras.Input((8, 3)), 3, layout="NWC")
+
+
+@pytest.mark.parametrize("activation", reference.ACTIVATIONS, ids=str)
+def test_a_prepared_step_takes_variables_and_symbolic_tensors(activation):
+    x, settings = images(2, 5, 4, 2) / 8, {"layout": "NHWC", "padding": "same"}
+    expected = reference.activate(reference.conv(x, KERNEL, **settings) + x, activation)
+    step = tr.prepare(tr.conv, keras.Variable(KERNEL), activation=activation, **settings)
+    inputs = keras.Input((None, None, 2))
+    model = keras.Model(inputs, step(inputs, residual=inputs))
+    assert not model.weights
+    assert_allclose(model.predict_on_batch(x), expected, 1e-5, 1e-5)
+    assert_allclose(to_numpy(step(keras.Variable(x), residual=x)), expected, 1e-5, 1e-5)

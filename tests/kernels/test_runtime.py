@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +18,7 @@ from tests import cases, reference
 from transom import kernels
 from transom.kernels.cpu.compiler import units
 from transom.kernels.cpu.target import target
+from transom.ops.wrappers import FUNCTIONS, wrappable
 
 PRELUDE = """
 import logging, os, sys, threading
@@ -81,7 +83,9 @@ def test_two_processes_rebuild_a_damaged_cache_at_once(filled_cache):
 
 def test_changed_kernel_sources_make_the_cache_stale(filled_cache, tmp_path):
     package = shutil.copytree(tr.__path__[0], tmp_path / "src" / "transom")
-    code = "from transom.kernels.cpu.compiler import cache; print(cache.read('transom_run') is None)"
+    code = (
+        "from transom.kernels.cpu.compiler import cache; print(cache.read('transom_run') is None)"
+    )
     variables = {"TRANSOM_CACHE_DIR": filled_cache, "PYTHONPATH": package.parent}
     assert run(code, **variables) == "False\n"
     with open(package / "kernels" / "cpu" / "tiles" / "nests_code.py", "a") as source:
@@ -337,3 +341,38 @@ def test_a_limit_on_the_process_counts_as_its_memory():
         print(error)
     """
     assert "would take 3.2 GB, but only 2.0 GB" in run(code)
+
+
+def test_an_operation_may_change_a_kernel_s_result_in_place():
+    @wrappable
+    def doubled_maxima(x):
+        y = tr.max_pool(x, 2, layout="W")
+        y *= 2
+        return y
+
+    del FUNCTIONS["doubled_maxima"]
+    for _ in range(3):
+        assert doubled_maxima(np.arange(4.0)).tolist() == [2, 6]
+        assert tr.lp_pool(np.array([3.0, 4]), 2, layout="W").tolist() == [5]
+
+
+def test_a_memory_mapped_second_argument_is_read_where_it_lies(tmp_path):
+    x = np.ones((4, 128, 128, 2), "f")
+    grad = np.lib.format.open_memmap(tmp_path / "grad.npy", "w+", "f", (4, 128, 128, 32))
+    grad[...] = 1
+    tr.conv_kernel_grad(x, grad, 1, layout="NHWC")
+    tracemalloc.start()
+    found = tr.conv_kernel_grad(x, grad, 1, layout="NHWC")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (found == 4 * 128 * 128).all() and peak < grad.nbytes / 8
+
+
+def test_a_new_numba_makes_the_cache_stale(filled_cache):
+    code = """
+    import importlib.metadata
+    importlib.metadata.version = lambda name: "99"
+    from transom.kernels.cpu.compiler import cache
+    print(cache.read("transom_run"))
+    """
+    assert run(code, TRANSOM_CACHE_DIR=filled_cache) == "None\n"

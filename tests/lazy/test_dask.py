@@ -12,7 +12,7 @@ from dask.core import get_dependencies
 from numpy.testing import assert_allclose, assert_array_equal
 
 import transom as tr
-from tests import cases
+from tests import cases, reference
 from tests.lazy.chunking import computed, some_chunked
 from transom.kernels import threads
 
@@ -191,3 +191,37 @@ LINE = da.ones(8, chunks=3)
 def test_refusals_come_while_the_graph_is_built(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_subclass_of_a_dask_array_builds_the_same_graph():
+    class Labelled(da.Array):
+        pass
+
+    x = da.from_array(ramp(30, 30), 10)
+    own = Labelled(x.dask, x.name, x.chunks, meta=x._meta)
+    plain, found = [tr.conv(each, ramp(5, 5), layout="HW") for each in (x, own)]
+    assert found.dask.keys() == plain.dask.keys()
+
+
+def test_a_graph_keeps_the_engine_that_it_was_built_under():
+    # Winograd's algorithm rounds where the lowering is exact, which tells the two apart.
+    x, kernel = da.from_array(ramp(2, 48, 48, 64), (1, -1, -1, -1)), ramp(3, 3, 64, 64)
+    usual = tr.conv(x, kernel, layout="NHWC")
+    with tr.engine("native"):
+        native = tr.conv(x, kernel, layout="NHWC")
+        assert (usual.compute(scheduler="synchronous") % 1).any()
+    assert [(y % 1).any() for y in dask.compute(usual, native)] == [True, False]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_a_prepared_step_stays_lazy(dtype):
+    x, kernel, residual = ramp(20, 9).astype(dtype), ramp(3, 3) / 64, ramp(18, 7)
+    step = tr.prepare(tr.conv, kernel, layout="HW", activation="silu")
+    y = step(da.from_array(x, 6), residual=residual)
+    expected = reference.activate(reference.conv(x, kernel, layout="HW") + residual, "silu")
+    assert y.dtype == y.compute().dtype == dtype
+    assert_allclose(y.compute(), expected, 4 * np.finfo(dtype).eps, 1e-6)
+    with pytest.raises(ValueError, match=r"residual has shape \(20, 9\)"):
+        step(da.from_array(x, 6), residual=x)
+    with pytest.raises(TypeError, match="out cannot be written"):
+        step(da.from_array(x, 6), out=residual)

@@ -30,7 +30,7 @@ class Arrangement:
     merged: tuple[tuple[int, ...], tuple[int, ...]]
 
     def strides(self, given: Sequence[int], itemsize: int) -> tuple[int, ...] | None:
-        """Those of the canonical view of an array with the strides `given`; `None` if it has none."""
+        """Those of the canonical view of an array of strides `given`, if it has such a view."""
         sizes, axes = list(self.shape if self.split is None else self.split), []
         for stride, count in zip(given, self.merged[0]):
             group, sizes = sizes[:count], sizes[count:]

@@ -93,21 +93,22 @@ class Prepared:
     def __call__(self, arrays: Sequence[Array], out: Array = None) -> Any:
         """Run on the operands that are not constant. `out` must have passed `can_write`."""
         bridge = self._bridge
-        address = bridge.address
-        result = bridge.empty(arrays[0], self._shape) if out is None else out
-        pointers = [0 if x is None else address(x) for x in arrays]
+        address, pointers = bridge.address, []
+        for x in arrays:  # A comprehension would be one more call, which a tiny array notices.
+            pointers.append(0 if x is None else address(x))
         if self._fixed:
             pointers[1:1] = self._fixed
             pointers += self._weights
-        if not self._return_indices:
-            self._executable.launch(bridge.team, *pointers, address(result))
-            return result
-        indices = bridge.empty(result, self._shape, "int64")
-        self._executable.launch(bridge.team, *pointers, address(result), address(indices))
-        return result, indices
+        result = bridge.empty(arrays[0], self._shape) if out is None else out
+        pointers.append(address(result))
+        if self._return_indices:
+            result = result, bridge.empty(result, self._shape, "int64")
+            pointers.append(address(result[1]))
+        self._executable.launch(bridge.team, pointers)
+        return result
 
     def can_write(self, out: Array, arrays: Sequence[Array]) -> bool:
-        """Whether the result can be written straight to `out`, which overlaps at most a residual."""
+        """Whether the result can go straight to `out`, which overlaps at most a residual."""
         bridge, (x, *residual) = self._bridge, arrays
         (dtype, _, _), own, *others = bridge.signatures([x, out, *residual])
         packed = [bridge.operand(own).itemsize * n for n in bridge.contiguous(self._shape)]

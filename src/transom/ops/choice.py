@@ -85,5 +85,7 @@ def _rank(each: Implementation, context: Any, engine: str, call: Call, dtype: st
     """An implementation's place in the order of trial, or `None` if the engine rules it out."""
     if each.compiled and engine == NATIVE:
         return None
-    cost = int(each.cost if each.when(context, call, dtype) else Cost.ON_REQUEST)
-    return cost - len(Cost) if each.compiled and engine == KERNELS else cost
+    gains = each.when(context, call, dtype)
+    cost = int(each.cost if gains else Cost.ON_REQUEST)
+    wanted = engine == KERNELS and each.compiled and (gains or not each.delegates)
+    return cost - len(Cost) if wanted else cost

@@ -30,10 +30,10 @@ def apply(op: Operation, arrays: Sequence[Any], settings: tuple[Any, ...]) -> An
 
 def adopt(op: Operation, arrays: Sequence[Any]) -> tuple[Backend, list[Array]]:
     """The backend of the first operand, and all of them as its arrays."""
-    names = iter(op.operands)
-    b, first = backend_of(next(names), arrays[0])
+    b, first = backend_of(op.names[0], arrays[0])
     adopted = [first]
-    for name, x in zip(names, arrays[1:]):
+    for x in arrays[1:]:
+        name = op.names[len(adopted)]
         ready = type(x) in b.array_types or (x is None and name == "bias")
         adopted.append(x if ready else companion(b, name, x))
     return b, adopted

@@ -38,8 +38,8 @@ def prepare(
 
     For `conv` and `conv_transpose` the step gives `activation(result + residual)`, where `residual`
     has the result's shape. `out` is an array for the result, of its shape and dtype, and is
-    returned: a NumPy array if `x` is one, or a PyTorch tensor without gradient if `x` is one. It may
-    be `residual`, but must not overlap `x`.
+    returned: a NumPy array if `x` is one, or a PyTorch tensor without gradient if `x` is one. It
+    may be `residual`, but must not overlap `x`.
 
     Args:
         op: A window operation, such as `transom.conv`.
@@ -58,8 +58,8 @@ def prepare(
     name = getattr(op, "__name__", "")
     if name not in OPERATIONS or FUNCTIONS[name] is not op:
         raise TypeError(
-            f"op={show(op)} is not a window operation of Transom. Pass the function itself, such as "
-            f"transom.conv: one of {', '.join(OPERATIONS)}."
+            f"op={show(op)} is not a window operation of Transom. Pass the function itself, "
+            f"such as transom.conv: one of {', '.join(OPERATIONS)}."
         )
     try:
         _, *given = inspect.signature(op).bind(None, *arguments, **settings).arguments.items()
@@ -90,7 +90,7 @@ class Step:
         defaults = inspect.signature(FUNCTIONS[op.name]).parameters
         self._arrays = {
             name: _constant(name, arguments[name])
-            for name in list(op.operands)[1:]
+            for name in op.names[1:]
             if name != "bias" or arguments.get(name) is not None
         }
         self._settings = {
@@ -146,7 +146,7 @@ class Step:
         x, *residual = arrays
         constants = self._constants(b)
         if not residual and self._activation is None:
-            given = dict(zip(list(self._op.operands)[1:], constants))
+            given = dict(zip(self._op.names[1:], constants))
             return FUNCTIONS[self._op.name](x, **given, **self._settings)
         plan, dtype = self._plan(b, arrays, constants)
         return executable.compute(b, plan, dtype, [x, *constants, *residual])
@@ -197,7 +197,7 @@ class Step:
         if b.eager and key in self._converted:
             return self._converted[key]
         constants = []
-        for name in list(self._op.operands)[1:]:
+        for name in self._op.names[1:]:
             x = self._arrays.get(name)
             if isinstance(x, np.ndarray) and b.eager and not is_numpy(b):
                 x = b.constant(x)

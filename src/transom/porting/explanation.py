@@ -265,7 +265,7 @@ def _bytes(op: Operation, plan: Plan, shape: Shape, dtype: str, result: str) -> 
     given, made = [2 if name == "bfloat16" else np.dtype(name).itemsize for name in (dtype, result)]
     sizes = {"input": _count(shape) * given}
     if op.convolves:
-        sizes[list(op.operands)[1]] = _count(plan.inputs[1].shape) * given
+        sizes[op.names[1]] = _count(plan.inputs[1].shape) * given
     sizes["output"] = _count(plan.result.shape) * made
     if op is CONV:
         matrix = (call.batch, *call.positions, *call.window, call.channels)

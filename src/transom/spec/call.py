@@ -57,6 +57,11 @@ class Operation:
     output_size_at: int | None = None
     #: The operation that its plan calls, if that is another one with steps around it.
     core: "Operation | None" = None
+    #: The names of the operands, in order.
+    names: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", tuple(self.operands))
 
     @property
     def transposed(self) -> bool:

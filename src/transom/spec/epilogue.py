@@ -84,10 +84,13 @@ def normal_tail(itemsize: int) -> tuple[float, ...]:
     """
     from numpy.polynomial import Chebyshev, Polynomial
 
-    def scaled(points: Any) -> list[float]:
+    def scaled(points: Any) -> Any:
         xs = TAIL_KNEE * (1 + points) / (1 - points)
         return [math.erfc(x / math.sqrt(2)) * math.exp(x * x / 2) / 2 for x in xs]
 
     domain = [-1, (TAIL_END - TAIL_KNEE) / (TAIL_END + TAIL_KNEE)]
-    fit = Chebyshev.interpolate(scaled, 18 if itemsize == 8 else 8, domain)
+    degree = 17 if itemsize == 8 else 7
+    fit = Chebyshev.interpolate(scaled, degree, domain)
+    # Once more on what is left, which wins back the digits that the first fit rounded away.
+    fit += Chebyshev.interpolate(lambda t: scaled(t) - fit(t), degree, domain)
     return tuple(fit.convert(kind=Polynomial).coef[::-1].tolist())

@@ -125,7 +125,9 @@ def plan_adaptive_pool(
     return Plan(call, (form.arrangement(batch, spatial, channels),), result)
 
 
-def plan_max_unpool(op: Operation, x: Shape, indices: Shape, layout: str, output_size: Ints) -> Plan:
+def plan_max_unpool(
+    op: Operation, x: Shape, indices: Shape, layout: str, output_size: Ints
+) -> Plan:
     form = Layout.of(layout, len(x))
     if not same_shape(x, indices):
         raise ValueError(

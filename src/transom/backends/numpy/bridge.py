@@ -34,13 +34,16 @@ class NumpyBridge(Bridge):
     def signatures(self, arrays: Sequence[Any]) -> tuple[Signature | None, ...] | None:
         if arrays[0].dtype.kind not in _NUMERIC:
             return None
-        return tuple([None if x is None else (x.dtype, x.shape, x.strides) for x in arrays])
+        found: tuple[Signature | None, ...] = ()
+        for x in arrays:
+            found += (None if x is None else (x.dtype, x.shape, x.strides),)
+        return found
 
     def operand(self, signature: Any) -> Operand:
         dtype, _, strides = signature
         return Operand(dtype_name(dtype), dtype.itemsize, strides, not dtype.isnative)
 
-    def address(self, x: np.ndarray) -> int:
+    def address(self, x: Any) -> int:
         try:
             return addressof(_first_byte(x))  # Four times as fast, but only for a plain buffer.
         except (TypeError, ValueError):
@@ -68,7 +71,7 @@ class NumpyBridge(Bridge):
         """Results lie in the call's order in memory. Also gives the transpose that undoes it."""
         operands = [each and self.operand((each[0], (), each[1])) for each in signatures]
         order = call.memory_order or range(len(call.result_shape))
-        prepared = self.prepare(call, operands, [call.result_shape[i] for i in order])
+        prepared = self.prepare(call, operands, tuple([call.result_shape[i] for i in order]))
         return prepared, [order.index(i) for i in range(len(order))]
 
 

@@ -33,7 +33,7 @@ def prepare(call: Call, operands: Sequence[Any], packed: bool = False) -> Execut
     memory.check_fits(shape, x.itemsize + 8 * call.return_indices, "The result")
     out = packed_strides(shape, call.memory_order or range(len(shape)), x.itemsize)
     pointers = len(operands) + packed + 1 + call.return_indices
-    input_bytes = prod(next(iter(call.op.operands.values())).shape(call)) * x.itemsize
+    input_bytes = prod(call.op.operands[call.op.names[0]].shape(call)) * x.itemsize
     with threads.preparing:
         if not prod(shape):
             return Executable(Schedule([]), pointers)
@@ -62,7 +62,7 @@ def packed_weights(
         weights = memory.aligned(size)
         with threads.preparing:
             packer = Executable(Schedule([jobs]), 3)
-        packer.launch(team, kernel, bias, weights.ctypes.data)
+        packer.launch(team, [kernel, bias, weights.ctypes.data])
         kept[layout] = weights
     return weights
 

@@ -72,7 +72,7 @@ def depthwise(p: Problem, across_groups: bool) -> Job:
     totals, size, vector, workspace = p.totals(), p.itemsize, target().vector, Workspace()
     lane_axis, strip_axis, units = lanes_and_strips(p, across_groups)
     blocks, cycles = _cut(p, lane_axis, units)
-    # Whole strips are computed, so the workspace has room for them; what lies past the tile is dropped.
+    # Whole strips are computed, so they need room. What lies past the tile is dropped.
     full, forms = list(map(round_up, blocks, units)), _forms(p, blocks, lane_axis)
 
     def arranged(spans: Sequence[Span]) -> list[Span]:
@@ -113,8 +113,8 @@ def depthwise(p: Problem, across_groups: bool) -> Job:
     walks.append([Loop(a, SLIDE_ROWS * (a == strip_axis), units[a]) for a in outer])
     starts, shifts, targets, indices = [workspace.walk(loops, blocks) for loops in walks]
     own = DepthwiseTable(
-        runs, tap_pitch, starts, shifts, targets, indices, strip_axis, strip_unit, x_pitch, out_pitch,
-        0 if lane_axis == strip_axis else lane_axis, across_groups,
+        runs, tap_pitch, starts, shifts, targets, indices, strip_axis, strip_unit, x_pitch,
+        out_pitch, 0 if lane_axis == strip_axis else lane_axis, across_groups,
     )  # fmt: skip
     parts = x, weights, out, out_spans, "depthwise", own
     return convolution_job(p, totals, blocks, cycles, workspace, *parts)

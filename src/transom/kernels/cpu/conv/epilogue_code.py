@@ -1,4 +1,4 @@
-"""`activation(result + residual)` on a tile that is still in the cache. Each is a unit of its own."""
+"""`activation(result + residual)` on a tile that is still in the cache. Each is one unit."""
 
 from typing import Any
 

@@ -62,9 +62,9 @@ class Problem:
     itemsize: int
     #: Whether the layout has a spatial axis inside the channels.
     planar: bool
-    x: Operand
-    weights: Operand
-    out: Operand
+    x: Strides
+    weights: Strides
+    out: Strides
     bias_stride: int = 0
     residual: Strides | None = None
     activation: Activation | None = None

@@ -1,8 +1,8 @@
 """The loop over tiles that the convolution kernels share, and the packing of their weights.
 
 In a plain call each thread packs the weight block that its tasks need into its own workspace, and
-keeps it while they stay the same. So no packed copy of a whole kernel exists, and a batch of kernels
-costs nothing more than its packing. A prepared call is given all blocks, packed once.
+keeps it while they stay the same. So no packed copy of a whole kernel exists, and a batch of
+kernels costs nothing more than its packing. A prepared call is given all blocks, packed once.
 """
 
 from transom.kernels.cpu.compiler.intrinsics import call_at, reader, set_word, stack, word

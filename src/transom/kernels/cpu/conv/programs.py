@@ -34,10 +34,10 @@ class Packing(NamedTuple):
 
 
 def convolution(
-    call: Call, operands: Sequence[Operand | None], out: Sequence[int], packed: bool = False
+    call: Call, operands: Sequence[Any], out: Sequence[int], packed: bool = False
 ) -> Schedule:
-    """For `conv` and `conv_transpose`. `packed` weights are one more pointer, before the result's."""
-    x, kernel, bias, residual = *operands, *[None] * (4 - len(operands))
+    """For `conv` and `conv_transpose`. `packed` weights have a pointer before the result's."""
+    x, kernel, bias, residual = [*operands, None, None][:4]
     result = len(operands) + packed
     rest = ZERO if bias is None else BIAS, ZERO if residual is None else RESIDUAL, result, FAILED
     problems = _problems(call, x, kernel, bias, residual, out)
@@ -46,7 +46,7 @@ def convolution(
     if packed:
         jobs, packing = _place_blocks(jobs, rest[0])
     stages = [[job.on(X, result - 1 if packed else KERNEL, *rest) for job in jobs]]
-    # An inf or a NaN spreads over a whole cell of Winograd's, so the direct kernels then start anew.
+    # An inf or a NaN spreads over a whole cell of Winograd's, so a direct kernel starts anew.
     suspects = [p for p, job in zip(problems, jobs) if job.row.compute.name == "winograd"]
     retry = [_job(p, "direct").on(X, KERNEL, *rest) for p in suspects]
     # A stride longer than the window leaves elements that no tap reaches.
@@ -97,7 +97,7 @@ def _problems(call: Call, x: Any, kernel: Any, bias: Any, residual: Any, out: An
 
 
 def _bias_alone(call: Call, x: Any, bias: Any, residual: Any, out: Sequence[int]) -> Problem:
-    """The convolution of a zero with zeros, which fills the whole result as if no tap reached it."""
+    """The convolution of a zero with zeros, which fills the result as if no tap reached it."""
     axes = tuple([Axis(axis.name, axis.size, 1) for axis in call.axes])
     empty = Call(call.op, call.batch, 1, call.channels, axes, memory_order=call.memory_order)
     zeros = (0,) * (call.rank + 2)
@@ -106,7 +106,7 @@ def _bias_alone(call: Call, x: Any, bias: Any, residual: Any, out: Sequence[int]
 
 
 def _with_epilogue(p: Problem, call: Call, bias: Any, residual: Strides | None) -> Problem:
-    activation = call.epilogue and call.epilogue.activation
+    activation = call.epilogue.activation if call.epilogue else None
     return replace(
         p, bias_stride=bias.strides[0] if bias else 0, residual=residual, activation=activation
     )

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 #: Rows of the microtile, the part of a matrix product that is summed in registers.
 GEMM_ROWS = 6
-#: Rows of the depthwise kernel's strip of registers, and the most taps that share their loads in it.
+#: Rows of a depthwise strip of registers, and the most taps that share their loads in it.
 SLIDE_ROWS, SLIDE_TAPS = 8, 4
 
 

@@ -42,7 +42,7 @@ from transom.kernels.cpu.tiles.tables import Span
 INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES = 240, 200, 550
 #: The cycles to bring what one vector of weights was transformed to from memory.
 READING_CYCLES = 300
-#: The most that the transformed weights of a weight block, and the other planes of a tile, should take.
+#: The most that a transformed weight block, and the other planes of a tile, should take.
 _BLOCK_BYTES, _TILE_BYTES = 5 << 19, 2 << 20
 
 

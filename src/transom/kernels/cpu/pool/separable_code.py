@@ -129,8 +129,8 @@ def _straddle_columns(join: Any, neutral: Any, group: Any, to: int, source: int,
 
 @inlined
 def _reduce_shared(
-    join: Any, neutral: Any, windows: int, count: int, skip: int, dilation: int, to: int, to_pitch: int,
-    source: int, pitch: int, run: int,
+    join: Any, neutral: Any, windows: int, count: int, skip: int, dilation: int, to: int,
+    to_pitch: int, source: int, pitch: int, run: int,
 ) -> None:  # fmt: skip
     """Van Herk's method on every `skip`-th window, all of whose taps lie on one lattice."""
     i = 0
@@ -146,8 +146,8 @@ def _reduce_shared(
 
 @compiled
 def _reduce_line(
-    join: Any, neutral: Any, axis: Any, windows: int, count: int, to: int, to_pitch: int, source: int,
-    pitch: int, run: int,
+    join: Any, neutral: Any, axis: Any, windows: int, count: int, to: int, to_pitch: int,
+    source: int, pitch: int, run: int,
 ) -> None:  # fmt: skip
     """Reduce each window by itself. `source` is where element 0 of the axis would be."""
     step, i = axis.dilation * pitch, 0
@@ -217,7 +217,7 @@ def _divide(zero: Any, plan: Any, tile: int, out: int, workspace: int) -> None:
 def _pool_tiles(
     join: Any, neutral: Any, table: int, arrays: int, workspace: int, first: int, last: int
 ) -> None:
-    """Reduce with `join`, which takes two scalars or vectors, and leaves `neutral` without effect."""
+    """Reduce with `join`, a function of two scalars or vectors on which `neutral` has no effect."""
     plan, tile, ranges, nest = _pool(table, 0), stack(), stack(), stack()
     x, out, zero = word(arrays, 0), word(arrays, 1), convert(neutral, 0)
     axes, size = length(plan.axes), size_of(zero)

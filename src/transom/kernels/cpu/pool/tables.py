@@ -56,7 +56,7 @@ class PoolTable(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """An array whose tiles are worked on at `place` in the workspace, or where they lie if that is 0."""
+    """An array whose tiles are worked on at `place` in the workspace, or in place if that is 0."""
 
     place: int
     strides: Any

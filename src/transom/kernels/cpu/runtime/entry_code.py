@@ -1,14 +1,21 @@
 """The entry point, which runs a `Program` with no help from Python.
 
-    void run(Program *program, void **operands, void *workspace, int64_t threads,
-             ParallelFor *parallel_for, void *context, int64_t first, int64_t last);
-    typedef void ParallelFor(void *context, int64_t count, Body *body, void *data);
     typedef void Body(void *data, int64_t thread);
+    typedef void ParallelFor(void *context, int64_t count, Body *body, void *data);
+    struct Launch {
+        void *program, *workspace;
+        int64_t threads;
+        ParallelFor *parallel_for;
+        void *context;
+        int64_t first, last;
+        void *operands[];
+    };
+    void run(const struct Launch *launch);
 
 `parallel_for` calls `body` for one or more different threads below `count`, at once or in turn, and
 returns when those calls have. It is not used where `threads` is 1. A whole call is the tasks from 0
 to the program's last; a caller that wants control back now and then runs them in consecutive
-ranges, with the same other arguments.
+ranges, with the other fields unchanged.
 """
 
 from transom.kernels.cpu.compiler.intrinsics import (
@@ -30,6 +37,7 @@ from transom.kernels.cpu.runtime.tables import (
     HELD_BLOCK,
     HELD_JOB,
     JobRow,
+    Launch,
     Program,
     Stage,
 )
@@ -37,21 +45,20 @@ from transom.kernels.cpu.runtime.tables import (
 #: The words of the header: what is running, on how many threads, and the range of tasks left.
 _PROGRAM, _OPERANDS, _JOBS, _THREADS, _NEXT, _UNTIL = range(6)
 
-_program, _stage, _job = reader(Program), reader(Stage), reader(JobRow)
+_launch, _program, _stage, _job = map(reader, (Launch, Program, Stage, JobRow))
+_OPERANDS_AT = 8 * len(Launch._fields)
 
 
 @compiled
-def run(
-    program: int, operands: int, workspace: int, threads: int, parallel_for: int, context: int,
-    first: int, last: int,
-) -> None:  # fmt: skip
+def run(launch: int) -> None:
+    program, workspace, threads, parallel_for, context, first, last = _launch(launch, 0)
     plan, shared = _program(program, 0), workspace + -workspace % ALIGNMENT
     if first == 0:
         clear(shared, HEADER_BYTES)
         for thread in range(threads):  # Weights that it holds from another call may have changed.
             set_word(shared + plan.shared_bytes + thread * plan.thread_bytes, HELD_JOB, 0)
     set_word(shared, _PROGRAM, program)
-    set_word(shared, _OPERANDS, operands)
+    set_word(shared, _OPERANDS, launch + _OPERANDS_AT)
     for i in range(length(plan.stages)):
         stage = _stage(plan.stages, i)
         wanted = not stage.retries or word(shared - FAILED, 0) != 0

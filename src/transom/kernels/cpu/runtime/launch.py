@@ -11,6 +11,7 @@ from transom.kernels.cpu.runtime.tables import (
     ALIGNMENT,
     HEADER_BYTES,
     JobRow,
+    Launch,
     Program,
     Stage,
     Table,
@@ -23,9 +24,8 @@ _LONGEST_RUN = 400_000_000
 #: All threads together take no more workspace than this plus the size of the input.
 _WORKSPACE_BYTES = 24 << 20
 
-_WORD = ctypes.c_int64
 #: The type of the entry point, which `entry_code.py` describes.
-EntryPoint = ctypes.CFUNCTYPE(None, _WORD, ctypes.c_char_p, *[_WORD] * 6)
+EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 #: `team(wanted)` gives at most so many threads: their number, a parallel-for and its context.
 Team: TypeAlias = Callable[[int], tuple[int, int, int]]
 
@@ -80,29 +80,29 @@ class Executable:
         self.most_threads = max(1, min(affordable, max([row.threads for row in rows], default=1)))
         longest = max([job.cycles // job.tasks for job in jobs], default=0)
         self._longest_run = max(1, _LONGEST_RUN // max(longest, 1))
-        self._run, self._list = EntryPoint(self.entry_point), struct.Struct(f"{pointers}Q").pack
+        self._run = EntryPoint(self.entry_point)
+        self._pack = struct.Struct(f"{len(Launch._fields) + pointers}Q").pack
+        self._least_bytes = self.workspace_bytes(1)
 
     def workspace_bytes(self, threads: int) -> int:
         """What a call on so many threads needs, at any address."""
         return ALIGNMENT - 1 + self._shared_bytes + threads * self._thread_bytes
 
-    def launch(self, team: Team, *pointers: int) -> None:
+    def launch(self, team: Team, pointers: Sequence[int]) -> None:
         """Run the program, without the interpreter lock, in this thread's workspace."""
-        threads, parallel_for, context = (
-            team(self.most_threads) if self.most_threads > 1 else _ALONE
-        )
-        borrowed = memory.borrow(self.workspace_bytes(threads))
-        operands, step, first = self._list(*pointers), threads * self._longest_run, 0
+        threads, loop, context, size = 1, 0, 0, self._least_bytes
+        if self.most_threads > 1:
+            threads, loop, context = team(self.most_threads)
+            size = self.workspace_bytes(threads)
+        _, workspace = borrowed = memory.borrow(size)
+        program, first = self.program, 0
         while first < self.tasks:
-            last = first + step
+            last = first + threads * self._longest_run
             self._run(
-                self.program, operands, borrowed[1], threads, parallel_for, context, first, last
+                self._pack(program, workspace, threads, loop, context, first, last, *pointers)
             )
             first = last
         memory.give_back(borrowed)
-
-
-_ALONE = (1, 0, 0)
 
 
 def _stage(jobs: Sequence[Job], retries: bool) -> Stage:

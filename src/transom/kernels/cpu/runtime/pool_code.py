@@ -1,8 +1,9 @@
 """The parallel-for of Transom's thread pool, none of which needs Python's interpreter lock.
 
 The caller offers each free helper a ticket, works itself, withdraws the offers that nobody has
-taken up, and waits for the rest. A ticket is a word on the caller's stack, which points to the start
-of its list. That holds the body and its data, and the ticket's place in it is the thread's number.
+taken up, and waits for the rest. A ticket is a word on the caller's stack, which points to the
+start of its list. The list begins with the body and its data, and a ticket's place in it gives the
+thread's number.
 """
 
 from transom.kernels.cpu.compiler.intrinsics import (

@@ -1,8 +1,8 @@
 """Tables, through which a schedule tells its code what to do, and those of the runtime itself.
 
 Rank, layout, stride and dilation are all data in tables, which is why a new shape compiles nothing.
-`Table` lays rows out as 64-bit words. A field that holds a row, a list or a unit becomes its address,
-and a list's length is the word before it. Strides, pitches and places in a workspace are in bytes.
+`Table` lays rows out as 64-bit words. A field that holds a row, a list or a unit becomes its
+address, and a list's length is the word before it. Strides, pitches and places are in bytes.
 """
 
 from typing import Any, NamedTuple
@@ -15,19 +15,31 @@ from transom.kernels.cpu.compiler.units import Unit, load
 ALIGNMENT = 64
 #: The workspace of a call starts with a part that its threads share, and that with a header.
 HEADER_BYTES = 2 * ALIGNMENT
-#: A job finds each of its arrays by a slot: an index into the caller's list of pointers or, if it is
-#: negative, minus a place in the shared part. These are a flag that a result cannot be trusted, a
-#: zero that stands in for an array that was left out, and the room for partial results.
+#: A job finds each of its arrays by a slot: an index into the caller's list of pointers or, if it
+#: is negative, minus a place in the shared part. These are a flag that a result cannot be trusted,
+#: a zero that stands in for an array that was left out, and the room for partial results.
 FAILED, ZERO, TEMPORARY = -ALIGNMENT, -ALIGNMENT - 8, -HEADER_BYTES
 #: The first words of a thread's own part: the weight block that it holds, and that block's job.
 HELD_BLOCK, HELD_JOB = range(2)
 
-#: A helper's mailbox is a cache line with its state and the lock that it sleeps on. The state is one
-#: of these two, or the address of a ticket that it is offered, or one more once it has taken that.
+#: A helper's mailbox is a cache line with its state and the lock that it sleeps on. The state is
+#: one of these two, or the address of a ticket on offer, or one more once it has taken that.
 MAILBOX_BYTES, IDLE, ASLEEP = 64, 0, 1
 #: The turns that a waiting thread spins before it sleeps: some 0.1 to 0.3 ms on x86. Waking can
 #: take longer than that, most of all in a virtual machine.
 SPINS = 8192
+
+
+class Launch(NamedTuple):
+    """The argument of the entry point, which a pointer for each operand and result follows."""
+
+    program: int
+    workspace: int
+    threads: int
+    parallel_for: int
+    context: int
+    first: int
+    last: int
 
 
 class Program(NamedTuple):

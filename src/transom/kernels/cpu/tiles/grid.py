@@ -58,7 +58,7 @@ def as_grid(totals: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
 def traffic(
     lengths: Sequence[int], totals: Sequence[int], itemsize: int, order: Sequence[int] = ()
 ) -> float:
-    """The cost of moving a tile of an array, whose axes lie in memory in `order` or as they come."""
+    """The cost of moving a tile of an array whose axes lie in memory in `order`, if given."""
     size, stretch = prod(lengths) * itemsize, itemsize
     for axis in reversed(order or range(len(lengths))):
         stretch *= lengths[axis]
