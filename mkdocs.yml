@@ -4,6 +4,7 @@ use_directory_urls: false
 nav:
   - index.md
   - layouts.md
+  - prepared.md
   - guarantees.md
   - performance.md
   - frameworks.md

@@ -68,6 +68,13 @@ def tiny_call(name: str, effort: Effort) -> float:
     return 1e6 * warm_race({name: workload(name, TINY)}, effort)[name]
 
 
+def tiny_step(name: str, effort: Effort) -> float:
+    call = workload(name, TINY)
+    x, *arguments = call.args
+    step = partial(tr.prepare(call.func, *arguments, **call.keywords), x)
+    return 1e6 * warm_race({name: step}, effort)[name]
+
+
 def peak_memory(call: Call) -> int:
     """Return the most bytes that NumPy and Numba hold for a warm call, its result included."""
     call()
@@ -125,6 +132,10 @@ ROWS = [
     *(
         Cost(f"tiny call, 1x4x4x2: {name}", partial(tiny_call, name), "µs", at_most=30)
         for name in WORKLOADS
+    ),
+    *(
+        Cost(f"tiny prepared call, 1x4x4x2: {name}", partial(tiny_step, name), "µs", at_most=30)
+        for name in ("conv", "max_pool")
     ),
     *(
         Cost(

@@ -16,6 +16,7 @@ class ArrayApiBackend(Backend):
 
     def __init__(self, xp: Any, device: Any, engine: str) -> None:
         self.xp, self.device, self.engine = xp, device, engine
+        self.context = str(device)
         self.name = xp.__name__.removeprefix("array_api_compat.")
         self._dtypes = dict(xp.__array_namespace_info__().dtypes(device=device))
         self.widest_int = "int64" if "int64" in self._dtypes else "int32"

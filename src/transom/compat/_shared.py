@@ -1,4 +1,4 @@
-"""What the namespaces share: reading arrays' shapes, and running an `Operation`."""
+"""What the namespaces share: reading arrays' shapes, and running an `OperationSpec`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from transom.backends import backend_of
 from transom.backends.foreign import is_keras
-from transom.conventions.operation import Operation, Shapes, image_layout
+from transom.conventions.operation import OperationSpec, Shapes, image_layout
 from transom.geometry.arguments import Shape, Size, known, show
 from transom.ops.convolution import conv, conv_transpose
 from transom.ops.patches import fold, patches
@@ -99,7 +99,7 @@ def describe(
     return Shapes(sizes, channels, shape[0] if leading == 1 else None, weights), layout
 
 
-def run(operation: Operation, x: Any, layout: str, kernel: Any = None, **more: Any) -> Any:
+def run(operation: OperationSpec, x: Any, layout: str, kernel: Any = None, **more: Any) -> Any:
     """Compute an operation on `x`, which has `layout`."""
     keywords = {**operation.keywords(), **more}
     if operation.op in _WINDOWS:
@@ -116,7 +116,7 @@ def run(operation: Operation, x: Any, layout: str, kernel: Any = None, **more: A
     return cast(y, dtype) if "int" in dtype and dtype == dtype_of("kernel", kernel) else y
 
 
-def run_fold(operation: Operation, x: Any, layout: str, output_size: Any) -> Any:
+def run_fold(operation: OperationSpec, x: Any, layout: str, output_size: Any) -> Any:
     """Sum patches back: the adjoint of the operation that cuts them."""
     keywords = {**operation.keywords(), "patch_layout": _with_batch(operation.patch_layout, layout)}
     y = fold(x, operation.window.shape, layout=layout, output_size=output_size, **keywords)
@@ -124,7 +124,9 @@ def run_fold(operation: Operation, x: Any, layout: str, output_size: Any) -> Any
     return cast(y, dtype) if "int" in dtype else y
 
 
-def run_depthwise(operation: Operation, x: Any, layout: str, kernel: Any, shapes: Shapes) -> Any:
+def run_depthwise(
+    operation: OperationSpec, x: Any, layout: str, kernel: Any, shapes: Shapes
+) -> Any:
     """Convolve each channel by itself, with a kernel of (*window, channels, multiplier)."""
     *window, channels, multiplier = shapes.kernel
     if known(shapes.channels) and channels != shapes.channels:

@@ -19,7 +19,7 @@ from transom.compat._shared import (
     shape_of,
 )
 from transom.conventions import jax as convention
-from transom.conventions.operation import Operation, Shapes, spatial_letters
+from transom.conventions.operation import OperationSpec, Shapes, spatial_letters
 from transom.conventions.settings import each_axis_or, number
 from transom.geometry.arguments import known, show
 from transom.geometry.padding import named_padding
@@ -140,14 +140,14 @@ def _describe(lhs: Any, rhs: Any, dimension_numbers: Any) -> tuple[Shapes, str, 
 
 
 def _convolve(
-    operation: Operation, x: Any, layout: str, kernel: Any, preferred_element_type: Any
+    operation: OperationSpec, x: Any, layout: str, kernel: Any, preferred_element_type: Any
 ) -> Any:
     x, kernel = _widen(x, preferred_element_type), _widen(kernel, preferred_element_type)
     y = _empty(operation, x, layout, shape_of("rhs", kernel)[operation.kernel_layout.index("O")])
     return run(_reordered(operation, layout), x, layout, kernel) if y is None else y
 
 
-def _reordered(operation: Operation, layout: str) -> Operation:
+def _reordered(operation: OperationSpec, layout: str) -> OperationSpec:
     """JAX lists settings in the order of the kernel's axes, and Transom in that of the input's."""
     letters, window = spatial_letters(operation.rank), operation.window
     order = [letters.index(letter) for letter in layout if letter in letters]
@@ -190,7 +190,7 @@ def _batch_groups_to_channels(x: Any, layout: str, count: int, feature_groups: i
     return resplit(b, x, channels, 2, [count * shape[channels]])
 
 
-def _empty(operation: Operation, x: Any, layout: str, channels: int) -> Any:
+def _empty(operation: OperationSpec, x: Any, layout: str, channels: int) -> Any:
     """The result if no window fits, which is empty in JAX and an error in Transom; else `None`."""
     b, x = backend_of("lhs", x)
     window, size = operation.window, dict(zip(layout, b.shape(x)))

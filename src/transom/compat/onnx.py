@@ -10,7 +10,7 @@ from typing import Any
 from transom.backends import backend_of, companion
 from transom.compat._shared import describe, in_keras, of_keras, reshape, run, run_fold, shape_of
 from transom.conventions import onnx as convention
-from transom.conventions.operation import Operation, Shapes, image_layout
+from transom.conventions.operation import OperationSpec, Shapes, image_layout
 from transom.conventions.settings import constant, each_axis, switch
 from transom.extras import needs
 from transom.geometry.arguments import known, product, show
@@ -215,7 +215,7 @@ def GlobalLpPool(X: ArrayT, *, p: float = 2) -> ArrayT:
     return LpPool(X, kernel_shape=shape_of("X", X)[2:], p=p)
 
 
-def _check_kernel_shape(operation: Operation, kernel_shape: Any) -> None:
+def _check_kernel_shape(operation: OperationSpec, kernel_shape: Any) -> None:
     window = operation.window.shape
     if kernel_shape is not None and each_axis("kernel_shape", kernel_shape, len(window)) != window:
         raise ValueError(

@@ -16,7 +16,7 @@ from transom.backends.foreign import unconverted
 from transom.compat._shared import describe, dtype_name, reshape, run
 from transom.conventions import tensorflow as _tensorflow_convention
 from transom.conventions import tfp as convention
-from transom.conventions.operation import Operation, image_layout
+from transom.conventions.operation import OperationSpec, image_layout
 from transom.conventions.settings import constant, each_axis, number, switch
 from transom.geometry.arguments import known, show
 from transom.kernels.cpu.runtime.memory import check_fits
@@ -164,10 +164,10 @@ def make_convolution_transpose_fn_with_subkernels_matrix(
 
 def _patches(
     rank: int, block_shape: Any, slice_step: Any, dilations: Any, padding: Any
-) -> Operation:
+) -> OperationSpec:
     order = _tensorflow_convention.patch_layout(rank)
     named = ("block_shape", block_shape), ("slice_step", slice_step)
-    return Operation(
+    return OperationSpec(
         "patches", convention.window(rank, *named, dilations, padding), patch_layout=order
     )
 

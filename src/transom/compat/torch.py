@@ -10,7 +10,7 @@ from typing import Any
 from transom.backends import backend_of
 from transom.compat._shared import describe, dtype_of, in_keras, of_keras, run, run_fold, shape_of
 from transom.conventions import torch as convention
-from transom.conventions.operation import Operation, Shapes
+from transom.conventions.operation import OperationSpec, Shapes
 from transom.conventions.settings import constant, switch
 from transom.geometry.arguments import show
 from transom.lowering.axes import along
@@ -370,7 +370,7 @@ def _avg_pool(rank: int, input: Any, *settings: Any) -> Any:
     return means if operation.divisor is None else _redivide(operation, means, shapes)
 
 
-def _truncated_means(operation: Operation, input: Any, layout: str, shapes: Shapes) -> Any:
+def _truncated_means(operation: OperationSpec, input: Any, layout: str, shapes: Shapes) -> Any:
     """Sum and divide in integers, which a float could not hold exactly, rounding towards zero."""
     b, x = backend_of("input", input)
     window, divisor = operation.window, operation.divisor
@@ -383,7 +383,7 @@ def _truncated_means(operation: Operation, input: Any, layout: str, shapes: Shap
     return b.finish(b.cast(-means if divisor and divisor < 0 else means, b.dtype(x)))
 
 
-def _counts(b: Backend, operation: Operation, shapes: Shapes, ndim: int) -> list[Any]:
+def _counts(b: Backend, operation: OperationSpec, shapes: Shapes, ndim: int) -> list[Any]:
     """For each spatial axis, and laid along it, how many taps of each window count."""
     return [
         along(b, axis.taps_inside(b.arange(axis.output_size), operation.count_padding), dim, ndim)
@@ -391,7 +391,7 @@ def _counts(b: Backend, operation: Operation, shapes: Shapes, ndim: int) -> list
     ]
 
 
-def _redivide(operation: Operation, means: Any, shapes: Shapes) -> Any:
+def _redivide(operation: OperationSpec, means: Any, shapes: Shapes) -> Any:
     """Trade each window's own count for the operation's divisor."""
     b, means = backend_of("means", means)
     dtype = b.dtype(means)

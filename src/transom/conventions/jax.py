@@ -7,7 +7,7 @@ from typing import Any
 from transom.conventions import keras
 from transom.conventions.operation import (
     Arguments,
-    Operation,
+    OperationSpec,
     Shapes,
     image_layout,
     layout_refusal,
@@ -106,11 +106,11 @@ def conv(
     rhs_dilation: Any = None,
     dimension_numbers: Any = None,
     feature_group_count: Any = 1,
-) -> Operation:
+) -> OperationSpec:
     """The convolution of the input once `lhs_dilation` has spread it."""
     layout = layouts(dimension_numbers, shapes.rank)[1]
     window = _window(shapes.window(layout), window_strides, padding, lhs_dilation, rhs_dilation)
-    return Operation("conv", window, layout, number("feature_group_count", feature_group_count))
+    return OperationSpec("conv", window, layout, number("feature_group_count", feature_group_count))
 
 
 def conv_transpose(
@@ -121,7 +121,7 @@ def conv_transpose(
     dimension_numbers: Any = None,
     transpose_kernel: Any = False,
     use_consistent_padding: Any = False,
-) -> Operation:
+) -> OperationSpec:
     layout = shapes.letters + "IO"
     if dimension_numbers is not None:
         layout = layouts(dimension_numbers, shapes.rank)[1]
@@ -139,12 +139,14 @@ def conv_transpose(
                 "Use 'SAME' or 'VALID' in capitals, or (low, high) pairs."
             )
         # Whatever else is given goes to the convolution of the spread input.
-        given: Any = Operation("conv", replace(window, padding=_padding(padding, shapes.rank))).pads
+        given: Any = OperationSpec(
+            "conv", replace(window, padding=_padding(padding, shapes.rank))
+        ).pads
         window = replace(window, padding=given)
         window = window if crops else replace(window, padding=tuple(transposed_padding(window)))
     if switch("transpose_kernel", transpose_kernel):
-        return Operation("conv_transpose", window, layout.translate(str.maketrans("IO", "OI")))
-    return Operation("conv_transpose", window, layout, flipped=True)
+        return OperationSpec("conv_transpose", window, layout.translate(str.maketrans("IO", "OI")))
+    return OperationSpec("conv_transpose", window, layout, flipped=True)
 
 
 def transposed_padding(window: Window) -> list[Pair]:
@@ -159,7 +161,7 @@ def max_pool(
     window_strides: Any = None,
     padding: Any = "VALID",
     window_dilation: Any = None,
-) -> Operation:
+) -> OperationSpec:
     rank = shapes.rank
     size, stride, dilation = [
         each_axis_or(1, name, _spatial(name, value, rank, 1), rank)
@@ -170,7 +172,7 @@ def max_pool(
         ]
     ]
     pads = _padding(_spatial("padding", padding, rank, (0, 0)), rank)
-    return Operation("max_pool", Window(size, stride, dilation, pads))
+    return OperationSpec("max_pool", Window(size, stride, dilation, pads))
 
 
 def avg_pool(
@@ -180,11 +182,11 @@ def avg_pool(
     padding: Any = "VALID",
     window_dilation: Any = None,
     count_include_pad: Any = True,
-) -> Operation:
+) -> OperationSpec:
     """A sum by `reduce_window`, divided by the window's size; Flax names the last setting."""
     window = max_pool(shapes, window_dimensions, window_strides, padding, window_dilation).window
     counted = switch("count_include_pad", count_include_pad)
-    return Operation("avg_pool", window, count_padding=counted)
+    return OperationSpec("avg_pool", window, count_padding=counted)
 
 
 def patches(
@@ -195,17 +197,17 @@ def patches(
     lhs_dilation: Any = None,
     rhs_dilation: Any = None,
     dimension_numbers: Any = None,
-) -> Operation:
+) -> OperationSpec:
     _, kernel, result = layouts(dimension_numbers, shapes.rank)
     # The window's sizes and its offsets both come in the order of the kernel's axes.
     order = kernel.replace("O", "").replace("I", "")
     given = each_axis("filter_shape", filter_shape, shapes.rank)
     size = tuple([given[order.index(letter)] for letter in shapes.letters])
     window = _window(size, window_strides, padding, lhs_dilation, rhs_dilation)
-    return Operation("patches", window, patch_layout=result.replace("C", f"(C{order.lower()})"))
+    return OperationSpec("patches", window, patch_layout=result.replace("C", f"(C{order.lower()})"))
 
 
-def write(operation: Operation, shapes: Shapes) -> Arguments | None:
+def write(operation: OperationSpec, shapes: Shapes) -> Arguments | None:
     op, window, rank = operation.op, operation.window, operation.rank
     pads = operation.pads
     widths = transposed_padding(window) if op == "conv_transpose" else pads or [(0, 0)]

@@ -7,7 +7,7 @@ from typing import Any
 from transom.conventions import tensorflow
 from transom.conventions.operation import (
     Arguments,
-    Operation,
+    OperationSpec,
     Shapes,
     cut,
     layout_refusal,
@@ -49,12 +49,12 @@ def conv(
     data_format: Any = None,
     dilation_rate: Any = 1,
     groups: Any = None,
-) -> Operation:
+) -> OperationSpec:
     layout = kernel_layout("conv", shapes.rank)
     padding = option("padding", padding, _PADDINGS + ("causal",) * (shapes.rank == 1))
     window = _window(shapes.window(layout), strides, dilation_rate, padding)
     count = shapes.groups_filling(shapes.channels) if groups is None else number("groups", groups)
-    return Operation("conv", window, layout, count)
+    return OperationSpec("conv", window, layout, count)
 
 
 def conv_transpose(
@@ -64,11 +64,11 @@ def conv_transpose(
     output_padding: Any = None,
     data_format: Any = None,
     dilation_rate: Any = 1,
-) -> Operation:
+) -> OperationSpec:
     layout = kernel_layout("conv_transpose", shapes.rank)
     size = shapes.window(layout)
     window = transposed_window(size, strides, padding, output_padding, dilation_rate)
-    return Operation("conv_transpose", window, layout)
+    return OperationSpec("conv_transpose", window, layout)
 
 
 def transposed_window(
@@ -95,10 +95,12 @@ def max_pool(
     strides: Any = None,
     padding: Any = "valid",
     data_format: Any = None,
-) -> Operation:
+) -> OperationSpec:
     size = each_axis("pool_size", pool_size, shapes.rank)
     strides = each_axis_or(size, "strides", strides, shapes.rank)
-    return Operation("max_pool", _window(size, strides, 1, option("padding", padding, _PADDINGS)))
+    return OperationSpec(
+        "max_pool", _window(size, strides, 1, option("padding", padding, _PADDINGS))
+    )
 
 
 def avg_pool(
@@ -107,7 +109,7 @@ def avg_pool(
     strides: Any = None,
     padding: Any = "valid",
     data_format: Any = None,
-) -> Operation:
+) -> OperationSpec:
     return replace(max_pool(shapes, pool_size, strides, padding), op="avg_pool")
 
 
@@ -118,17 +120,17 @@ def patches(
     dilation_rate: Any = 1,
     padding: Any = "valid",
     data_format: Any = None,
-) -> Operation:
+) -> OperationSpec:
     size = each_axis("size", size, shapes.rank)
     strides = each_axis_or(size, "strides", strides, shapes.rank)
     window = _window(size, strides, dilation_rate, option("padding", padding, _PADDINGS))
     space = spatial_letters(shapes.rank)
     first = is_channels_first(data_format)
     layout = f"N({space.lower()}C){space}" if first else patch_layout(shapes.rank)
-    return Operation("patches", window, patch_layout=layout)
+    return OperationSpec("patches", window, patch_layout=layout)
 
 
-def write(operation: Operation, shapes: Shapes) -> Arguments | None:
+def write(operation: OperationSpec, shapes: Shapes) -> Arguments | None:
     """Arguments that serve on every backend, of which TensorFlow takes the fewest."""
     op, window = operation.op, operation.window
     if operation.rank > 3:

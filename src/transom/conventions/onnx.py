@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from transom.conventions import torch
-from transom.conventions.operation import Arguments, Operation, Shapes, cut
+from transom.conventions.operation import Arguments, OperationSpec, Shapes, cut
 from transom.conventions.settings import constant, each_axis, each_axis_or, longest, number, switch
 from transom.geometry.arguments import option, show
 from transom.geometry.window import Window
@@ -30,10 +30,10 @@ def conv(
     group: Any = 1,
     pads: Any = None,
     strides: Any = None,
-) -> Operation:
+) -> OperationSpec:
     layout = kernel_layout("conv", shapes.rank)
     window = _window(shapes.window(layout), auto_pad, dilations, pads, strides)
-    return Operation("conv", window, layout, number("group", group))
+    return OperationSpec("conv", window, layout, number("group", group))
 
 
 def conv_transpose(
@@ -45,7 +45,7 @@ def conv_transpose(
     output_shape: Any = None,
     pads: Any = None,
     strides: Any = None,
-) -> Operation:
+) -> OperationSpec:
     rank, layout = shapes.rank, kernel_layout("conv_transpose", shapes.rank)
     window = _window(shapes.window(layout), auto_pad, dilations, pads, strides)
     extra = each_axis_or(0, "output_padding", output_padding, rank, 0)
@@ -72,7 +72,9 @@ def conv_transpose(
         low = cut(max(total, 0))[0 if window.padding == "same" else 1]
         crop.append((low, total - low - extra[i]))
     window = replace(window, padding=tuple(crop))
-    return Operation("conv_transpose", window, layout, number("group", group), output_size=wanted)
+    return OperationSpec(
+        "conv_transpose", window, layout, number("group", group), output_size=wanted
+    )
 
 
 def max_pool(
@@ -83,11 +85,11 @@ def max_pool(
     dilations: Any = None,
     pads: Any = None,
     strides: Any = None,
-) -> Operation:
+) -> OperationSpec:
     size = each_axis("kernel_shape", kernel_shape, shapes.rank)
     window = _window(size, auto_pad, dilations, pads, strides)
     ceil = switch("ceil_mode", ceil_mode) and window.padding not in ("same", "same_lower")
-    return Operation("max_pool", replace(window, ceil=ceil))
+    return OperationSpec("max_pool", replace(window, ceil=ceil))
 
 
 def avg_pool(
@@ -99,22 +101,22 @@ def avg_pool(
     dilations: Any = None,
     pads: Any = None,
     strides: Any = None,
-) -> Operation:
+) -> OperationSpec:
     window = max_pool(shapes, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides).window
     counted = switch("count_include_pad", count_include_pad)
-    return Operation("avg_pool", window, count_padding=counted)
+    return OperationSpec("avg_pool", window, count_padding=counted)
 
 
 def patches(
     shapes: Shapes, block_shape: Any, dilations: Any = None, pads: Any = None, strides: Any = None
-) -> Operation:
+) -> OperationSpec:
     """ONNX cuts no patches, so these are the ones that `Col2Im` folds."""
     size = each_axis("block_shape", block_shape, shapes.rank)
     window = _window(size, "NOTSET", dilations, pads, strides)
-    return Operation("patches", window, patch_layout=patch_layout(shapes.rank))
+    return OperationSpec("patches", window, patch_layout=patch_layout(shapes.rank))
 
 
-def write(operation: Operation, shapes: Shapes) -> Arguments | None:
+def write(operation: OperationSpec, shapes: Shapes) -> Arguments | None:
     op, window, pads = operation.op, operation.window, operation.pads
     pooling = op in ("max_pool", "avg_pool")
     if op == "patches" or (pooling and operation.rank > 3):

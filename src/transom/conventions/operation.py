@@ -77,7 +77,7 @@ class Shapes:
 
 
 @dataclass(frozen=True)
-class Operation:
+class OperationSpec:
     """One of Transom's operations with its settings, whose layouts use `spatial_letters`."""
 
     op: str

@@ -7,7 +7,7 @@ from typing import Any
 
 from transom.conventions.operation import (
     Arguments,
-    Operation,
+    OperationSpec,
     Shapes,
     cut,
     image_layout,
@@ -69,13 +69,13 @@ def conv(
     data_format: Any = None,
     dilations: Any = None,
     stride: Any = None,
-) -> Operation:
+) -> OperationSpec:
     if stride is not None and strides is not None:
         raise TypeError("stride is conv1d's name for strides, and both are given. Pass one.")
     layout = kernel_layout("conv", shapes.rank)
     step = ("strides", strides) if stride is None else ("stride", stride)
     window = _window(shapes.window(layout), step, ("dilations", dilations), padding, data_format)
-    return Operation("conv", window, layout, shapes.groups_filling(shapes.channels))
+    return OperationSpec("conv", window, layout, shapes.groups_filling(shapes.channels))
 
 
 def conv_transpose(
@@ -85,7 +85,7 @@ def conv_transpose(
     padding: Any = "SAME",
     data_format: Any = None,
     dilations: Any = None,
-) -> Operation:
+) -> OperationSpec:
     layout = kernel_layout("conv_transpose", shapes.rank)
     steps = ("strides", strides), ("dilations", dilations)
     window = _window(shapes.window(layout), *steps, padding, data_format)
@@ -108,20 +108,20 @@ def conv_transpose(
     channels = number("output_shape", wanted[1 if first else -1])
     sizes = each_axis("output_shape", wanted[2:] if first else wanted[1:-1], shapes.rank)
     groups = shapes.groups_filling(channels)
-    return Operation("conv_transpose", window, layout, groups, output_size=sizes)
+    return OperationSpec("conv_transpose", window, layout, groups, output_size=sizes)
 
 
 def max_pool(
     shapes: Shapes, ksize: Any, strides: Any, padding: Any, data_format: Any = None
-) -> Operation:
+) -> OperationSpec:
     size = _spatial("ksize", ksize, shapes.rank, data_format)
     window = _window(size, ("strides", strides), ("dilations", 1), padding, data_format)
-    return Operation("max_pool", window)
+    return OperationSpec("max_pool", window)
 
 
 def avg_pool(
     shapes: Shapes, ksize: Any, strides: Any, padding: Any, data_format: Any = None
-) -> Operation:
+) -> OperationSpec:
     padding = option("padding", padding, ("valid", "same"))
     return replace(max_pool(shapes, ksize, strides, padding, data_format), op="avg_pool")
 
@@ -133,17 +133,17 @@ def patches(
     sizes: Any = None,
     rates: Any = None,
     ksizes: Any = None,
-) -> Operation:
+) -> OperationSpec:
     if (sizes is None) == (ksizes is None):
         raise TypeError("Give the window once: as sizes, or as extract_volume_patches's ksizes.")
     name, value = ("ksizes", ksizes) if sizes is None else ("sizes", sizes)
     size = _spatial(name, value, shapes.rank, None)
     padding = option("padding", padding, ("valid", "same"))
     window = _window(size, ("strides", strides), ("rates", rates), padding, None)
-    return Operation("patches", window, patch_layout=patch_layout(shapes.rank))
+    return OperationSpec("patches", window, patch_layout=patch_layout(shapes.rank))
 
 
-def named_padding_of(operation: Operation) -> str | None:
+def named_padding_of(operation: OperationSpec) -> str | None:
     """Either "valid" or "same", if TensorFlow's padding of that name is right for the operation."""
     name, window = operation.padding_among("valid", "same"), operation.window
     # Its 3-D operations crop the input, where they should add nothing, if windows leave gaps.
@@ -151,7 +151,7 @@ def named_padding_of(operation: Operation) -> str | None:
     return None if window.ceil or (name == "same" and gaps) else name
 
 
-def write(operation: Operation, shapes: Shapes) -> Arguments | None:
+def write(operation: OperationSpec, shapes: Shapes) -> Arguments | None:
     op, window, rank = operation.op, operation.window, operation.rank
     if rank > 3 or window.ceil:
         return None
@@ -175,7 +175,9 @@ def write(operation: Operation, shapes: Shapes) -> Arguments | None:
     return {"ksizes" if op == "patches" else "ksize": size, **rest}
 
 
-def _write_transposed(operation: Operation, shapes: Shapes, rest: Arguments) -> Arguments | None:
+def _write_transposed(
+    operation: OperationSpec, shapes: Shapes, rest: Arguments
+) -> Arguments | None:
     window, crop = operation.window, operation.pads or ()
     axes = window.bind_transposed(shapes.sizes)
     shape = [shapes.batch, *[axis.size for axis in axes], shapes.kernel[-2]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from transom.conventions import keras
-from transom.conventions.operation import Operation, spatial_letters
+from transom.conventions.operation import OperationSpec, spatial_letters
 from transom.conventions.settings import constant, each_axis, each_axis_or
 from transom.geometry.arguments import option
 from transom.geometry.window import Window
@@ -21,13 +21,13 @@ def window(
 
 def convolution(
     op: str, filter_shape: Any, rank: int, strides: Any, padding: Any, dilations: Any
-) -> Operation:
+) -> OperationSpec:
     """Either direction, for kernels whose rows are split into taps and input channels."""
     slide = window(rank, ("filter_shape", filter_shape), ("strides", strides), dilations, padding)
     if op == "conv_transpose":
         crop = keras.transposed_window(slide.shape, slide.stride, padding, None, slide.dilation)
         slide = replace(slide, padding=crop.padding)
-    return Operation(op, slide, f"...{spatial_letters(rank)}IO")
+    return OperationSpec(op, slide, f"...{spatial_letters(rank)}IO")
 
 
 def _step(name: str, value: Any, rank: int) -> tuple[int, ...]:

@@ -4,15 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from transom.conventions.operation import Arguments, Operation, Shapes, spatial_letters
-from transom.conventions.settings import (
-    constant,
-    each_axis,
-    each_axis_or,
-    longest,
-    number,
-    switch,
-)
+from transom.conventions.operation import Arguments, OperationSpec, Shapes, spatial_letters
+from transom.conventions.settings import constant, each_axis, each_axis_or, longest, number, switch
 from transom.geometry.arguments import LARGEST, Shape, known, option, show
 from transom.geometry.padding import Pair
 from transom.geometry.window import Window
@@ -42,7 +35,7 @@ def conv(
     dilation: Any = 1,
     groups: Any = 1,
     padding_mode: Any = "zeros",
-) -> Operation:
+) -> OperationSpec:
     layout, named = kernel_layout("conv", shapes.rank), isinstance(padding, str)
     window = _window(shapes.window(layout), stride, 0 if named else padding, dilation)
     if named:
@@ -53,7 +46,7 @@ def conv(
                 "padding, or use transom.conv, whose 'same' takes any stride."
             )
     mode = PAD_MODES[option("padding_mode", padding_mode, tuple(PAD_MODES))]
-    return Operation("conv", window, layout, number("groups", groups), pad_mode=mode)
+    return OperationSpec("conv", window, layout, number("groups", groups), pad_mode=mode)
 
 
 def conv_transpose(
@@ -63,7 +56,7 @@ def conv_transpose(
     output_padding: Any = 0,
     groups: Any = 1,
     dilation: Any = 1,
-) -> Operation:
+) -> OperationSpec:
     layout = kernel_layout("conv_transpose", shapes.rank)
     window = _window(shapes.window(layout), stride, 0, dilation)
     extra = each_axis("output_padding", output_padding, shapes.rank, 0)
@@ -74,7 +67,7 @@ def conv_transpose(
             f"output_padding={show(output_padding)} must be less than stride={show(stride)} or "
             f"dilation={show(dilation)} on each axis. Use a smaller one."
         )
-    return Operation("conv_transpose", window, layout, number("groups", groups))
+    return OperationSpec("conv_transpose", window, layout, number("groups", groups))
 
 
 def transposed_padding(window: Window) -> tuple[list[int], list[int]] | None:
@@ -93,10 +86,10 @@ def max_pool(
     padding: Any = 0,
     dilation: Any = 1,
     ceil_mode: Any = False,
-) -> Operation:
+) -> OperationSpec:
     size = each_axis("kernel_size", kernel_size, shapes.rank)
     window = _window(size, each_axis_or(size, "stride", stride, shapes.rank), padding, dilation)
-    operation = Operation("max_pool", replace(window, ceil=switch("ceil_mode", ceil_mode)))
+    operation = OperationSpec("max_pool", replace(window, ceil=switch("ceil_mode", ceil_mode)))
     if not operation.pads_within([k // 2 for k in size]):
         raise ValueError(
             f"padding={show(padding)} is more than half of kernel_size={show(kernel_size)}, which "
@@ -113,7 +106,7 @@ def avg_pool(
     ceil_mode: Any = False,
     count_include_pad: Any = True,
     divisor_override: Any = None,
-) -> Operation:
+) -> OperationSpec:
     window = max_pool(shapes, kernel_size, stride, padding, 1, ceil_mode).window
     divisor = None
     if divisor_override is not None:
@@ -121,14 +114,14 @@ def avg_pool(
         if divisor == 0:
             raise ValueError("divisor_override=0 would divide by zero. Pass another, or None.")
     counted = switch("count_include_pad", count_include_pad)
-    return Operation("avg_pool", window, count_padding=counted, divisor=divisor)
+    return OperationSpec("avg_pool", window, count_padding=counted, divisor=divisor)
 
 
 def patches(
     shapes: Shapes, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
-) -> Operation:
+) -> OperationSpec:
     window = _window(each_axis("kernel_size", kernel_size, shapes.rank), stride, padding, dilation)
-    return Operation("patches", window, patch_layout=patch_layout(shapes.rank))
+    return OperationSpec("patches", window, patch_layout=patch_layout(shapes.rank))
 
 
 def unpooled_size(
@@ -165,7 +158,7 @@ def adaptive_size(shapes: Shapes, output_size: Any) -> Any:
     return tuple([n if m is None else m for m, n in zip(wanted, shapes.sizes)])
 
 
-def write(operation: Operation, shapes: Shapes) -> Arguments | None:
+def write(operation: OperationSpec, shapes: Shapes) -> Arguments | None:
     op, window, pads = operation.op, operation.window, operation.pads
     if pads is None or operation.rank > 3:
         return None

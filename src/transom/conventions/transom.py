@@ -7,7 +7,7 @@ from typing import Any
 from transom.conventions import tensorflow
 from transom.conventions.operation import (
     Arguments,
-    Operation,
+    OperationSpec,
     Shapes,
     image_layout,
     layout_refusal,
@@ -47,11 +47,11 @@ def conv(
     padding: Any = "valid",
     pad_mode: Any = "constant",
     groups: Any = 1,
-) -> Operation:
+) -> OperationSpec:
     order = _kernel_layout(kernel_layout, _layout(layout, shapes.rank), False)
     window = _window(shapes, shapes.window(order), stride, dilation, padding)
     mode = option("pad_mode", pad_mode, PAD_MODES)
-    return Operation("conv", window, order, number("groups", groups), pad_mode=mode)
+    return OperationSpec("conv", window, order, number("groups", groups), pad_mode=mode)
 
 
 def conv_transpose(
@@ -63,13 +63,13 @@ def conv_transpose(
     padding: Any = "valid",
     output_size: Any = None,
     groups: Any = 1,
-) -> Operation:
+) -> OperationSpec:
     order = _kernel_layout(kernel_layout, _layout(layout, shapes.rank), True)
     window = _window(shapes, shapes.window(order), stride, dilation, padding)
     if output_size is not None:
         output_size = integers("output_size", constant("output_size", output_size), shapes.rank)
     count = number("groups", groups)
-    return Operation("conv_transpose", window, order, count, output_size=output_size)
+    return OperationSpec("conv_transpose", window, order, count, output_size=output_size)
 
 
 def max_pool(
@@ -80,9 +80,9 @@ def max_pool(
     dilation: Any = 1,
     padding: Any = "valid",
     ceil: Any = False,
-) -> Operation:
+) -> OperationSpec:
     step = window if stride is None else stride
-    return Operation("max_pool", _window(shapes, window, step, dilation, padding, ceil))
+    return OperationSpec("max_pool", _window(shapes, window, step, dilation, padding, ceil))
 
 
 def avg_pool(
@@ -94,7 +94,7 @@ def avg_pool(
     padding: Any = "valid",
     ceil: Any = False,
     count_padding: Any = False,
-) -> Operation:
+) -> OperationSpec:
     operation = max_pool(shapes, window, layout, stride, dilation, padding, ceil)
     return replace(operation, op="avg_pool", count_padding=switch("count_padding", count_padding))
 
@@ -109,7 +109,7 @@ def patches(
     pad_mode: Any = "constant",
     pad_value: Any = 0,
     patch_layout: Any = None,
-) -> Operation:
+) -> OperationSpec:
     value = constant("pad_value", pad_value)
     if not isinstance(value, int | float) or (isinstance(value, int) and abs(value) > LARGEST):
         raise TypeError(
@@ -122,7 +122,7 @@ def patches(
     names.update({old.lower(): names[old].lower() for old in form.spatial})
     groups = PatchLayout.of(patch_layout, form).groups
     merged = ["".join([names[label] for label in group]) for group in groups]
-    return Operation(
+    return OperationSpec(
         "patches",
         _window(shapes, window, stride, dilation, padding),
         pad_mode=option("pad_mode", pad_mode, PAD_MODES),
@@ -131,7 +131,7 @@ def patches(
     )
 
 
-def write(operation: Operation, shapes: Shapes) -> Arguments | None:
+def write(operation: OperationSpec, shapes: Shapes) -> Arguments | None:
     window = {"window": operation.window.shape} if operation.op in WINDOW else {}
     layout = image_layout(operation.rank, False)
     return {**window, "layout": layout, **replace(operation, kernel_layout="").keywords()}

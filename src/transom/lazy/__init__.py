@@ -54,10 +54,12 @@ def underlying(name: str, value: da.Array) -> da.Array:
     return value
 
 
-def activate(y: da.Array, activation: Activation) -> da.Array:
-    return y.map_blocks(_activate, activation, meta=y._meta)
+def finish(y: da.Array, residual: Any, activation: Activation | None) -> da.Array:
+    y = y if residual is None else y + da.asarray(residual).astype(y.dtype)
+    return y if activation is None else y.map_blocks(_activate, activation, meta=y._meta)
 
 
 def _activate(chunk: Any, activation: Activation) -> Any:
-    wide = chunk.astype("float32") if chunk.itemsize == 2 and chunk.dtype.kind in "fV" else chunk
-    return epilogue.apply(numpy_backend(), wide, None, activation).astype(chunk.dtype, copy=False)
+    b = numpy_backend()
+    wide = b.cast(chunk, "float32") if b.dtype(chunk) in ("float16", "bfloat16") else chunk
+    return epilogue.apply(b, wide, None, activation).astype(chunk.dtype, copy=False)

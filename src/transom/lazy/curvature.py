@@ -80,7 +80,9 @@ def _sum(
     layout, arrays = request.layout, list(request.arrays.values())
     kept = layout.batch if per_example else ()
     shape = (*layout.split(request.x.shape)[0][: len(kept)], *shape)
-    return sum_over_chunks(request.name, function, arrays, layout, cuts, kept, shape, request.working)
+    return sum_over_chunks(
+        request.name, function, arrays, layout, cuts, kept, shape, request.working
+    )
 
 
 def _factor(request: Request, cuts: Cuts, split: bool) -> da.Array:

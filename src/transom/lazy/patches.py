@@ -17,17 +17,7 @@ from transom.geometry.layout import Layout
 from transom.geometry.patch_layout import PatchLayout
 from transom.geometry.runs import Run, padded_runs
 from transom.lazy import steps
-from transom.lazy.cuts import (
-    Chunks,
-    Cuts,
-    Piece,
-    Place,
-    edges_of,
-    follow,
-    images,
-    sizes_of,
-    spans,
-)
+from transom.lazy.cuts import Chunks, Cuts, Piece, Place, edges_of, follow, images, sizes_of, spans
 from transom.lazy.graph import Source, build, following
 from transom.lazy.request import Request
 from transom.lazy.steps import OnChunk

@@ -28,7 +28,7 @@ def _run(b: Backend, call: Call, operands: tuple[Array, ...]) -> Any:
         y = _run(b, replace(call, epilogue=None), operands[:count])
         residual = operands[count] if call.epilogue.residual else None
         return epilogue.apply(b, y, residual, call.epilogue.activation)
-    if not chosen.preparable:  # A kernel has checked that when it was prepared.
+    if chosen.cost is not Cost.USUAL:  # Kernels and native operations check that themselves.
         b.check_fits(call.result_shape, dtype, "The result")
     if chosen.delegates:
         return chosen.run(run, b, call, *operands)

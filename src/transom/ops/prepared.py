@@ -242,8 +242,10 @@ _UNBOUND = _Bound()
 
 
 def _constant(name: str, value: Any) -> Array:
-    b, array = backend_of(name, underlying(name, value))
-    return b.constant(array)
+    value = underlying(name, value)
+    b, array = backend_of(name, value)
+    # A variable is read by `constant`, since inside a trace its array would be symbolic.
+    return b.constant(array if is_numpy(b) else value)
 
 
 def _dtype_name(x: Any) -> str:

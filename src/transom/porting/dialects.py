@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import ClassVar, TypeAlias
 
 from transom.conventions import jax, keras, onnx, tensorflow, torch, transom
-from transom.conventions.operation import Arguments, Operation
+from transom.conventions.operation import Arguments, OperationSpec
 from transom.geometry.padding import Pair
 from transom.porting.spelling import call, indent, literal, tuple_of
 
@@ -32,18 +32,18 @@ class Dialect:
     #: Whether a size in `x.shape` may be `None`.
     traces_without_sizes = False
 
-    def function(self, operation: Operation) -> str:
+    def function(self, operation: OperationSpec) -> str:
         """The name of the function that takes the arguments of the convention's `write`."""
         raise NotImplementedError
 
-    def call(self, operation: Operation, arguments: Arguments, *operands: str) -> str:
+    def call(self, operation: OperationSpec, arguments: Arguments, *operands: str) -> str:
         return call(self.function(operation), *operands, **arguments)
 
-    def has_dilation(self, operation: Operation) -> bool:
+    def has_dilation(self, operation: OperationSpec) -> bool:
         """Whether the library's convolution takes this dilation, on every device."""
         return True
 
-    def has_groups(self, operation: Operation) -> bool:
+    def has_groups(self, operation: OperationSpec) -> bool:
         """Whether the library's convolution takes these groups, on every device."""
         return True
 
@@ -126,7 +126,7 @@ class Torch(Dialect):
     header = "import torch\nimport torch.nn.functional as F"
     pad_modes: ClassVar = {mode: name for name, mode in torch.PAD_MODES.items()}
 
-    def function(self, operation: Operation) -> str:
+    def function(self, operation: OperationSpec) -> str:
         return "F.unfold" if operation.op == "patches" else f"F.{operation.op}{operation.rank}d"
 
     def pad(self, x: str, pads: Sequence[Pair], value: float = 0, mode: str = "") -> str:
@@ -153,20 +153,20 @@ class TensorFlow(Dialect):
     pad_modes: ClassVar = {"reflect": "REFLECT", "symmetric": "SYMMETRIC"}
     traces_without_sizes = True
 
-    def function(self, operation: Operation) -> str:
+    def function(self, operation: OperationSpec) -> str:
         op, rank = operation.op, operation.rank
         if op == "patches":
             return "tf.image.extract_patches" if rank == 2 else "tf.extract_volume_patches"
         return "tf.nn." + op.replace("conv", f"conv{rank}d")
 
-    def call(self, operation: Operation, arguments: Arguments, *operands: str) -> str:
+    def call(self, operation: OperationSpec, arguments: Arguments, *operands: str) -> str:
         if "output_shape" not in arguments:
             return super().call(operation, arguments, *operands)
         rest = {name: value for name, value in arguments.items() if name != "output_shape"}
         sizes = ["tf.shape(x)[0]", *map(literal, arguments["output_shape"][1:])]
         return super().call(operation, rest, *operands, f"output_shape=[{', '.join(sizes)}]")
 
-    def has_dilation(self, operation: Operation) -> bool:
+    def has_dilation(self, operation: OperationSpec) -> bool:
         return operation.op == "conv" and operation.rank < 3
 
     has_groups = has_dilation
@@ -189,11 +189,11 @@ class Keras(Dialect):
     pad_modes: ClassVar = {"reflect": "reflect"}
     traces_without_sizes = True
 
-    def function(self, operation: Operation) -> str:
+    def function(self, operation: OperationSpec) -> str:
         names = {"avg_pool": "average_pool", "patches": "image.extract_patches"}
         return "ops." + names.get(operation.op, operation.op)
 
-    def has_dilation(self, operation: Operation) -> bool:
+    def has_dilation(self, operation: OperationSpec) -> bool:
         return operation.op == "conv"
 
     has_groups = has_dilation
@@ -210,7 +210,7 @@ class Jax(Dialect):
     pad_modes: ClassVar = {mode: mode for mode in ("reflect", "symmetric", "edge", "wrap")}
     pads_any_width = True
 
-    def function(self, operation: Operation) -> str:
+    def function(self, operation: OperationSpec) -> str:
         names = {
             "conv": "conv_general_dilated",
             "conv_transpose": "conv_transpose",
@@ -218,7 +218,7 @@ class Jax(Dialect):
         }
         return "lax." + names.get(operation.op, "reduce_window")
 
-    def call(self, operation: Operation, arguments: Arguments, *operands: str) -> str:
+    def call(self, operation: OperationSpec, arguments: Arguments, *operands: str) -> str:
         if operation.op == "max_pool":
             return super().call(operation, arguments, *operands, "-jnp.inf", "lax.max")
         if operation.op == "avg_pool":
@@ -226,7 +226,7 @@ class Jax(Dialect):
             return f"{sums} / {prod(operation.window.shape)}"
         return super().call(operation, arguments, *operands)
 
-    def has_groups(self, operation: Operation) -> bool:
+    def has_groups(self, operation: OperationSpec) -> bool:
         return operation.op == "conv"
 
 
@@ -235,7 +235,7 @@ class Transom(Dialect):
     extras = ("pad_mode", "pad_value", "patch_layout")
     traces_without_sizes = True
 
-    def function(self, operation: Operation) -> str:
+    def function(self, operation: OperationSpec) -> str:
         return f"tr.{operation.op}"
 
 
@@ -276,10 +276,10 @@ class Onnx(Dialect):
     pad_modes: ClassVar = {mode: mode for mode in ("reflect", "edge", "wrap")}
     _END = "2**62"
 
-    def function(self, operation: Operation) -> str:
+    def function(self, operation: OperationSpec) -> str:
         return operation.op.replace("avg", "average").title().replace("_", "")
 
-    def call(self, operation: Operation, arguments: Arguments, *operands: str) -> str:
+    def call(self, operation: OperationSpec, arguments: Arguments, *operands: str) -> str:
         return _node(self.function(operation), *operands, **arguments)
 
     def pad(self, x: str, pads: Sequence[Pair], value: float = 0, mode: str = "") -> str:

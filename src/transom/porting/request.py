@@ -1,4 +1,4 @@
-"""Reads what `translate` is asked: a library's settings and shapes, as a checked `Operation`."""
+"""Reads what `translate` is asked: a library's settings and shapes, as a checked `OperationSpec`."""
 
 import inspect
 from dataclasses import replace
@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from transom.conventions import jax, keras, onnx, tensorflow, torch, transom
-from transom.conventions.operation import Arguments, Operation, Shapes, image_layout
+from transom.conventions.operation import Arguments, OperationSpec, Shapes, image_layout
 from transom.conventions.settings import constant, each_axis
 from transom.geometry.arguments import LARGEST, Shape, integer, known, show
 from transom.geometry.shapes import output_shape
@@ -24,7 +24,7 @@ OPERATIONS = ("conv", "conv_transpose", "max_pool", "avg_pool", "patches")
 
 def read(
     op: str, source: str, kernel_shape: Any, input_shape: Any, settings: Arguments
-) -> tuple[Operation, Shapes]:
+) -> tuple[OperationSpec, Shapes]:
     """The operation that `source` computes, in its simplest form, and what is known of shapes."""
     convention, convolves = CONVENTIONS[source], op.startswith("conv")
     kernel: Shape = ()
@@ -47,7 +47,7 @@ def read(
     if hasattr(convention, "check_layout"):
         convention.check_layout(settings, shapes.rank)
 
-    operation: Operation = getattr(convention, op)(shapes, **settings)
+    operation: OperationSpec = getattr(convention, op)(shapes, **settings)
     window, given = operation.window.shape, not convolves and kernel_shape is not None
     if given and each_axis("kernel_shape", kernel_shape, shapes.rank) != window:
         raise ValueError(
@@ -84,7 +84,7 @@ def _check_names(op: str, source: str, settings: Arguments) -> None:
         )
 
 
-def _check_shapes(operation: Operation, shapes: Shapes) -> None:
+def _check_shapes(operation: OperationSpec, shapes: Shapes) -> None:
     """Refuse whatever the operation itself would."""
     op, keywords = operation.op, operation.keywords()
     channels, second = shapes.channels, operation.window.shape
@@ -99,7 +99,7 @@ def _check_shapes(operation: Operation, shapes: Shapes) -> None:
     output_shape(op, shape, second, layout=image_layout(shapes.rank, True), **keywords)
 
 
-def _simplify(operation: Operation, shapes: Shapes) -> tuple[Operation, Shapes]:
+def _simplify(operation: OperationSpec, shapes: Shapes) -> tuple[OperationSpec, Shapes]:
     """Give padding as pairs wherever sizes do not matter, and drop settings that do nothing."""
     window = operation.window
     if operation.op == "conv_transpose":

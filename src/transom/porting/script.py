@@ -9,7 +9,7 @@ from dataclasses import replace
 from math import inf, prod
 from typing import Any
 
-from transom.conventions.operation import Arguments, Operation, Shapes, image_layout
+from transom.conventions.operation import Arguments, OperationSpec, Shapes, image_layout
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.layout import Layout
@@ -34,10 +34,12 @@ class Script:
         least: For each axis, the least input size that the steps can pad.
     """
 
-    def __init__(self, dialect: Dialect, target: str, operation: Operation, shapes: Shapes) -> None:
+    def __init__(
+        self, dialect: Dialect, target: str, operation: OperationSpec, shapes: Shapes
+    ) -> None:
         self.dialect, self.target, self.shapes = dialect, target, shapes
         self.steps: list[str] = []
-        self.native: Operation | None = None
+        self.native: OperationSpec | None = None
         self.arguments: Arguments = {}
         self.periods = [0 if operation.output_size else 1] * shapes.rank
         self.least = [0] * shapes.rank
@@ -50,7 +52,7 @@ class Script:
 
     # Operations
 
-    def _convolution(self, operation: Operation) -> None:
+    def _convolution(self, operation: OperationSpec) -> None:
         if operation.dilated and not self.dialect.has_dilation(operation):
             operation = self._spread_kernel(operation)
         if operation.op == "conv_transpose":
@@ -58,7 +60,7 @@ class Script:
         elif not self._call(operation):
             self._padded(operation)
 
-    def _transposed(self, operation: Operation) -> None:
+    def _transposed(self, operation: OperationSpec) -> None:
         if self.target == "tensorflow":
             self._fix_sizes("TensorFlow's transposed convolution takes the result's shape")
         crop = operation.pads or ()
@@ -69,7 +71,7 @@ class Script:
                 return
         raise self._no_such_call(operation)
 
-    def _padded(self, operation: Operation) -> None:
+    def _padded(self, operation: OperationSpec) -> None:
         """A convolution, maximum or patches whose padding the library's call does not take."""
         axes = self._settle(operation)
         if self._call_equivalent(operation, axes):
@@ -83,7 +85,7 @@ class Script:
             self._repeat_edges(pads, operation.pad_mode)
         self._unpadded(operation)
 
-    def _mean(self, operation: Operation) -> None:
+    def _mean(self, operation: OperationSpec) -> None:
         taps = prod(operation.window.shape)
         counted = replace(operation, count_padding=True)
         if operation.divisor is not None:
@@ -114,9 +116,9 @@ class Script:
         if divides:
             self._divide_by_ones(start, operation)
 
-    def _unpadded(self, operation: Operation) -> None:
+    def _unpadded(self, operation: OperationSpec) -> None:
         """The operation on an `x` that has its padding already."""
-        bare = Operation(
+        bare = OperationSpec(
             operation.op,
             replace(operation.window, padding=((0, 0),) * operation.rank, ceil=False),
             groups=operation.groups,
@@ -142,7 +144,7 @@ class Script:
 
     # The library's own call
 
-    def _call(self, operation: Operation, shapes: Shapes | None = None) -> bool:
+    def _call(self, operation: OperationSpec, shapes: Shapes | None = None) -> bool:
         """Add the library's call for the whole of `operation`, if it has one."""
         dialect, extras = self.dialect, self.dialect.extras
         needs = {
@@ -171,7 +173,7 @@ class Script:
             self._assign(dialect.call(native, arguments, *operands))
         return True
 
-    def _call_equivalent(self, operation: Operation, axes: Sequence[Axis]) -> bool:
+    def _call_equivalent(self, operation: OperationSpec, axes: Sequence[Axis]) -> bool:
         """Add a call whose padding differs, but places the same windows at the settled sizes."""
         unknown = [None] * operation.rank
         free = operation.window.bind(unknown)
@@ -192,7 +194,7 @@ class Script:
                 return True
         return False
 
-    def _no_such_call(self, operation: Operation) -> ValueError:
+    def _no_such_call(self, operation: OperationSpec) -> ValueError:
         return ValueError(
             f"target={self.target!r} has no {operation.op} over {operation.rank} spatial axes. "
             f"Call transom.{operation.op} on its arrays, which takes any rank."
@@ -200,7 +202,7 @@ class Script:
 
     # Sizes
 
-    def _settle(self, operation: Operation) -> tuple[Axis, ...]:
+    def _settle(self, operation: OperationSpec) -> tuple[Axis, ...]:
         """Bind the window, noting on which axes the padding depends on the input's size."""
         window, sizes = operation.window, []
         for i, axis in enumerate(window.bind([None] * operation.rank)):
@@ -280,7 +282,7 @@ class Script:
                 self._assign(self.dialect.take("x", f"[{indices}]", axis))
         self._frame([(min(low, 0), min(high, 0)) for low, high in pads])
 
-    def _spread_kernel(self, operation: Operation) -> Operation:
+    def _spread_kernel(self, operation: OperationSpec) -> OperationSpec:
         """Put zeros between a channels-last kernel's taps, in place of dilation."""
         window = operation.window
         zero = [(0, int(d > 1)) for d in window.dilation] + [(0, 0)] * 2
@@ -291,7 +293,7 @@ class Script:
                 self.steps.append(f"kernel = {self.dialect.take('kernel', taps, axis)}")
         return _with(operation, shape=window.extent, dilation=(1,) * operation.rank)
 
-    def _divide_by_ones(self, start: int, operation: Operation) -> None:
+    def _divide_by_ones(self, start: int, operation: OperationSpec) -> None:
         """Make a function of the steps from `start` on, and divide by what it gives for ones."""
         self.steps[start:] = ["", "def pool(x):", *indent(returning(self.steps[start:])), ""]
         share = f"pool({self.dialect.ones_like('x')})"
@@ -301,7 +303,7 @@ class Script:
 
     # The order of patches
 
-    def _patches(self, operation: Operation, expression: str) -> None:
+    def _patches(self, operation: OperationSpec, expression: str) -> None:
         """Call the library's patches, then give them the source's layout."""
         own = _axes_of(self.dialect.convention.patch_layout(operation.rank), operation.rank)
         if own == _axes_of(operation.patch_layout, operation.rank):
@@ -324,7 +326,7 @@ class Script:
         self._assign(self.dialect.reshape("x", [size[letter] for letter in "".join(own)]))
         self._rearrange("".join(own), operation)
 
-    def _rearrange(self, letters: str, operation: Operation) -> None:
+    def _rearrange(self, letters: str, operation: OperationSpec) -> None:
         """Bring patches from one axis for each of `letters` to the operation's layout."""
         wanted = _axes_of(operation.patch_layout, operation.rank)
         order = "".join(wanted)
@@ -335,7 +337,7 @@ class Script:
             self.steps += self.dialect.merge(runs)
 
 
-def _with(operation: Operation, **changes: Any) -> Operation:
+def _with(operation: OperationSpec, **changes: Any) -> OperationSpec:
     return replace(operation, window=replace(operation.window, **changes))
 
 
@@ -377,7 +379,7 @@ def _same_windows(a: Axis, b: Axis, count_padding: bool) -> bool:
     return ends(a) == ends(b)
 
 
-def _every_window_reads(operation: Operation) -> bool:
+def _every_window_reads(operation: OperationSpec) -> bool:
     """Whether each window is sure to hold an input element."""
     limits = [k - 1 for k in operation.window.shape]
     return not operation.dilated and (operation.pads is None or operation.pads_within(limits))

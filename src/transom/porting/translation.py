@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from transom.backends import backend_of
-from transom.conventions.operation import Operation, Shapes, image_layout
+from transom.conventions.operation import OperationSpec, Shapes, image_layout
 from transom.geometry.arguments import Shape, option, show
 from transom.ops.canonical import ArrayT
 from transom.ops.wrappers import underlying
@@ -109,7 +109,7 @@ def translate(
     return Translation(op, source, target, *found, shapes.kernel, axes, flips)
 
 
-def _docstring(dialect: Dialect, operation: Operation, axes: Shape, flips: Shape) -> str:
+def _docstring(dialect: Dialect, operation: OperationSpec, axes: Shape, flips: Shape) -> str:
     layout = image_layout(operation.rank, dialect.convention.CHANNELS_FIRST)
     text = f"Compute {operation.op} on an x of {layout}"
     if operation.op == "patches":

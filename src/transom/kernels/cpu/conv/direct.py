@@ -17,13 +17,7 @@ from transom.kernels.cpu.conv.problem import (
 from transom.kernels.cpu.conv.tables import GEMM_ROWS, DirectTable, Gemm, WeightBlocks
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import (
-    TASK_CYCLES,
-    Workspace,
-    cut,
-    pieces,
-    round_up,
-)
+from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
 from transom.kernels.cpu.tiles.regions import (
     as_is,
     is_inside,

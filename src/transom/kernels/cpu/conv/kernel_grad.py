@@ -11,14 +11,7 @@ from transom.kernels.cpu.conv.problem import CHANNEL, EXAMPLE, FILTER, GROUP, KE
 from transom.kernels.cpu.conv.tables import KernelGradTable, PartialSums
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import (
-    LONG,
-    Workspace,
-    as_grid,
-    count_tasks,
-    pieces,
-    round_up,
-)
+from transom.kernels.cpu.tiles.grid import LONG, Workspace, as_grid, count_tasks, pieces, round_up
 from transom.kernels.cpu.tiles.regions import lay_out, outer_sum, packing, region, window_starts
 from transom.kernels.cpu.tiles.tables import Span
 

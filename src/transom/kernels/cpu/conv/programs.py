@@ -21,7 +21,7 @@ from transom.spec.call import Call
 X, KERNEL, BIAS, RESIDUAL = range(4)
 
 
-class Packing(NamedTuple):
+class WeightPacking(NamedTuple):
     """Jobs that take a kernel and a bias, and fill `size` bytes with all their weight blocks."""
 
     jobs: list[Job]
@@ -112,7 +112,7 @@ def _with_epilogue(p: Problem, call: Call, bias: Any, residual: Strides | None) 
     )
 
 
-def _place_blocks(jobs: Sequence[Any], bias: int) -> tuple[list[Job], Packing]:
+def _place_blocks(jobs: Sequence[Any], bias: int) -> tuple[list[Job], WeightPacking]:
     """Give the weight blocks of each job a place in one buffer."""
     buffer, placed, packers = Workspace(0), [], []
     for job in jobs:
@@ -125,4 +125,4 @@ def _place_blocks(jobs: Sequence[Any], bias: int) -> tuple[list[Job], Packing]:
             .job(Unit("pack_weights"), row, count, cycles)
             .on(0, ZERO if bias == ZERO else 1, 2)
         )
-    return placed, Packing(packers, buffer.size)
+    return placed, WeightPacking(packers, buffer.size)

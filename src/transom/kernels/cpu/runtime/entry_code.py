@@ -39,13 +39,13 @@ from transom.kernels.cpu.runtime.tables import (
     JobRow,
     Launch,
     Program,
-    Stage,
+    StageRow,
 )
 
 #: The words of the header: what is running, on how many threads, and the range of tasks left.
 _PROGRAM, _OPERANDS, _JOBS, _THREADS, _NEXT, _UNTIL = range(6)
 
-_launch, _program, _stage, _job = map(reader, (Launch, Program, Stage, JobRow))
+_launch, _program, _stage, _job = map(reader, (Launch, Program, StageRow, JobRow))
 _OPERANDS_AT = 8 * len(Launch._fields)
 
 

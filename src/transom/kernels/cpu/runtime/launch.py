@@ -13,7 +13,7 @@ from transom.kernels.cpu.runtime.tables import (
     JobRow,
     Launch,
     Program,
-    Stage,
+    StageRow,
     Table,
 )
 
@@ -105,7 +105,7 @@ class Executable:
         memory.give_back(borrowed)
 
 
-def _stage(jobs: Sequence[Job], retries: bool) -> Stage:
+def _stage(jobs: Sequence[Job], retries: bool) -> StageRow:
     tasks, cycles = sum([job.tasks for job in jobs]), sum([job.cycles for job in jobs])
     rows = [JobRow(job.kernel, job.row, list(job.slots), job.tasks) for job in jobs]
-    return Stage(rows, tasks, max(1, min(tasks, cycles // _CYCLES_PER_THREAD)), retries)
+    return StageRow(rows, tasks, max(1, min(tasks, cycles // _CYCLES_PER_THREAD)), retries)

@@ -53,7 +53,7 @@ class Program(NamedTuple):
     work: Any = Unit("work")
 
 
-class Stage(NamedTuple):
+class StageRow(NamedTuple):
     """Jobs whose tasks may run in any order, on any threads."""
 
     jobs: Any
