@@ -92,6 +92,7 @@ EVERYWHERE = by_operation(
         *(SLICES, OVERLAP_ADD, DIRECT, IM2ROW, SUBKERNELS, DILATION, SUBKERNEL_MATRIX, DIRECT_GRAD),
         *SEPARABLE,
         _general(ops.MAX_UNPOOL, "scatter", pooling.max_unpool),
+        _general(ops.SCATTER_ADD, "segment sum", pooling.scatter_add),
         _general(ops.ADAPTIVE_AVG_POOL, "separable", adaptive.adaptive_avg_pool),
         _general(ops.ADAPTIVE_MAX_POOL, "separable", adaptive.adaptive_max_pool),
     ]

@@ -22,7 +22,10 @@ def padded(inner: Implementation) -> Implementation:
         then = inner.describe(b, call.prepadded(), dtype) if inner.describe else inner.name
         return f"padding, then {then}"
 
-    run = partial(_STEPS[inner.op], inner.run)
+    def run(*arguments: Any) -> Array:
+        given = int(inner.delegates)
+        return _STEPS[inner.op](partial(inner.run, *arguments[:given]), *arguments[given:])
+
     bare = replace(inner, name=f"padded {inner.name}", fuses=False, preparable=False)
     return replace(bare, run=run, unsupported=unsupported, cost=Cost.PADDED, describe=describe)
 

@@ -118,6 +118,18 @@ def max_unpool(b: Backend, call: Call, x: Array, indices: Array) -> Array:
     return b.permute(planes, [0, *range(2, call.rank + 2), 1])
 
 
+def scatter_add(b: Backend, call: Call, x: Array, indices: Array) -> Array:
+    size, shape = product(call.sizes), [call.batch, product(call.positions), call.channels]
+    x, indices = [b.reshape(array, shape) for array in (x, indices)]
+    inside = (indices >= 0) & (indices < size)
+    starts = along(b, b.arange(call.batch) * size, 0, 3)
+    keys = (starts + b.where(inside, indices, 0)) * call.channels + b.arange(call.channels)
+    rows, count = b.reshape(b.where(inside, x, 0), [product(shape), 1]), product(call.result_shape)
+    return b.reshape(
+        b.segment_sum(rows, b.reshape(keys, [product(shape)]), count), call.result_shape
+    )
+
+
 def flat_indices(b: Backend, call: Call) -> Array:
     """The row-major index of each spatial position, as (1, *sizes, 1)."""
     return resplit(b, b.arange(product(call.sizes)), 0, 1, [1, *call.sizes, 1])

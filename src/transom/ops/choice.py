@@ -58,10 +58,7 @@ def _choose(
 ) -> Implementation:
     asked, ranked = call.algorithm, []
     for each in candidates(tuning, call):
-        if asked != "auto":  # Which outranks the engine.
-            rank = int(each.cost) if asked in each.algorithms else None
-        else:
-            rank = _rank(each, context, engine, call, dtype)
+        rank = _rank(each, context, engine, call, dtype)
         if rank is not None:
             ranked.append((rank, each))
     reasons = []
@@ -82,10 +79,17 @@ def _choose(
 
 
 def _rank(each: Implementation, context: Any, engine: str, call: Call, dtype: str) -> int | None:
-    """An implementation's place in the order of trial, or `None` if the engine rules it out."""
-    if each.compiled and engine == NATIVE:
+    """An implementation's place in the order of trial, or `None` if it may not be taken."""
+    barred = each.compiled and engine == NATIVE
+    if call.algorithm != "auto":
+        if call.algorithm not in each.algorithms:
+            return None
+        # The algorithm outranks the engine, which can only choose among those that have it.
+        if barred:
+            return int(each.cost if each.cost is Cost.USUAL else Cost.ON_REQUEST)
+    elif barred:
         return None
     gains = each.when(context, call, dtype)
     cost = int(each.cost if gains else Cost.ON_REQUEST)
-    wanted = engine == KERNELS and each.compiled and (gains or not each.delegates)
+    wanted = engine == KERNELS and each.compiled and (gains or not each.detours)
     return cost - len(Cost) if wanted else cost

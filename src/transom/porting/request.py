@@ -1,4 +1,4 @@
-"""Reads what `translate` is asked: a library's settings and shapes, as a checked `OperationSpec`."""
+"""Reads what `translate` is asked: a library's settings and shapes, as an `OperationSpec`."""
 
 import inspect
 from dataclasses import replace

@@ -103,6 +103,8 @@ class Call:
     count_padding: bool = False
     return_indices: bool = False
     algorithm: str = "auto"
+    #: Whether "auto" may take Winograd's algorithm, which rounds differently.
+    winograd: bool = True
     epilogue: Epilogue | None = None
     #: How the result's axes had best lie in memory, the outermost first; () for as they come.
     memory_order: tuple[int, ...] = ()

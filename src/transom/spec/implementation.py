@@ -57,9 +57,11 @@ class Implementation:
     delegates: bool = False
     #: Whether its work is done by Transom's kernels, which the engine may ask for or rule out.
     compiled: bool = False
+    #: Whether it reaches the kernels by a detour, which even that engine takes only where it gains.
+    detours: bool = False
     #: Whether it applies a call's epilogue. Otherwise it gets the call without one.
     fuses: bool = False
-    #: Whether it is a single kernel, which can be prepared for the strides of the caller's arrays.
+    #: Whether it is a single kernel, which a backend's bridge can prepare for the caller's arrays.
     preparable: bool = False
     #: `describe(backend, call, dtype)` gives its name in `explain`, where it is not a lowering.
     describe: Callable[..., str] | None = None

@@ -71,14 +71,16 @@ def named(name: str) -> Operation:
     return OPERATIONS[option("op", name, tuple(OPERATIONS))]
 
 
-def adjoint(call: Call, operand: str) -> tuple[Call, list[Form]]:
+def adjoint(call: Call, operand: str, order: tuple[int, ...] = ()) -> tuple[Call, list[Form]]:
     """The call that gives the gradient of `call` by an operand, and the forms of its operands.
 
     The one that has the form of the result of `call` is the gradient by that result.
     """
     op = OPERATIONS[call.op.adjoints[operand]]
     taken = [form for form in op.operands.values() if form is not BIAS]
-    return replace(call, op=op, algorithm="auto", epilogue=None, memory_order=()), taken
+    winograd = call.winograd and call.algorithm != "direct"
+    bare = replace(call, op=op, algorithm="auto", winograd=winograd, epilogue=None)
+    return replace(bare, memory_order=order), taken
 
 
 PATCHES = define(
@@ -151,6 +153,8 @@ MAX_UNPOOL = define(
         dtypes.of_unpooling,
     )
 )
+#: Unpooling in which the values of equal indices add up: the gradient of a maximum.
+SCATTER_ADD = replace(MAX_UNPOOL, name="scatter_add")
 ADAPTIVE_AVG_POOL = define(pooling("adaptive_avg_pool", MEAN, adaptive=True))
 ADAPTIVE_MAX_POOL = define(pooling("adaptive_max_pool", MAX, adaptive=True))
 

@@ -18,6 +18,7 @@ _LARGE = 20_000
 _EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16")
 #: NumPy has no operations of its own, so the kernels answer to "native" too.
 _ALGORITHMS = ("native", "direct", "winograd", "subkernels")
+_DETOUR = {"compiled": True, "detours": True}
 
 _KERNELS = {
     each.op: each.costing(Cost.USUAL, algorithms=_ALGORITHMS) for each in kernels.IMPLEMENTATIONS
@@ -68,9 +69,9 @@ TUNING = Tuning(
         [
             *_KERNELS.values(),
             padded(_KERNELS[FOLD]),
-            catalog.SUBKERNEL_MATRIX.costing(Cost.TUNED, _has_many_phases, compiled=True),
-            catalog.INDICES_BY_AXES.costing(Cost.TUNED, _overlaps_widely, compiled=True),
-            catalog.THROUGH_FLOATS.costing(Cost.FALLBACK, _is_large, compiled=True),
+            catalog.SUBKERNEL_MATRIX.costing(Cost.TUNED, _has_many_phases, **_DETOUR),
+            catalog.INDICES_BY_AXES.costing(Cost.TUNED, _overlaps_widely, **_DETOUR),
+            catalog.THROUGH_FLOATS.costing(Cost.FALLBACK, _is_large, **_DETOUR),
         ]
     ),
     ACTIVATIONS,

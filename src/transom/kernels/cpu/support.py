@@ -76,4 +76,5 @@ IMPLEMENTATIONS = [
     _kernel(ops.ADAPTIVE_AVG_POOL, _computes),
     _kernel(ops.ADAPTIVE_MAX_POOL, _computes),
     _kernel(ops.MAX_UNPOOL, _unpools),
+    _kernel(ops.SCATTER_ADD, _unpools),
 ]

@@ -62,7 +62,7 @@ _SOURCES = {
     **dict.fromkeys(["identity", *ACTIVATIONS], _Source("conv.epilogue_code")),
     **dict.fromkeys(["maxima", "sums"], _Source("pool.separable_code", ("transfer",))),
     "argmax": _Source("pool.argmax_code", ("transfer",)),
-    "unpool": _Source("pool.unpool_code", ("transfer",)),
+    **dict.fromkeys(["max_unpool", "scatter_add"], _Source("pool.unpool_code", ("transfer",))),
 }
 
 _log = logging.getLogger("transom.kernels")

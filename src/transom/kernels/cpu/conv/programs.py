@@ -41,7 +41,7 @@ def convolution(
     result = len(operands) + packed
     rest = ZERO if bias is None else BIAS, ZERO if residual is None else RESIDUAL, result, FAILED
     problems = _problems(call, x, kernel, bias, residual, out)
-    jobs = [_job(replace(p, packed=packed), call.algorithm) for p in problems]
+    jobs = [_job(replace(p, packed=packed), _algorithm(call)) for p in problems]
     packing = None
     if packed:
         jobs, packing = _place_blocks(jobs, rest[0])
@@ -72,13 +72,17 @@ def describe_convolution(call: Call, x: Operand) -> str:
     """Name the kernels, whose choice does not depend on strides."""
     kernel = x._replace(strides=(0,) * len(call.kernel_shape))
     problems = _problems(call, x, kernel, None, None, x.strides)
-    names = " and ".join(sorted({choice.choose(p, call.algorithm) for p in problems})) or "direct"
+    names = " and ".join(sorted({choice.choose(p, _algorithm(call)) for p in problems})) or "direct"
     return f"{names}, by output phase" if call.op.transposed else names
 
 
 def describe_kernel_gradient(call: Call, x: Operand) -> str:
     problem = Problem.of(call, x, x.strides, [0] * len(call.kernel_shape), x.strides)
     return "depthwise" if across_groups(problem) else "direct"
+
+
+def _algorithm(call: Call) -> str:
+    return call.algorithm if call.winograd else "direct"
 
 
 def _job(p: Problem, algorithm: str) -> Any:

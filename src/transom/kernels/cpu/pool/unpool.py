@@ -23,4 +23,6 @@ def unpool(call: Call, values: Operand, indices: Operand, out: Sequence[int]) ->
     )
     cycles = prod(totals) * (3 * prod(call.positions) + size * itemsize / 16)
     row = UnpoolTable(as_grid(totals, blocks), axes, size)
-    return Workspace().job(Unit("unpool", values.dtype), row, count_tasks(totals, blocks), cycles)
+    return Workspace().job(
+        Unit(call.op.name, values.dtype), row, count_tasks(totals, blocks), cycles
+    )

@@ -1,9 +1,12 @@
-"""Unpooling: clear some channels of one example, then put its values in, in row-major order."""
+"""Unpooling: clear some channels of one example, then put its values in, in row-major order.
+
+An index that is out of range, such as the -1 of an empty window, is passed over.
+"""
 
 from typing import Any
 
 from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, stack, word
-from transom.kernels.cpu.compiler.jit import compiled
+from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import load, size_of, store
 from transom.kernels.cpu.pool.tables import UnpoolAxis, UnpoolTable
 from transom.kernels.cpu.tiles.grid_code import find_tile
@@ -13,8 +16,8 @@ _transfer = linked("transfer")
 _unpool, _axis = reader(UnpoolTable), reader(UnpoolAxis)
 
 
-@compiled
-def unpool(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+@inlined
+def _scatter(zero: Any, adds: bool, table: int, arrays: int, first: int, last: int) -> None:
     x, indices, out = word(arrays, 0), word(arrays, 1), word(arrays, 2)
     plan, tile, nest = _unpool(table, 0), stack(), stack()
     rank = length(plan.axes) - 2
@@ -39,8 +42,19 @@ def unpool(zero: Any, table: int, arrays: int, workspace: int, first: int, last:
             for _ in range(line.size):
                 for c in range(channels):
                     index = word(keys + key + c * lane.index_stride, 0)
-                    if 0 <= index < plan.size:  # Checked already, but the array may have changed.
+                    if 0 <= index < plan.size:
                         there = image + index * line.out_stride + c * lane.out_stride
-                        store(there, load(zero, values + value + c * lane.x_stride))
+                        new = load(zero, values + value + c * lane.x_stride)
+                        store(there, new + load(zero, there) if adds else new)
                 key, value = key + line.index_stride, value + line.x_stride
             row += 1
+
+
+@compiled
+def max_unpool(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    _scatter(zero, False, table, arrays, first, last)
+
+
+@compiled
+def scatter_add(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    _scatter(zero, True, table, arrays, first, last)
