@@ -3,6 +3,7 @@ theme: readthedocs
 use_directory_urls: false
 nav:
   - index.md
+  - models.md
   - layouts.md
   - prepared.md
   - guarantees.md

@@ -21,6 +21,7 @@ class Table:
 
 
 TABLES = {
+    "pytorch-models": Table("torch_models", "Whole PyTorch models"),
     "numpy": Table("numpy_arrays", "NumPy arrays"),
     "shapes": Table("shapes", "Other shapes, layouts and operations"),
     "pytorch": Table("in_pytorch", "Inside PyTorch"),

@@ -45,24 +45,28 @@ def rows(
     theirs: Callable,
     *shapes: tuple[int, ...],
     memory: str = "channels-first",
+    with_backward: float | None = None,
 ) -> list[Comparison]:
     """Shapes are channels-last; their last axis becomes the tensors' second."""
     name = name if memory == "channels-first" else f"{name}, {memory}"
     return [
         compare(name, target, contest, ours, theirs, shapes, memory, False),
-        compare(f"{name}, with backward", None, contest, ours, theirs, shapes, memory, True),
+        compare(
+            f"{name}, with backward", with_backward, contest, ours, theirs, shapes, memory, True
+        ),
     ]
 
 
 def conv(memory: str) -> list[Comparison]:
     return rows(
         "conv 3x3, 8x56x56x64 to 64",
-        0.9,
+        1.5,
         partial(tr.conv, **SETTINGS),
         lambda F, x, kernel: F.conv2d(x, kernel, padding=1),
         MAPS,
         (64, 3, 3, 64),
         memory=memory,
+        with_backward=1.3,
     )
 
 
@@ -107,7 +111,6 @@ ROWS = [
     *max_pool(2.5, LARGE_MAPS, 3, 2, "channels-first"),
     *max_pool(10, MAPS, 13, 1, "channels-first"),
     *max_pool(10, MAPS, 13, 1, "channels-last"),
-    # Here PyTorch's own pooling is the best there is, so Transom calls it.
     *max_pool(0.9, LARGE_MAPS, 3, 2, "channels-last"),
     tracing_row(trace_gradient),
 ]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from transom import _wrappers, geometry  # noqa: F401
 from transom.kernels.threads import get_num_threads, set_num_threads
+from transom.models import accelerate
 from transom.ops.convolution import conv, conv_kernel_grad, conv_transpose
 from transom.ops.engine import engine
 from transom.ops.patches import fold, patches
@@ -41,6 +42,7 @@ else:
 __version__ = "0.1.0"
 
 __all__ = [
+    "accelerate",
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",

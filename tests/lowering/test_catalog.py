@@ -14,14 +14,16 @@ from transom.lowering import catalog
 from transom.lowering.padded import padded
 from transom.ops import choice
 from transom.spec.implementation import Cost, Implementation, by_operation
-from transom.spec.operations import OPERATIONS
+from transom.spec.operations import OPERATIONS, SCATTER_ADD
 
 NAMED = [value for value in vars(catalog).values() if isinstance(value, Implementation)]
 EVERYWHERE = [each for some in catalog.EVERYWHERE.values() for each in some]
 PADDED = [catalog.SLICES, catalog.OVERLAP_ADD, catalog.DIRECT, catalog.DIRECT_GRAD]
-LOWERINGS = [*dict.fromkeys(NAMED + EVERYWHERE), *map(padded, PADDED)]
 #: The public function that leads to each operation.
 FUNCTIONS = {op.core or op: name for name, op in OPERATIONS.items()}
+#: Only a gradient leads to `scatter_add`, so `test_derivatives.py` has its lowering.
+REACHED = [each for each in dict.fromkeys(NAMED + EVERYWHERE) if each.op is not SCATTER_ADD]
+LOWERINGS = [*REACHED, *map(padded, PADDED)]
 
 
 @cache

@@ -56,3 +56,18 @@ def unconverted(function: FunctionT) -> FunctionT:
     """
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
+
+
+def is_torch_module(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def is_jax_function(value: Any) -> bool:
+    """Whether JAX could trace `value`. A class cannot be, nor a layer of Keras on another backend."""
+    keras, tensorflow = sys.modules.get("keras"), sys.modules.get("tensorflow")
+    if keras is not None and isinstance(value, keras.Layer):
+        return keras.backend.backend() == "jax"
+    if tensorflow is not None and isinstance(value, tensorflow.Module):
+        return False
+    return sys.modules.get("jax") is not None and callable(value) and not isinstance(value, type)

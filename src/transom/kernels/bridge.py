@@ -11,7 +11,7 @@ from transom.geometry.arguments import Shape
 from transom.kernels.operand import Operand
 from transom.kernels.threads import preparing
 from transom.spec.backend import Array
-from transom.spec.call import Call
+from transom.spec.call import Call, Plan
 
 #: An array's dtype, shape and strides, as its library gives them.
 Signature: TypeAlias = tuple[Hashable, tuple[int, ...], tuple[int, ...]]
@@ -46,20 +46,23 @@ class Bridge(ABC):
 
     @abstractmethod
     def empty(self, like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
-        """A new contiguous array, of the dtype of `like` unless another is named."""
+        """A new dense array, of the dtype of `like` unless another is named."""
 
     @abstractmethod
     def team(self, wanted: int) -> tuple[int, int, int]:
         """At most so many threads: their number, and a parallel-for's address and context."""
 
-    @abstractmethod
-    def run(self, call: Call, *arrays: Any) -> Any:
-        """Compute a call on canonical arrays, as a lowering would."""
-
-    @staticmethod
-    def contiguous(shape: Sequence[int]) -> list[int]:
-        """The strides, in elements, of what `empty` gives."""
+    def strides(self, shape: Sequence[int]) -> list[int]:
+        """Those, in elements, of what `empty` gives."""
         return [prod(shape[i + 1 :]) for i in range(len(shape))]
+
+    def call_of(self, plan: Plan) -> Call | None:
+        """The plan's call as it fills what `empty` gives, or `None` if it cannot."""
+        viewable = plan.result.strides(self.strides(plan.result.shape), 1) is not None
+        return plan.call if viewable else None
+
+    def written(self, out: Array) -> None:  # noqa: B027
+        """Tell the library that a kernel has changed an array of the caller's."""
 
     def prepare(
         self, call: Call, operands: Sequence[Operand | None], shape: Shape,
@@ -105,14 +108,19 @@ class Prepared:
             result = result, bridge.empty(result, self._shape, "int64")
             pointers.append(address(result[1]))
         self._executable.launch(bridge.team, pointers)
+        if out is not None:
+            bridge.written(out)
         return result
 
     def can_write(self, out: Array, arrays: Sequence[Array]) -> bool:
         """Whether the result can go straight to `out`, which overlaps at most a residual."""
         bridge, (x, *residual) = self._bridge, arrays
-        (dtype, _, _), own, *others = bridge.signatures([x, out, *residual])
-        packed = [bridge.operand(own).itemsize * n for n in bridge.contiguous(self._shape)]
-        if self._return_indices or own != (dtype, self._shape, tuple(packed)):
+        if (signatures := bridge.signatures([x, out, *residual])) is None:
+            return False
+        (dtype, _, _), own, *others = signatures
+        found = bridge.operand(own)
+        dense = tuple([found.itemsize * n for n in bridge.strides(self._shape)])
+        if self._return_indices or (*own[:2], found.strides) != (dtype, self._shape, dense):
             return False
         if not residual or not bridge.overlap(out, residual[0]):
             return True

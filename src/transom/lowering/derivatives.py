@@ -14,6 +14,7 @@ from transom.lowering.axes import along, resplit
 from transom.lowering.pooling import divide_by_count
 from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend, Runner
+from transom.spec.cache import recall
 from transom.spec.call import BIAS, Call
 
 
@@ -25,7 +26,7 @@ def unsupported(call: Call) -> str | None:
         return "its gradient cannot crop"
     if call.op is ops.MAX_UNPOOL and prod(call.positions) >= 2**24:
         return "its gradient numbers the values in float32"
-    differentiable = call.op.adjoints or call.op.selects or call.op in _GRADIENTS
+    differentiable = call.op.adjoints or call.op.selects or call.op.name in _GRADIENTS
     return None if differentiable else "it has no gradient on the kernels"
 
 
@@ -45,13 +46,14 @@ def gradient(
         rows = product(call.result_shape[:-1])
         return b.sum(b.reshape(grad, [rows, call.result_shape[-1]]), 0)
     if name in call.op.adjoints:
-        adjoint, forms = ops.adjoint(call, name, order)
+        facts = ops.adjoint, call, name, order
+        adjoint, forms = recall(*facts) if b.eager else ops.adjoint(call, name, order)
         given = {**dict(zip(call.op.operands.values(), operands)), call.op.result: grad}
         return run(b, adjoint, *[given[form] for form in forms])
     call = replace(call, return_indices=False, memory_order=order)
     if call.op.selects:
         return run(b, replace(call, op=ops.SCATTER_ADD), grad, indices)
-    return _GRADIENTS[call.op](run, b, call, grad, *operands[1:])
+    return _GRADIENTS[call.op.name](run, b, call, grad, *operands[1:])
 
 
 def tangent(
@@ -98,10 +100,10 @@ def _of_unpooling(run: Runner, b: Backend, call: Call, grad: Array, indices: Arr
 def _of_sums(run: Runner, b: Backend, call: Call, grad: Array) -> Array:
     """Each element gets the sum over the windows that hold it."""
     if all(axis.stride == 1 for axis in call.axes):
-        pads = [[axis.extent - 1 - width for width in axis.pad] for axis in call.axes]
+        pads = [(a.extent - 1 - a.pad[0], a.size - a.output_size + a.pad[0]) for a in call.axes]
         axes = [
-            Axis(a.name, a.output_size, a.window, 1, a.dilation, (low, high))
-            for a, (low, high) in zip(call.axes, pads)
+            Axis(axis.name, axis.output_size, axis.window, 1, axis.dilation, pad)
+            for axis, pad in zip(call.axes, pads)
         ]
         return run(b, replace(call, op=ops.SUM_POOL, axes=tuple(axes), count_padding=False), grad)
     axes = [replace(a, pad=(a.pad[0], a.pad[1] + a.overhang), ceil=False) for a in call.axes]
@@ -130,10 +132,11 @@ def _of_adaptive_means(run: Runner, b: Backend, call: Call, grad: Array) -> Arra
     return grad
 
 
-_GRADIENTS: dict[Any, Any] = {
-    ops.SUM_POOL: _of_sums,
-    ops.AVG_POOL: _of_means,
-    ops.ADAPTIVE_AVG_POOL: _of_adaptive_means,
-    ops.MAX_UNPOOL: _of_unpooling,
-    ops.SCATTER_ADD: _of_scatter_add,
+#: By name, since torch.compile cannot hash a definition.
+_GRADIENTS: dict[str, Any] = {
+    ops.SUM_POOL.name: _of_sums,
+    ops.AVG_POOL.name: _of_means,
+    ops.ADAPTIVE_AVG_POOL.name: _of_adaptive_means,
+    ops.MAX_UNPOOL.name: _of_unpooling,
+    ops.SCATTER_ADD.name: _of_scatter_add,
 }

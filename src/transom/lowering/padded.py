@@ -22,9 +22,11 @@ def padded(inner: Implementation) -> Implementation:
         then = inner.describe(b, call.prepadded(), dtype) if inner.describe else inner.name
         return f"padding, then {then}"
 
+    steps = _STEPS[inner.op]
+
     def run(*arguments: Any) -> Array:
         given = int(inner.delegates)
-        return _STEPS[inner.op](partial(inner.run, *arguments[:given]), *arguments[given:])
+        return steps(partial(inner.run, *arguments[:given]), *arguments[given:])
 
     bare = replace(inner, name=f"padded {inner.name}", fuses=False, preparable=False)
     return replace(bare, run=run, unsupported=unsupported, cost=Cost.PADDED, describe=describe)

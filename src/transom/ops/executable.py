@@ -15,7 +15,7 @@ from transom.kernels import Operand, Signature
 from transom.ops.canonical import from_canonical, make_plan, remembered, spread_batch, to_canonical
 from transom.ops.choice import choose, run, working_dtype
 from transom.spec.backend import Array, Backend
-from transom.spec.call import Operation, Plan
+from transom.spec.call import Call, Operation, Plan
 from transom.spec.dtypes import ordered_dtype
 
 
@@ -73,13 +73,13 @@ def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
 
 def in_place(
     b: Backend, plan: Plan, dtype: str, signatures: Sequence[Signature | None]
-) -> tuple[Operand | None, ...] | None:
-    """The canonical operands, if the call is one kernel on the caller's arrays as they lie."""
+) -> tuple[Call, list[Operand | None]] | None:
+    """The call and its canonical operands, if it is one kernel on the caller's arrays as they lie."""
     if (dtype_to_compute_in(b, plan, dtype) or dtype) != dtype or any(plan.spread):
         return None
     if not choose(b, plan.call, dtype).preparable:
         return None
-    if plan.result.strides(b.bridge.contiguous(plan.result.shape), 1) is None:
+    if (call := b.bridge.call_of(plan)) is None:
         return None
     operands: list[Operand | None] = []
     for signature, form in zip(signatures, [*plan.inputs, None, plan.result]):
@@ -92,7 +92,7 @@ def in_place(
         if strides is None or own.dtype != dtype or own.swapped:
             return None
         operands.append(own._replace(strides=strides))
-    return tuple(operands)
+    return call, operands
 
 
 def plan_call(
@@ -112,7 +112,7 @@ def _executable(
 ) -> Callable[[Sequence[Array]], Any]:
     specs = [each and (each[1], b.bridge.operand(each).dtype) for each in signatures]
     plan, dtype = plan_call(b, op, specs, settings)
-    operands = in_place(b, plan, dtype, signatures)
-    if operands is None:
+    found = in_place(b, plan, dtype, signatures)
+    if found is None:
         return partial(compute, b, plan, dtype)
-    return b.bridge.prepare(plan.call, operands, plan.result.shape)
+    return b.bridge.prepare(*found, plan.result.shape)

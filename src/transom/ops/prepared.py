@@ -169,11 +169,11 @@ class Step:
             return _Bound(dtypes=(working, dtype)) if not is_integer(working) else _UNBOUND
         constants = self._constants(b, working)
         signatures = b.bridge.signatures([arrays[0], *constants, *arrays[1:]])
-        operands = executable.in_place(b, plan, dtype, signatures)
-        if operands is None:
+        found = signatures and executable.in_place(b, plan, dtype, signatures)
+        if not found:
             return _UNBOUND
         packed = self._packed if self._fuses else None
-        return _Bound(b.bridge.prepare(plan.call, operands, plan.result.shape, constants, packed))
+        return _Bound(b.bridge.prepare(*found, plan.result.shape, constants, packed))
 
     def _plan(
         self, b: Backend, arrays: Sequence[Array], constants: list[Array]

@@ -11,6 +11,7 @@ from importlib import import_module
 DIFFERENTIABLE = [
     "torch",
     "torch_device",
+    "torch_kernels",
     "jax",
     "jax_device",
     "tensorflow",

@@ -1,14 +1,22 @@
 """The circumstances of a PyTorch call, and the step between canonical and PyTorch's axes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch._C import _functorch
+from torch.autograd import forward_ad
 
 HALF = ("float16", "bfloat16")
 FLOATS = ("float32", "float64", *HALF)
+DTYPES = {
+    str(dtype).removeprefix("torch."): dtype
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype)
+}
+NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_PLAIN, _NO_DISPATCH = (Tensor, torch.nn.Parameter), Tensor.__torch_dispatch__
 
 
 class Context(NamedTuple):
@@ -27,17 +35,19 @@ class Context(NamedTuple):
     autocast: bool
     #: The tensor's number of axes if it is in a channels-last memory format, else -1.
     channels_last_ndim: int
+    #: Whether it is traced in a way that can follow an operator of Transom's.
+    opaque: bool = False
 
 
 def context_of(x: Tensor) -> Context:
     jit = torch.jit.is_tracing()
-    traced = torch.compiler.is_compiling() or jit or type(x) not in (Tensor, torch.nn.Parameter)
+    traced = torch.compiler.is_compiling() or jit or type(x) not in _PLAIN
     exported = traced and (jit or torch.compiler.is_exporting())
     plain = not traced and not torch._C._are_functorch_transforms_active()
     tracked = (
         not plain
         or (x.requires_grad and torch.is_grad_enabled())
-        or unpack_dual(x).tangent is not None
+        or forward_ad.unpack_dual(x).tangent is not None
     )
     device, cpu = x.device, x.is_cpu
     if cpu:
@@ -45,7 +55,44 @@ def context_of(x: Tensor) -> Context:
     else:
         autocast = not x.is_meta and _autocasts(device.type)
     channels_last_ndim = x.ndim if _is_channels_last(x) else -1
-    return Context(device, cpu, traced, exported, plain, tracked, autocast, channels_last_ndim)
+    opaque = traced and not exported and can_take_operator([x])
+    facts = device, cpu, traced, exported, plain, tracked, autocast, channels_last_ndim, opaque
+    return Context(*facts)
+
+
+def is_ordinary(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether the tensors' values are just what lies in their memory, and no mode is watching."""
+    for x in tensors:
+        if x is not None and not (type(x) in _PLAIN and x.is_cpu and torch._C._has_storage(x)):
+            return False
+        if x is not None and (x.is_neg() or x.is_conj() or x._is_zerotensor()):
+            return False
+    return not torch._C._len_torch_dispatch_stack()
+
+
+def can_launch(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether the tensors are ordinary, once `torch.func` has unwrapped them."""
+    if not torch._C._are_functorch_transforms_active():
+        return is_ordinary(tensors)
+    # `functionalize` has no rule for an `autograd.Function`.
+    kinds = [each.key() for each in _functorch.get_interpreter_stack()]
+    return _functorch.TransformType.Functionalize not in kinds and is_ordinary(
+        [x if x is None else torch.func.debug_unwrap(x) for x in tensors]
+    )
+
+
+def can_take_operator(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether `torch.compile` or a tensor's subclass can be given an operator of Transom's.
+
+    An operator has no rule for forward mode or for `torch.func`, and would give zero tangents.
+    """
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return False
+    given = [x for x in tensors if x is not None]
+    if torch.compiler.is_dynamo_compiling():
+        return all([type(x) in _PLAIN and x.is_cpu for x in given])
+    plain = all([x.is_cpu and type(x).__torch_dispatch__ is _NO_DISPATCH for x in given])
+    return plain and not torch.compiler.is_compiling() and not torch._C._len_torch_dispatch_stack()
 
 
 def is_dense(x: Tensor) -> bool:

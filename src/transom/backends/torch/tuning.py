@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from transom.backends.torch import convolution, patches, pooling
+from transom.backends.torch import convolution, kernels, patches, pooling
 from transom.backends.torch.context import HALF, Context, without_autocast
 from transom.lowering import catalog
 from transom.lowering.padded import padded
@@ -98,6 +98,7 @@ def _steps(context: Context, call: Call, dtype: str) -> Steps:
 TUNING = Tuning(
     by_operation(
         [
+            *kernels.IMPLEMENTATIONS,
             *_PADDABLE,
             *map(padded, _PADDABLE),
             *_POOLS,

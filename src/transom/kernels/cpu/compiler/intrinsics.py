@@ -140,6 +140,17 @@ def call_at(_: Any, address: Any, arguments: Any) -> Any:
     return types.void(types.int64, arguments), emit
 
 
+@intrinsic
+def call_for_int(_: Any, address: Any) -> Any:
+    """The C `int` that the function at `address`, which takes nothing, returns."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        function = pointer(builder, args[0], ir.FunctionType(ir.IntType(32), []))
+        return builder.sext(builder.call(function, []), WORD)
+
+    return types.int64(types.int64), emit
+
+
 def linked(name: str) -> Any:
     """Make `call(arguments)`, which runs a unit on a tuple. A leading zero chooses its dtype."""
 

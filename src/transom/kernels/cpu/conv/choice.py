@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from math import prod
 
-from transom.kernels.cpu.conv import winograd
+from transom.kernels.cpu.conv import planar, winograd
 from transom.kernels.cpu.conv.depthwise import depthwise, lanes_and_strips
 from transom.kernels.cpu.conv.direct import direct
 from transom.kernels.cpu.conv.problem import Problem
@@ -22,6 +22,7 @@ SCHEDULES: dict[str, Callable[[Problem], Job]] = {
     "direct": direct,
     "depthwise": partial(depthwise, across_groups=True),
     "few channels": partial(depthwise, across_groups=False),
+    "planar": planar.planar,
     "winograd": winograd.winograd,
 }
 #: Cycles to copy an element in a long run, in a transposed block, and by itself.
@@ -39,6 +40,8 @@ def choose(p: Problem, algorithm: str) -> str:
     if algorithm == "winograd":
         return algorithm
     costs = {"direct": _direct(p), "depthwise": _across_groups(p), "few channels": _along_rows(p)}
+    if planar.serves(p):
+        costs["planar"] = _planar(p)
     # Winograd would copy and transform every plane between the taps of a dilated earlier axis.
     suits = winograd.serves(p.axes) and all(a.extent == a.window >= a.stride for a in p.axes)
     if algorithm != "direct" and suits and costs["direct"] > _WINOGRAD_FROM:
@@ -74,6 +77,14 @@ def _gemm(p: Problem, rows: int, terms: int) -> float:
 
 def _direct(p: Problem) -> float:
     return p.groups * _gemm(p, prod(p.positions), p.taps * p.depth) + _dense_copies(p)
+
+
+def _planar(p: Problem) -> float:
+    positions = prod(p.positions) * (1 if p.per_example else p.batch)
+    vectors = max(pieces(positions, p.lanes), 1.3) * (p.batch if p.per_example else 1)
+    product = round_up(p.filters, GEMM_ROWS) * (p.depth + 4) * vectors
+    strided = any(axis.stride > 1 for axis in p.axes)
+    return p.groups * product + _copies(p, _ALONE if strided else _RUN, _RUN)
 
 
 def _winograd(p: Problem) -> float:

@@ -4,6 +4,7 @@ from typing import Any
 
 from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, word
 from transom.kernels.cpu.compiler.jit import compiled
+from transom.kernels.cpu.compiler.vectors import size_of
 from transom.kernels.cpu.conv.tables import DirectTable, Gemm
 from transom.kernels.cpu.tiles.grid_code import walk
 
@@ -20,6 +21,9 @@ def direct(
     offsets, width, panel_pitch = _gemm(plan.gemm, 0)
     starts, rows = walk(plan.starts, tile, workspace)
     targets, _ = walk(plan.targets, tile, workspace)
-    left, right = (x, starts, rows, offsets, length(offsets)), (weights, width, panel_pitch)
+    left, right = (
+        (x, starts, rows, offsets, length(offsets)),
+        (weights, width, width * size_of(zero), panel_pitch),
+    )
     filters = word(tile, 2 * plan.filter_axis + 1)
     _multiply((zero,) + left + right + (filters, bias, out, targets, plan.in_place))

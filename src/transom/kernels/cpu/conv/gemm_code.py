@@ -26,6 +26,8 @@ from transom.kernels.cpu.target import target
 _BLOCK = 320
 #: Fetching ahead is done between stretches of so many terms, which keeps the inner loop bare.
 _STRETCH = 16
+#: Rows of the right side that are further apart are not packed, and are not fetched ahead.
+_WIDEST = target().panel_vectors * VECTOR
 #: As `initial`: add to what the output holds.
 ACCUMULATE = -1
 
@@ -46,7 +48,7 @@ def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
         wide, r0 = splat(zero), 0
         # The next block of weights is fetched at an even pace while this one is in use.
         ahead = due = weights + depth * pitch
-        pace = pitch * GEMM_ROWS // max(rows - 5, 6) + 1
+        pace = pitch * GEMM_ROWS // max(rows - 5, 6) + 1 if pitch <= _WIDEST else 0
         while r0 < rows:
             # A short last microtile repeats its last row.
             r1, r2, r3 = min(r0 + 1, rows - 1), min(r0 + 2, rows - 1), min(r0 + 3, rows - 1)
@@ -96,27 +98,28 @@ def _make_gemm(most_vectors: int, fetch: Any) -> Any:
     @compiled
     def gemm(
         zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int,
-        width: int, panel_pitch: int, columns: int, initial: int, out: int, targets: int, cold: int,
+        width: int, pitch: int, panel_pitch: int, columns: int, initial: int, out: int,
+        targets: int, cold: int,
     ) -> None:  # fmt: skip
         """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
 
-        `weights` holds panels of (depth, width). The sums start from the row at the address
-        `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If the left
+        `weights` holds panels of (depth, width), whose rows are `pitch` apart. The sums start from
+        the row at `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If the left
         side is `cold`, not yet in the cache, each microtile fetches the next one's.
         """
-        pitch, size = width * size_of(zero), columns * size_of(zero)
+        panel, size = width * size_of(zero), columns * size_of(zero)
         blocks = (depth + _BLOCK - 1) // _BLOCK
         block, at = (depth + blocks - 1) // blocks, 0
         while at < size:
             k, start = 0, initial + at if initial > 0 else initial
             while k < depth:
                 multiply(
-                    zero, min(pitch, size - at), x, starts, rows, offsets + 8 * k,
+                    zero, min(panel, size - at), x, starts, rows, offsets + 8 * k,
                     min(block, depth - k), weights + k * pitch, pitch, start, out + at, targets,
                     cold and at == 0,
                 )  # fmt: skip
                 k, start = k + block, ACCUMULATE
-            at, weights = at + pitch, weights + panel_pitch
+            at, weights = at + panel, weights + panel_pitch
 
     return gemm
 

@@ -65,6 +65,7 @@ class Problem:
     x: Strides
     weights: Strides
     out: Strides
+    has_bias: bool = False
     bias_stride: int = 0
     residual: Strides | None = None
     activation: Activation | None = None
@@ -105,6 +106,25 @@ class Problem:
                     out=self.x.part(firsts, strides),
                     residual=self.residual and self.residual.part(firsts, strides),
                 )
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each position reads just the input at that position."""
+        return all(a.window == a.stride == 1 and a.pad == (0, 0) for a in self.axes)
+
+    def flattened(self) -> "Problem":
+        """A pointwise problem with a single spatial axis, if its arrays allow that."""
+        sizes, arrays = self.positions, (self.x, self.out)
+        steps = [prod(sizes[i + 1 :]) for i in range(len(sizes))]
+        even = all(
+            n == 1 or stride == step * array.space[-1]
+            for array in arrays
+            for n, step, stride in zip(sizes, steps, array.space)
+        )
+        if not (self.is_pointwise and even) or self.residual:
+            return self
+        x, weights, out = [s._replace(space=s.space[-1:]) for s in (self.x, self.weights, self.out)]
+        return replace(self, axes=(Axis("", prod(sizes), 1),), x=x, weights=weights, out=out)
 
     @property
     def lanes(self) -> int:
@@ -170,11 +190,12 @@ class Problem:
             Span(FILTER, self.filters, w.filter),
         ]
 
-    def in_panels(self, span: Span, filters: int, panel_pitch: int) -> Span:
+    def in_panels(self, span: Span, filters: int, panel_pitch: int, width: int = 0) -> Span:
         """A span of filters as whole panels, the last one filled up with zeros."""
+        width = width or self.panel
         return span._replace(
-            pitch=self.itemsize, grow=0, halo=self.panel - 1, runs=pieces(filters, self.panel),
-            gap=self.panel, run_pitch=panel_pitch,
+            pitch=self.itemsize, grow=0, halo=width - 1, runs=pieces(filters, width),
+            gap=width, run_pitch=panel_pitch,
         )  # fmt: skip
 
     def bias_spans(self) -> list[Span]:

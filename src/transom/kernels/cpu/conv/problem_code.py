@@ -14,7 +14,7 @@ from transom.kernels.cpu.conv.tables import (
     WeightBlocks,
 )
 from transom.kernels.cpu.runtime.tables import HELD_BLOCK
-from transom.kernels.cpu.tiles.grid_code import find_tile, pack, place_of, read_region, unpack
+from transom.kernels.cpu.tiles.grid_code import find_tile, pack, place_of, unpack
 
 _convolution, _epilogue = reader(ConvolutionTable), reader(EpilogueTable)
 _packing, _blocks = reader(PackingTable), reader(WeightBlocks)
@@ -66,8 +66,8 @@ def convolve(table: int, arrays: int, workspace: int, first: int, last: int) -> 
             pack(plan.x, tile, x, workspace, 0),
             place_of(plan.out, tile, out, workspace),
         )
-        taps = block + read_region(blocks.weights, 0).place
-        offsets = block + read_region(blocks.bias, 0).place
+        taps = place_of(blocks.weights, tile, weights, block)
+        offsets = place_of(blocks.bias, tile, bias, block)
         call_at(plan.compute, (plan.own, tile, source, taps, offsets, result, workspace, failed))
         if plan.epilogue:
             call_at(

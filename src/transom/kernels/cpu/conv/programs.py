@@ -112,7 +112,11 @@ def _bias_alone(call: Call, x: Any, bias: Any, residual: Any, out: Sequence[int]
 def _with_epilogue(p: Problem, call: Call, bias: Any, residual: Strides | None) -> Problem:
     activation = call.epilogue.activation if call.epilogue else None
     return replace(
-        p, bias_stride=bias.strides[0] if bias else 0, residual=residual, activation=activation
+        p,
+        has_bias=bias is not None,
+        bias_stride=bias.strides[0] if bias else 0,
+        residual=residual,
+        activation=activation,
     )
 
 

@@ -77,6 +77,18 @@ class DirectTable(NamedTuple):
     in_place: int
 
 
+class PlanarTable(NamedTuple):
+    #: The offsets of each filter and of each term in the weights, and of each filter's results.
+    starts: Any
+    offsets: Any
+    targets: Any
+    #: The pitch of the input's rows, and the loops along one, in elements.
+    x_pitch: int
+    lanes: Any
+    filter_axis: int
+    has_bias: int
+
+
 class TapRun(NamedTuple):
     """Taps that read the same input as their neighbour does one row of the strip further on."""
 

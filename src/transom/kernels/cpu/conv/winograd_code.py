@@ -126,7 +126,7 @@ def winograd(
     sources, filters = walk(plan.m_cells, tile, workspace)[0], word(tile, 2 * plan.filter_axis + 1)
     for i in range(36):
         left = (v + i * v_plane, starts, cells, offsets, length(offsets))
-        right = (u + i * u_plane, width, panel_pitch, filters)
+        right = (u + i * u_plane, width, width * size_of(zero), panel_pitch, filters)
         _multiply((zero,) + left + right + (0, m + i * m_plane, sources, 0))
 
     # An inf or NaN spreads over its whole cell, so any at all hands the call to the direct kernel.

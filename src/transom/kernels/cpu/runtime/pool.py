@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from transom.kernels.cpu.compiler.units import Unit, load
-from transom.kernels.cpu.runtime.tables import ALIGNMENT, MAILBOX_BYTES, ThreadPool
+from transom.kernels.cpu.runtime.tables import ALIGNMENT, MAILBOX_BYTES, OpenMP, Table, ThreadPool
 from transom.kernels.threads import MOST_THREADS, preparing
 
 _WORD = ctypes.c_int64
@@ -85,3 +85,8 @@ def team(count: int) -> tuple[int, int, int]:
     if _helpers.size < count - 1:
         _helpers.grow(count - 1)
     return count, _helpers.parallel_for, _helpers.address
+
+
+def on_openmp(parallel: int, thread_number: int) -> tuple[int, Table]:
+    """In place of this pool: the parallel-for on a library's OpenMP team, and its context."""
+    return load(Unit("openmp_for")), Table(OpenMP(parallel, thread_number))

@@ -84,6 +84,14 @@ class ThreadPool(NamedTuple):
     never: int
 
 
+class OpenMP(NamedTuple):
+    """`GOMP_parallel` and `omp_get_thread_num`, and the unit that each thread of the team runs."""
+
+    parallel: int
+    thread_number: int
+    member: Any = Unit("openmp_member")
+
+
 class Table:
     """A row and all that it refers to, in memory at `address`."""
 

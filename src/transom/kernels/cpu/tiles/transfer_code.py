@@ -117,6 +117,13 @@ def _order_elements(nest: int, depth: int, itemsize: int) -> Any:
 @compiled
 def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None:
     """Copy from `source`, or write zeros if it is 0. The nest is used up; no target stride is 0."""
+    for i in range(
+        depth
+    ):  # A reversed kernel can be transposed in blocks only if it is read forwards.
+        count, to_stride, stride = get_loop(nest, i)
+        if stride < 0 and to_stride != itemsize:
+            to, source = to + (count - 1) * to_stride, source + (count - 1) * stride
+            set_loop(nest, i, count, -to_stride, -stride)
     depth = simplify(nest, depth)
     for i in range(depth if source == 0 else 0):
         if get_loop(nest, i)[1] == itemsize:

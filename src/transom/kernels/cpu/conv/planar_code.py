@@ -1,0 +1,33 @@
+"""A 1x1 convolution as the product of the weights with a tile, whose positions are the lanes."""
+
+from typing import Any
+
+from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, word
+from transom.kernels.cpu.compiler.jit import compiled
+from transom.kernels.cpu.compiler.vectors import VECTOR, broadcast, size_of, splat, store
+from transom.kernels.cpu.conv.gemm_code import ACCUMULATE
+from transom.kernels.cpu.conv.tables import PlanarTable
+from transom.kernels.cpu.target import target
+from transom.kernels.cpu.tiles.tables import Loop
+
+_multiply = linked("gemm")
+_planar, _loop = reader(PlanarTable), reader(Loop)
+_PANEL = target().panel_vectors * VECTOR
+
+
+@compiled
+def planar(
+    zero: Any, table: int, tile: int, x: int, weights: int, bias: int, out: int, workspace: int,
+    _failed: int,
+) -> None:  # fmt: skip
+    plan, size, columns = _planar(table, 0), size_of(zero), 1
+    for i in range(length(plan.lanes)):
+        columns += (word(tile, 2 * _loop(plan.lanes, i).axis + 1) - 1) * _loop(plan.lanes, i).step
+    filters = word(tile, 2 * plan.filter_axis + 1)
+    for i in range(filters if plan.has_bias else 0):
+        start = broadcast(splat(zero), bias + i * size)
+        for at in range(0, columns * size, VECTOR):
+            store(out + word(plan.targets, i) + at, start)
+    left = (weights, plan.starts, filters, plan.offsets, length(plan.offsets))
+    right = (x, _PANEL // size, plan.x_pitch, _PANEL, columns)
+    _multiply((zero,) + left + right + (ACCUMULATE if plan.has_bias else 0, out, plan.targets, 1))
