@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager
 from functools import partial
 
+import dask.array as da
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
@@ -21,18 +22,22 @@ from transom.kernels.cpu.runtime.launch import Executable
 FIRST = {"layout": "NCHW"}
 #: Each takes an image of 4 channels and a kernel of (6, 2, 3, 3).
 FUNCTIONS = {
-    "conv": lambda x, k: tr.conv(x, k, groups=2, stride=(2, 1), padding=1, bias=k[:, 0, 0, 0], **FIRST),
+    "conv": lambda x, k: tr.conv(
+        x, k, groups=2, stride=(2, 1), padding=1, bias=k[:, 0, 0, 0], **FIRST
+    ),
     "reflected": lambda x, k: tr.conv(x, k, groups=2, padding=1, pad_mode="reflect", **FIRST),
     "conv_transpose": lambda x, k: tr.conv_transpose(x, k[:4], stride=2, padding=1, **FIRST),
     "conv_kernel_grad": lambda x, k: tr.conv_kernel_grad(x, x * k.sum(), 3, padding=1, **FIRST),
     "patches": lambda x, k: tr.patches(x * k.sum(), 2, padding=1, pad_value=3, **FIRST),
-    "fold": lambda x, k: tr.fold(x * k.sum(), x.shape[3], layout="NCW", output_size=x.shape[2] + x.shape[3] - 1),
+    "fold": lambda x, k: tr.fold(
+        x * k.sum(), x.shape[3], layout="NCW", output_size=x.shape[2] + x.shape[3] - 1
+    ),
     "max_pool": lambda x, k: tr.max_pool(x * k.sum(), 3, stride=2, padding=1, **FIRST),
     "avg_pool": lambda x, k: tr.avg_pool(x * k.sum(), 3, stride=2, padding=1, ceil=True, **FIRST),
     "lp_pool": lambda x, k: tr.lp_pool(x * k.sum(), 2, stride=1, **FIRST),
     "adaptive_avg_pool": lambda x, k: tr.adaptive_avg_pool(x * k.sum(), (3, 7), **FIRST),
     "adaptive_max_pool": lambda x, k: tr.adaptive_max_pool(x * k.sum(), (3, 2), **FIRST),
-}  # fmt: skip
+}
 each_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 
 
@@ -137,7 +142,7 @@ def test_a_compiled_training_step_holds_the_operator(dynamic):
         return FUNCTIONS["conv_transpose"](tr.avg_pool(y[:, :4], 2, stride=1, **FIRST), kernel)
 
     compiled = torch.compile(network, fullgraph=True, dynamic=dynamic, backend=backend)
-    for shape in [(2, 4, 12, 14), (3, 4, 16, 18)][: 1 + dynamic]:
+    for shape in [(5, 4, 12, 14), (7, 4, 16, 18)][: 1 + dynamic]:
         arrays, results = tensors(*shape), []
         for function, engine in ((network, "native"), (compiled, "kernels")):
             with tr.engine(engine):
@@ -315,3 +320,19 @@ def test_the_workers_of_a_data_loader():
         expected = torch.stack([Blurred()[i] for i in range(4)])
         loader = torch.utils.data.DataLoader(Blurred(), 2, num_workers=2, timeout=120)
         assert torch.equal(torch.cat(list(loader)), expected)
+
+
+@each_function
+@pytest.mark.parametrize("order", [(0, 1, 3, 2), (0, 3, 2, 1), (2, 1, 3, 0), (0, 2, 1, 3)], ids=str)
+def test_gradients_by_a_tensor_whose_axes_lie_in_any_order(function, order):
+    x, kernel = tensors()
+    x = x.detach().permute(order).contiguous().movedim((0, 1, 2, 3), order).requires_grad_()
+    both(lambda: torch.autograd.grad(function(x, kernel).sin().sum(), (x, kernel)))
+
+
+def test_a_step_made_of_trained_weights_takes_other_libraries_arrays():
+    x, kernel = tensors()
+    step, expected = tr.prepare(tr.conv, kernel, groups=2, **FIRST), F.conv2d(x, kernel, groups=2)
+    array = x.detach().numpy()
+    for y in (step(array), step(da.from_array(array, chunks=1)).compute()):
+        assert_close(torch.from_numpy(y), expected.detach())

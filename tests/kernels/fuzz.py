@@ -47,6 +47,7 @@ def wide_case(op, rng):
     batch, groups = rng.randint(1, 3), rng.choice([1, 1, 2, 9, 16, 33])
     depth, filters = [rng.choice([1, 1, 2, 3] if groups > 2 else [1, 3, 8, 17, 70]) for _ in "io"]
     window = [rng.choice([1, 2, 3, 3, 4, 5, [40, 11, 2][rank - 1]]) for _ in sizes]
+    window = [1] * rank if "conv" in op and rng.random() < 0.15 else window
     settings = {
         "layout": "NC*" if first else "N*C",
         "stride": [rng.choice([1, 1, 1, 2, 3]) for _ in sizes],
@@ -121,7 +122,7 @@ def fuzz(count, seed, vector):
     state = types.SimpleNamespace(target=real, at_end=True)
     target_module.target = lambda: state.target
     from transom.backends.numpy.bridge import NumpyBridge
-    from transom.kernels.cpu.conv import choice, winograd
+    from transom.kernels.cpu.conv import choice, planar, winograd
     from transom.kernels.cpu.runtime import memory
     from transom.spec.cache import recall
 
@@ -148,6 +149,7 @@ def fuzz(count, seed, vector):
 
             def choose(problem, algorithm, name=name):
                 refused = name == "winograd" and not winograd.serves(problem.axes)
+                refused |= name == "planar" and not planar.serves(problem)
                 return usual(problem, algorithm) if refused or algorithm == "direct" else name
 
             choice.choose, state.at_end = choose, rng.random() < 0.7

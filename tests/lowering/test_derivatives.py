@@ -11,7 +11,7 @@ from tests.spec.test_operations import calls
 from transom.backends import numpy_backend
 from transom.lowering import batching, derivatives
 from transom.ops.choice import run
-from transom.spec.call import BIAS, INDICES
+from transom.spec.call import INDICES
 from transom.spec.operations import OPERATIONS
 
 

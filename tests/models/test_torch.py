@@ -20,6 +20,8 @@ from torch.utils.checkpoint import checkpoint
 import transom as tr
 from tests.backends.test_torch_kernels import launches
 
+KINDS = ["Conv", "Conv", "ConvTranspose", "MaxPool", "AvgPool"]
+KINDS += ["AdaptiveAvgPool", "AdaptiveMaxPool"]
 FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -80,7 +82,17 @@ def draw_layer(rng, rank):
     def each(*choices):
         return tuple([rng.choice(choices) for _ in range(rank)])
 
-    kind = rng.choice(["Conv", "Conv", "ConvTranspose", "MaxPool", "AvgPool", "AdaptiveAvgPool", "AdaptiveMaxPool"])  # fmt: skip
+    kind = rng.choice(
+        [
+            "Conv",
+            "Conv",
+            "ConvTranspose",
+            "MaxPool",
+            "AvgPool",
+            "AdaptiveAvgPool",
+            "AdaptiveMaxPool",
+        ]
+    )
     make, channels, flag = getattr(nn, f"{kind}{rank}d"), rng.choice([1, 2, 6]), rng.random() < 0.5
     window = each(1, 2, 3, 3), each(1, 1, 2, 3), each(0, 0, 1)
     if kind == "AvgPool":
@@ -139,7 +151,7 @@ def test_seeded_layers_give_the_same_values_gradients_and_strides(rank, dtype):
         lambda x, k: F.avg_pool2d(x, kernel_size=2, divisor_override=3),
         lambda x, k: F.lp_pool2d(x, 2, 2),
         lambda x, k: F.adaptive_max_pool2d(x, (2, None), return_indices=True),
-        lambda x, k: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
+        lambda x, k: F.max_unpool2d(*F.max_pool2d(x[..., :6], 2, return_indices=True), 2),
         lambda x, k: torch.view_as_real(F.conv2d(x * 1j, k * 1j)),
     ],
 )
@@ -191,7 +203,11 @@ def test_copies_and_pickles_are_accelerated_and_have_their_own_weights():
     expected = model(x)
     torch.save(model, stored)
     stored.seek(0)
-    twins = copy.deepcopy(model), pickle.loads(pickle.dumps(model)), torch.load(stored, weights_only=False)  # fmt: skip
+    twins = (
+        copy.deepcopy(model),
+        pickle.loads(pickle.dumps(model)),
+        torch.load(stored, weights_only=False),
+    )
     model[0].weight.data.zero_()
     del model
     gc.collect()

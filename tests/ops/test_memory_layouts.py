@@ -172,3 +172,16 @@ def test_a_later_call_leaves_an_earlier_result_alone(op):
         for array in results(case.map(np.zeros_like).run(tr)):
             array[...] = 99
         case.check(first)
+
+
+@pytest.mark.parametrize("first", [1, 2])
+def test_batch_axes_that_lie_apart_keep_their_places(first):
+    x = np.arange(first * 24, dtype="float32").reshape(first, 2, 3, 4)
+    kernel, layout = np.eye(2, dtype="float32")[:, :, None], {"layout": "NC...W"}
+    for y in [
+        tr.max_pool(x, 1, **layout),
+        tr.adaptive_avg_pool(x, 4, **layout),
+        tr.conv(x, kernel, kernel_layout="OIW", **layout),
+        tr.prepare(tr.conv_transpose, kernel, kernel_layout="IOW", **layout)(x),
+    ]:
+        np.testing.assert_array_equal(y, x)

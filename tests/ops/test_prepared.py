@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose, assert_array_equal
 
 import transom as tr
@@ -196,6 +197,7 @@ def read_only(array):
         (lambda x, y: {"out": x}, ValueError, "out overlaps x"),
         (lambda x, y: {"out": x[::-1]}, ValueError, "out overlaps x"),
         (lambda x, y: {"out": read_only(y)}, ValueError, "read-only"),
+        (lambda x, y: {"out": as_strided(y, (3, 2), (8, 8))}, ValueError, "share memory"),
         (lambda x, y: {"out": y.tolist()}, TypeError, "is a list"),
         (lambda x, y: {"out": np.ma.array(y)}, TypeError, "MaskedArray"),
         (lambda x, y: {"out": y, "residual": y[:-1]}, ValueError, r"residual has shape \(5,\)"),
@@ -251,3 +253,9 @@ def test_a_wrong_activation_is_refused_at_once(activation):
 def test_other_mistakes_are_named(call, message):
     with pytest.raises(TypeError, match=message):
         call()
+
+
+def test_a_residual_that_would_wrap_is_refused():
+    step = tr.prepare(tr.conv, np.ones(1, int), layout="W")
+    with pytest.raises(TypeError, match="residual has dtype uint64"):
+        step(np.ones(2, int), residual=np.full(2, 2**63, np.uint64))

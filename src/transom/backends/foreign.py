@@ -64,7 +64,7 @@ def is_torch_module(value: Any) -> bool:
 
 
 def is_jax_function(value: Any) -> bool:
-    """Whether JAX could trace `value`. A class cannot be, nor a layer of Keras on another backend."""
+    """Whether JAX could trace `value`: no class, and no layer of Keras on another backend."""
     keras, tensorflow = sys.modules.get("keras"), sys.modules.get("tensorflow")
     if keras is not None and isinstance(value, keras.Layer):
         return keras.backend.backend() == "jax"

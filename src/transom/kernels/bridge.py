@@ -58,8 +58,11 @@ class Bridge(ABC):
 
     def call_of(self, plan: Plan) -> Call | None:
         """The plan's call as it fills what `empty` gives, or `None` if it cannot."""
-        viewable = plan.result.strides(self.strides(plan.result.shape), 1) is not None
-        return plan.call if viewable else None
+        call, view = plan.call, plan.result.strides(self.strides(plan.result.shape), 1)
+        if view is None:
+            return None
+        axes = zip(call.result_shape, call.result_strides, view)
+        return call if all(size < 2 or written == read for size, written, read in axes) else None
 
     def written(self, out: Array) -> None:  # noqa: B027
         """Tell the library that a kernel has changed an array of the caller's."""

@@ -19,7 +19,7 @@ from transom.geometry.runs import Run
 from transom.lazy import steps
 from transom.lazy.cuts import Piece, Place, edges_of, spans, unchanged
 from transom.lazy.graph import Source, build, following
-from transom.lazy.pooling import locate_maxima
+from transom.lazy.pooling import maxima_with_indices
 from transom.lazy.request import Request
 from transom.lazy.steps import OnChunk
 from transom.spec.reductions import MAX, MEAN
@@ -35,12 +35,12 @@ def adaptive_pool(request: Request) -> da.Array | tuple[da.Array, da.Array]:
     call, layout = request.call, request.layout
     chunks = dict(zip(layout.labels, request.x.chunks))
     cuts = {bins.name: _first_pieces(bins, chunks[bins.name]) for bins in call.bins}
-    dtype = steps.located(request.dtype) if call.return_indices else request.dtype
+    dtype = steps.indexed(request.dtype) if call.return_indices else request.dtype
     if all(pieces[-1].last == bins.output_size for bins, pieces in zip(call.bins, cuts.values())):
         # No bin crosses an edge, so each chunk's bins are those of its own adaptive pooling.
         function: Callable[..., np.ndarray] = OnChunk.of(request)
         if call.return_indices:
-            function = partial(locate_maxima, OnChunk.of(request), layout, call.sizes)
+            function = partial(maxima_with_indices, OnChunk.of(request), layout, call.sizes)
         result = _step(request, function, request.x, cuts, dtype)
     elif call.op.reduction is MEAN:
         sums = _reduce(request, cuts, np.result_type(request.working, np.float64))
@@ -156,7 +156,7 @@ def _max(x: np.ndarray, dim: int, start: np.ndarray, stop: np.ndarray, _: np.nda
     return _rows(x, dim, start, stop).max(dim + 1)
 
 
-def _locate(
+def _argmax(
     x: np.ndarray, dim: int, start: np.ndarray, stop: np.ndarray, offsets: np.ndarray
 ) -> np.ndarray:
     values = x["value"] if x.dtype.names else x
@@ -175,4 +175,4 @@ def _rows(x: np.ndarray, dim: int, start: np.ndarray, stop: np.ndarray) -> np.nd
 
 
 #: By the reduction, and whether it gives indices.
-_REDUCERS: dict[Any, Reduce] = {(MEAN, False): _sum, (MAX, False): _max, (MAX, True): _locate}
+_REDUCERS: dict[Any, Reduce] = {(MEAN, False): _sum, (MAX, False): _max, (MAX, True): _argmax}

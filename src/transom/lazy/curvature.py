@@ -45,7 +45,9 @@ def measure(op: str, arguments: Mapping[str, Any]) -> da.Array:
     split = any(len(cuts[axis.name]) > 1 for axis in request.call.axes)
     if op == "per_example_norms":
         return _norms(request, cuts, split).reshape(-1).astype(request.dtype)
-    total = (_diagonal if op == "diagonal_factor" else _factor)(request, cuts, split)
+    total = {"diagonal_factor": _diagonal, "input_factor": _factor}[request.name](
+        request, cuts, split
+    )
     return (total / float(request.call.batch)).astype(request.dtype)
 
 

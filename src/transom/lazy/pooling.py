@@ -24,8 +24,8 @@ def pool(request: Request) -> da.Array | tuple[da.Array, da.Array]:
     """Any pooling over sliding windows, each of which needs nothing but its own elements."""
     call = request.call
     if call.return_indices:
-        function = partial(locate_maxima, OnChunk.of(request), request.layout, call.sizes)
-        return steps.part(_slide(request, function, steps.located(request.dtype)))
+        function = partial(maxima_with_indices, OnChunk.of(request), request.layout, call.sizes)
+        return steps.part(_slide(request, function, steps.indexed(request.dtype)))
     # To a chunk the overhang of `ceil` is more padding, which it would count.
     miscounted = call.count_padding and any(axis.overhang for axis in call.axes)
     if miscounted or request.settings.get("quantize") is not None:
@@ -40,7 +40,7 @@ def _slide(request: Request, function: Callable[..., Any], dtype: np.dtype) -> d
     return build(request.name, function, [Source(x, labels, cuts)], cuts, axes, dtype)
 
 
-def locate_maxima(
+def maxima_with_indices(
     maxima: OnChunk, layout: Layout, sizes: Sequence[int], place: Place, x: np.ndarray
 ) -> np.ndarray:
     """A chunk's maxima, with indices that count in the whole array and not in the region `x`."""

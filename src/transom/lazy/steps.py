@@ -69,19 +69,19 @@ def _divide(sums: np.ndarray, *counts: np.ndarray) -> np.ndarray:
     return sums / np.maximum(prod(counts), 1).astype(sums.dtype)
 
 
-def located(dtype: np.dtype) -> np.dtype:
+def indexed(dtype: np.dtype) -> np.dtype:
     """The dtype of maxima that travel with their indices, since a task has one result."""
     return np.dtype([("value", dtype), ("index", np.int64)])
 
 
 def join(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    pairs = np.empty(values.shape, located(values.dtype))
+    pairs = np.empty(values.shape, indexed(values.dtype))
     pairs["value"], pairs["index"] = values, indices
     return pairs
 
 
 def part(pairs: da.Array) -> tuple[da.Array, da.Array]:
-    """The maxima and the indices of an array of `located` elements."""
+    """The maxima and the indices of an array of `indexed` elements."""
     values, indices = [
         pairs.map_blocks(partial(_field, name), meta=np.empty((0,) * pairs.ndim, pairs.dtype[name]))
         for name in ("value", "index")

@@ -5,12 +5,29 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.nn.modules import (
+    activation,
+    batchnorm,
+    dropout,
+    instancenorm,
+    linear,
+    normalization,
+    padding,
+)
 from torch.overrides import TorchFunctionMode
 
 from transom.models.torch_functions import FUNCTIONS, on_kernel
 
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+_pop_mode, _push_mode = torch._C._pop_torch_function_stack, torch._C._push_on_torch_function_stack
+_innermost_mode = torch.overrides._get_current_function_mode
 _local = threading.local()
+#: Modules that slide no window. Watching their functions would cost more than some of them take.
+_WINDOWLESS = frozenset(
+    getattr(family, name)
+    for family in (activation, batchnorm, dropout, instancenorm, linear, normalization, padding)
+    for name in family.__all__
+)
 
 
 def accelerate(model: torch.nn.Module, winograd: bool) -> torch.nn.Module:
@@ -40,7 +57,14 @@ class Accelerated:
         call = type(module)._call_impl
         if torch.compiler.is_compiling():
             return call(module, *args, **kwargs)
-        mode, scope = getattr(_local, "mode", None), (self.winograd, _saved_tensor_hooks(False))
+        mode = getattr(_local, "mode", None)
+        if type(module) in _WINDOWLESS and mode is not None and _innermost_mode() is mode:
+            try:
+                _pop_mode()
+                return call(module, *args, **kwargs)
+            finally:
+                _push_mode(mode)
+        scope = self.winograd, _saved_tensor_hooks(False)
         if mode is not None and mode.scope == scope:
             return call(module, *args, **kwargs)
         try:

@@ -4,21 +4,21 @@ Whatever cannot be read is left to PyTorch, which raises its own error if there 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
-from transom.backends import backend_of
-from transom.backends.torch import autograd, operator
+from transom.backends.torch import TorchBackend, adopt, autograd, operator
 from transom.backends.torch.bridge import in_format
-from transom.backends.torch.context import NAMES, can_launch, can_take_operator, is_dense
+from transom.backends.torch.context import NAMES, Context, can_launch, can_take_operator, is_dense
 from transom.conventions import torch as convention
 from transom.conventions.operation import Shapes, image_layout
 from transom.ops.choice import choose, run
+from transom.spec import engines
 from transom.spec.cache import as_key, recall
 from transom.spec.call import Call
 from transom.spec.operations import OPERATIONS, plan_from_shapes
@@ -32,13 +32,17 @@ _BINS = {"output_size": None, "return_indices": False}
 _WEIGHTS = {"weight": None, "bias": None}
 
 
-class _Function(NamedTuple):
+@dataclass
+class _Function:
     op: str
     rank: int
     #: The parameters that follow its input, with their defaults.
     parameters: Mapping[str, Any]
     #: Whether it returns indices, whatever its arguments say.
     indices: bool = False
+
+    def __post_init__(self) -> None:
+        self.names = ("input", *self.parameters)
 
 
 def _functions(rank: int) -> dict[Any, _Function]:
@@ -62,37 +66,38 @@ def on_kernel(
     func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], winograd: bool
 ) -> Any:
     """The result of `func`, or `None` if PyTorch is to compute it."""
-    function = FUNCTIONS[func]
-    names = ("input", *function.parameters)
-    given = {"input": None, **function.parameters, **dict(zip(names, args)), **kwargs}
-    if len(given) != len(names) or len(args) > len(names):
-        return None
-    values = list(given.values())
-    count = 3 if "weight" in given else 1
-    tensors, settings = values[:count], as_key(values[count:])
+    names = FUNCTIONS[func].names
+    if kwargs or len(args) != len(names):
+        given = {"input": None, **FUNCTIONS[func].parameters, **dict(zip(names, args)), **kwargs}
+        if len(given) != len(names) or len(args) > len(names):
+            return None
+        args = list(given.values())
+    count = 3 if names[1] == "weight" else 1
+    tensors, settings, signatures = args[:count], as_key(args[count:]), []
     for x in tensors:
         if x is not None and not (isinstance(x, Tensor) and x.is_cpu and is_dense(x)):
             return None
     if settings is None or tensors[0] is None or torch.compiler.is_compiling():
         return None
-    b: Any = backend_of("input", tensors[0])[0]
+    b: Any = adopt("input", tensors[0], engines.current())[0]
     if b.context.autocast or b.context.exported:
         return None
     if not (can_take_operator if b.context.traced else can_launch)(tensors):
         return None
-    signatures = [None if x is None else (x.dtype, x.shape, x.stride()) for x in tensors]
-    call = recall(_read, func, winograd, tuple(signatures), *settings)
-    if call is None or not choose(b, call, NAMES[tensors[0].dtype]).preparable:
+    for x in tensors:
+        signatures.append(None if x is None else (x.dtype, x.shape, x.stride()))
+    call = recall(_read, func, winograd, b.context, b.engine, tuple(signatures), *settings)
+    if call is None:
         return None
-    return (
-        operator.apply(call, *tensors)
-        if b.context.traced
-        else autograd.apply(run, b, call, *tensors)
-    )
+    if b.context.traced:
+        return operator.apply(call, *tensors)
+    return autograd.apply(run, b, call, *tensors)
 
 
-def _read(func: Any, winograd: bool, signatures: Sequence[Any], *values: Any) -> Call | None:
-    """The call that `func` makes, whose result lies in memory as PyTorch's would."""
+def _read(
+    func: Any, winograd: bool, context: Context, engine: str, signatures: Any, *values: Any
+) -> Call | None:
+    """The call that `func` makes, if it gains on a kernel. Its result lies as PyTorch's would."""
     function, (dtype, shape, _) = FUNCTIONS[func], signatures[0]
     settings = dict(zip([name for name in function.parameters if name not in _WEIGHTS], values))
     same = all(each is None or each[0] == dtype for each in signatures)
@@ -104,7 +109,9 @@ def _read(func: Any, winograd: bool, signatures: Sequence[Any], *values: Any) ->
         call = (_convolution if len(tensors) > 1 else _pooling)(function, settings, *tensors)
     except (TypeError, ValueError, RuntimeError):
         return None
-    return call and replace(call, winograd=winograd)
+    call = call and replace(call, winograd=winograd)
+    gains = call and choose(TorchBackend(context, engine), call, NAMES[dtype]).preparable
+    return call if gains else None
 
 
 def _convolution(
@@ -120,8 +127,9 @@ def _convolution(
         return call if weight.is_contiguous() else None
     # PyTorch's choice of a memory format depends on which of its implementations it would take.
     stride, dilation = [[getattr(a, name) for a in call.axes] for name in ("stride", "dilation")]
-    padding, zeros = [max(axis.pad[0], 0) for axis in call.axes], [0] * call.rank
-    way = stride, padding, dilation, call.op.transposed, zeros, call.groups
+    padding, extra = [max(axis.pad[0], 0) for axis in call.axes], settings.get("output_padding", 0)
+    extra = list(extra) if isinstance(extra, tuple) else [extra]
+    way = stride, padding, dilation, call.op.transposed, extra, call.groups
     backend = torch._C._select_conv_backend(x, weight, bias, *way)
     kind = torch._C._conv_determine_backend_memory_format(x, weight, backend)
     return in_format(call, -1 if kind == torch.contiguous_format else x.ndim)
@@ -142,7 +150,9 @@ def _pooling(function: _Function, settings: Any, x: Tensor) -> Call | None:
         call = _plan(function, x, read.window.shape, **read.keywords(), **keywords)
     if function.rank == 1:
         return call if x.is_contiguous() else None
-    return in_format(call, x.ndim if suggest_memory_format(x) != torch.contiguous_format else -1)
+    keeps_format = function.rank == 2 or function.op == "max_pool"
+    channels_last = keeps_format and suggest_memory_format(x) != torch.contiguous_format
+    return in_format(call, x.ndim if channels_last else -1)
 
 
 def _plan(function: _Function, x: Tensor, *arguments: Any, **keywords: Any) -> Call:

@@ -15,6 +15,7 @@ from transom.kernels import Operand, Signature
 from transom.ops.canonical import from_canonical, make_plan, remembered, spread_batch, to_canonical
 from transom.ops.choice import choose, run, working_dtype
 from transom.spec.backend import Array, Backend
+from transom.spec.cache import recall
 from transom.spec.call import Call, Operation, Plan
 from transom.spec.dtypes import ordered_dtype
 
@@ -73,8 +74,8 @@ def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
 
 def in_place(
     b: Backend, plan: Plan, dtype: str, signatures: Sequence[Signature | None]
-) -> tuple[Call, list[Operand | None]] | None:
-    """The call and its canonical operands, if it is one kernel on the caller's arrays as they lie."""
+) -> tuple[Call, tuple[Operand | None, ...]] | None:
+    """The call and its canonical operands, if one kernel can take the arrays as they lie."""
     if (dtype_to_compute_in(b, plan, dtype) or dtype) != dtype or any(plan.spread):
         return None
     if not choose(b, plan.call, dtype).preparable:
@@ -92,7 +93,7 @@ def in_place(
         if strides is None or own.dtype != dtype or own.swapped:
             return None
         operands.append(own._replace(strides=strides))
-    return call, operands
+    return call, tuple(operands)
 
 
 def plan_call(
@@ -115,4 +116,5 @@ def _executable(
     found = in_place(b, plan, dtype, signatures)
     if found is None:
         return partial(compute, b, plan, dtype)
-    return b.bridge.prepare(*found, plan.result.shape)
+    # Recalled by the call too, since some spellings of its settings can be no key.
+    return recall(b.bridge.prepare, *found, plan.result.shape)

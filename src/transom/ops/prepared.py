@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from transom.backends import backend_of, companion, is_numpy
+from transom.backends import backend_of, companion, is_numpy, same_library
 from transom.geometry.arguments import Shape, show
 from transom.kernels import Prepared
 from transom.ops import executable
@@ -34,7 +34,8 @@ def prepare(
 
     The step takes arrays of any library and size. It holds copies of the other arrays, so it does
     not see later changes to them, and gives them no gradient. On the kernels, a convolution's
-    weights are packed once. Steps can be pickled, and shared between threads.
+    weights are packed once. Steps can be pickled, and shared between threads. The values of the
+    settings are checked at the first call, since what is right depends on the shape of `x`.
 
     For `conv` and `conv_transpose` the step gives `activation(result + residual)`, where `residual`
     has the result's shape. `out` is an array for the result, of its shape and dtype, and is
@@ -199,6 +200,8 @@ class Step:
         constants = []
         for name in self._op.names[1:]:
             x = self._arrays.get(name)
+            if x is not None and not same_library(backend_of(name, x)[0], b):
+                x = _in_numpy(x)
             if isinstance(x, np.ndarray) and b.eager and not is_numpy(b):
                 x = b.constant(x)
             x = None if x is None else companion(b, name, x)
@@ -213,12 +216,14 @@ class Step:
                 f"out cannot be written to in place, since x is a {type(x).__name__}. "
                 "Leave it out, and use the result that is returned."
             )
-        y = FUNCTIONS[self._op.name](x, **self._arrays, **self._settings)
+        constants = {name: _in_numpy(each) for name, each in self._arrays.items()}
+        y = FUNCTIONS[self._op.name](x, **constants, **self._settings)
         if residual is None and self._activation is None:
             return y
         dtype = _dtype_name(y)
         if residual is not None:
-            residual = residual if hasattr(residual, "dtype") else np.asarray(residual)
+            if wrapper_of(residual) is None:
+                residual = backend_of("residual", residual)[1]
             _check_residual(tuple(residual.shape), _dtype_name(residual), tuple(y.shape), dtype)
         if self._activation is not None:
             self._activation.check(dtype)
@@ -248,6 +253,10 @@ def _constant(name: str, value: Any) -> Array:
     return b.constant(array if is_numpy(b) else value)
 
 
+def _in_numpy(x: Array) -> np.ndarray:
+    return backend_of("x", x)[0].to_numpy(x)
+
+
 def _dtype_name(x: Any) -> str:
     """That of any library's array, or of a wrapper's."""
     return getattr(x.dtype, "name", str(x.dtype)).rpartition(".")[2]
@@ -265,7 +274,7 @@ def _check_residual(shape: Shape, dtype: str, result_shape: Shape, result_dtype:
         )
     check_numeric("residual", dtype)
     kinds = [0 if is_integer(d) else 2 if "complex" in d else 1 for d in (dtype, result_dtype)]
-    if kinds[0] > kinds[1]:
+    if kinds[0] > kinds[1] or (dtype == "uint64" != result_dtype and not kinds[1]):
         raise TypeError(
             f"residual has dtype {dtype}, which the result's {result_dtype} cannot hold. "
             f"Convert the residual, or convert x to {dtype}."

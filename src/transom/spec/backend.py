@@ -195,3 +195,13 @@ class Backend(ABC):
         """`count` rows, each the sum of those of `rows` that have its index."""
         zero = self.cast(self.arange(1), self.dtype(rows))
         return self.index_add(self.broadcast(zero, [count, self.shape(rows)[1]]), indices, rows, 0)
+
+
+def overlaps_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether some axis steps by less than the axes of smaller strides span."""
+    span = 0
+    for stride, size in sorted(zip(map(abs, strides), shape)):
+        if size > 1 and stride <= span:
+            return all(shape)
+        span += (size - 1) * stride
+    return False

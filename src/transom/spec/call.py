@@ -134,6 +134,15 @@ class Call:
     def result_shape(self) -> Shape:
         return self.op.result.shape(self)
 
+    @property
+    def result_strides(self) -> list[int]:
+        """Those, in elements, of a dense result whose axes lie in `memory_order`."""
+        shape = self.result_shape
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(self.memory_order or range(len(shape))):
+            strides[axis], step = step, step * shape[axis]
+        return strides
+
     def prepadded(self) -> "Call":
         """The same call on an image that has its padding already."""
         axes = [replace(axis, size=axis.padded_size, pad=(0, 0)) for axis in self.axes]

@@ -157,5 +157,3 @@ MAX_UNPOOL = define(
 SCATTER_ADD = replace(MAX_UNPOOL, name="scatter_add")
 ADAPTIVE_AVG_POOL = define(pooling("adaptive_avg_pool", MEAN, adaptive=True))
 ADAPTIVE_MAX_POOL = define(pooling("adaptive_max_pool", MAX, adaptive=True))
-
-CONVOLUTIONS = (CONV, CONV_TRANSPOSE, CONV_KERNEL_GRAD)

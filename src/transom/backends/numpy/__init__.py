@@ -11,7 +11,7 @@ from transom.backends.numpy.tuning import TUNING
 from transom.geometry.arguments import show
 from transom.geometry.padding import Pair
 from transom.kernels.cpu.runtime.memory import check_fits
-from transom.spec.backend import OVERLAP, Array
+from transom.spec.backend import OVERLAP, Array, overlaps_itself
 
 
 class NumpyBackend(ArrayApiBackend):
@@ -36,8 +36,10 @@ class NumpyBackend(ArrayApiBackend):
                 f"out={show(out)} is a {type(out).__name__}, but x belongs to NumPy. "
                 "Pass a plain NumPy array."
             )
-        if not out.flags.writeable or (out.size and 0 in _strides_taken(out)):
-            raise ValueError("out is read-only or broadcast. Pass an array of its own memory.")
+        if not out.flags.writeable or overlaps_itself(out.shape, out.strides):
+            raise ValueError(
+                "out is read-only, or its elements share memory. Pass an array of its own memory."
+            )
         if any(overlap(out, x) for x in inputs):
             raise ValueError(OVERLAP)
 
@@ -88,7 +90,3 @@ class NumpyBackend(ArrayApiBackend):
         keys = np.ascontiguousarray(indices + self.arange(len(x))[:, None] * size)
         out.reshape(-1)[keys.reshape(-1)] = x.reshape(-1)
         return out
-
-
-def _strides_taken(x: np.ndarray) -> list[int]:
-    return [stride for size, stride in zip(x.shape, x.strides) if size > 1]

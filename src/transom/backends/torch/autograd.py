@@ -22,7 +22,7 @@ from transom.backends.torch.bridge import (
 from transom.backends.torch.context import context_of
 from transom.lowering import batching, derivatives
 from transom.spec.backend import Runner
-from transom.spec.call import BIAS, INDICES, Call
+from transom.spec.call import BIAS, FEATURES, IMAGE, INDICES, Call
 
 
 class Node(NamedTuple):
@@ -98,6 +98,9 @@ def _recalled(ctx: Any, call: Call) -> tuple[list[Any], Any]:
 
 def _memory_order(strides: Sequence[Any], form: Any, call: Call) -> tuple[int, ...]:
     from_outermost = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    if form is IMAGE or form is FEATURES:  # One of PyTorch's two formats, whatever view it was.
+        spatial = range(2, len(strides))
+        from_outermost = [0, *spatial, 1] if strides[1] == 1 else [0, 1, *spatial]
     axes = axes_of(form, call, len(strides))
     return tuple([axes.index(axis) for axis in from_outermost])
 

@@ -98,10 +98,7 @@ def from_canonical(x: Tensor | None, form: Form | None, call: Call) -> Any:
 
 def result_layout(call: Call) -> tuple[list[Any], list[Any]]:
     """The shape and strides of a call's result, in PyTorch's order of axes."""
-    shape = call.result_shape
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(call.memory_order or range(len(shape))):
-        strides[axis], step = step, step * shape[axis]
+    shape, strides = call.result_shape, call.result_strides
     inverse = _inverse(axes_of(call.op.result, call, len(shape)))
     return [shape[i] for i in inverse], [strides[i] for i in inverse]
 

@@ -90,8 +90,8 @@ def can_take_operator(tensors: Sequence[Tensor | None]) -> bool:
         return False
     given = [x for x in tensors if x is not None]
     if torch.compiler.is_dynamo_compiling():
-        return all([type(x) in _PLAIN and x.is_cpu for x in given])
-    plain = all([x.is_cpu and type(x).__torch_dispatch__ is _NO_DISPATCH for x in given])
+        return all(type(x) in _PLAIN and x.is_cpu for x in given)
+    plain = all(x.is_cpu and type(x).__torch_dispatch__ is _NO_DISPATCH for x in given)
     return plain and not torch.compiler.is_compiling() and not torch._C._len_torch_dispatch_stack()
 
 

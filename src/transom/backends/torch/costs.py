@@ -43,10 +43,11 @@ def _convolution_gains(call: Call, dtype: str, planar: bool) -> bool:
         return False
     if dtype != "float32" or call.rank > 3 or call.per_example:
         return True  # oneDNN has nothing for these.
-    if call.op is not ops.CONV_KERNEL_GRAD and taps > 1 and weights > _MANY_WEIGHTS:
-        # The transposed convolution reads PyTorch's weights across their order.
-        if uses < _LEAST_USES * (3 if call.op.transposed and planar and call.rank < 3 else 1):
-            return False
+    packs = call.op is not ops.CONV_KERNEL_GRAD and taps > 1 and weights > _MANY_WEIGHTS
+    # The transposed convolution reads PyTorch's weights across their order.
+    across = call.op.transposed and planar and call.rank < 3
+    if packs and uses < _LEAST_USES * (3 if across else 1):
+        return False
     strided = any(axis.stride > 1 for axis in call.axes)
     if call.groups == 1:
         dilated = call.rank == 2 and any(axis.dilation > 1 for axis in call.axes)

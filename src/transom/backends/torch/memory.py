@@ -12,7 +12,7 @@ from torch.autograd.forward_ad import unpack_dual
 from transom.backends.numpy import bridge
 from transom.backends.torch.context import Context, is_dense
 from transom.geometry.arguments import show
-from transom.spec.backend import OVERLAP
+from transom.spec.backend import OVERLAP, overlaps_itself
 
 #: A tensor on the memory of a NumPy array.
 from_view = torch.from_numpy
@@ -77,19 +77,9 @@ def check_out(context: Context, out: Any, inputs: Sequence[Tensor]) -> None:
             "out was made in inference mode, and cannot be written to outside it. "
             "Make this call under torch.inference_mode(), or pass an ordinary tensor."
         )
-    if _overlaps_itself(out):
+    if overlaps_itself(out.shape, out.stride()):
         raise ValueError(
             "out is expanded, or its elements share memory. Pass a tensor of its own memory."
         )
     if any(overlap(out, x) for x in inputs):
         raise ValueError(OVERLAP)
-
-
-def _overlaps_itself(x: Tensor) -> bool:
-    """Whether some axis steps by less than the axes of smaller strides span."""
-    span = 0
-    for stride, size in sorted(zip(x.stride(), x.shape)):
-        if size > 1 and stride <= span:
-            return x.numel() > 0
-        span += (size - 1) * stride
-    return False

@@ -15,7 +15,6 @@ from transom.kernels.cpu.pool.unpool import unpool
 from transom.kernels.cpu.runtime import memory, pool
 from transom.kernels.cpu.runtime.launch import Executable, Schedule, Team
 from transom.kernels.cpu.runtime.tables import ZERO
-from transom.kernels.cpu.tiles.regions import packed_strides
 from transom.kernels.operand import Operand
 from transom.spec import plan_convolutions, plan_windows
 from transom.spec.call import Call
@@ -31,7 +30,7 @@ def prepare(call: Call, operands: Sequence[Any], packed: bool = False) -> Execut
     """
     x, shape = operands[0], call.result_shape
     memory.check_fits(shape, x.itemsize + 8 * call.return_indices, "The result")
-    out = packed_strides(shape, call.memory_order or range(len(shape)), x.itemsize)
+    out = [x.itemsize * step for step in call.result_strides]
     pointers = len(operands) + packed + 1 + call.return_indices
     input_bytes = prod(call.op.operands[call.op.names[0]].shape(call)) * x.itemsize
     with threads.preparing:

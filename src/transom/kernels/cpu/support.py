@@ -45,9 +45,10 @@ def _convolves(context: Any, call: Call, dtype: str) -> str | None:
 
 
 def _unpools(context: Any, call: Call, dtype: str) -> str | None:
-    places = [i for i, axis in enumerate(call.memory_order) if 1 <= axis <= call.rank]
-    if not all(call.positions) or (places and places[-1] - places[0] >= call.rank):
-        return "its kernel needs the spatial axes side by side, and some values"
+    steps = call.result_strides[1:-1]
+    lines = zip(steps, steps[1:], call.sizes[1:])
+    if not all(call.positions) or any(outer != inner * size for outer, inner, size in lines):
+        return "its kernel needs the spatial axes side by side and in order, and some values"
     return _computes(context, call, dtype)
 
 

@@ -104,8 +104,8 @@ def _make_gemm(most_vectors: int, fetch: Any) -> Any:
         """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
 
         `weights` holds panels of (depth, width), whose rows are `pitch` apart. The sums start from
-        the row at `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If the left
-        side is `cold`, not yet in the cache, each microtile fetches the next one's.
+        the row at `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If
+        the left side is `cold`, not yet in the cache, each microtile fetches the next one's.
         """
         panel, size = width * size_of(zero), columns * size_of(zero)
         blocks = (depth + _BLOCK - 1) // _BLOCK

@@ -1,11 +1,10 @@
 """The schedule for 1x1 convolutions of channels-first arrays, with positions in the lanes.
 
-The weights are the left side of its matrix product, and a tile of the input is the right. So neither
-the input nor the result is transposed, and weights in PyTorch's order are read where they lie.
+The weights are the left side of its matrix product, and a tile of the input is the right. So
+neither input nor result is transposed, and weights in PyTorch's order are read where they lie.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -23,7 +22,7 @@ from transom.kernels.cpu.conv.tables import GEMM_ROWS, PlanarTable, WeightBlocks
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
-from transom.kernels.cpu.tiles.regions import Packing, as_is, lay_out, outer_sum, region
+from transom.kernels.cpu.tiles.regions import Packing, as_is, lay_out, region
 from transom.kernels.cpu.tiles.tables import Loop, Span
 
 

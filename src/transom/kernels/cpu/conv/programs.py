@@ -41,18 +41,20 @@ def convolution(
     result = len(operands) + packed
     rest = ZERO if bias is None else BIAS, ZERO if residual is None else RESIDUAL, result, FAILED
     problems = _problems(call, x, kernel, bias, residual, out)
-    jobs = [_job(replace(p, packed=packed), _algorithm(call)) for p in problems]
+    given = [replace(p, packed=packed) for p in problems]
+    names = [choice.choose(p, _algorithm(call)) for p in given]
+    jobs = [choice.SCHEDULES[name](p) for name, p in zip(names, given)]
     packing = None
     if packed:
         jobs, packing = _place_blocks(jobs, rest[0])
     stages = [[job.on(X, result - 1 if packed else KERNEL, *rest) for job in jobs]]
     # An inf or a NaN spreads over a whole cell of Winograd's, so a direct kernel starts anew.
-    suspects = [p for p, job in zip(problems, jobs) if job.row.compute.name == "winograd"]
-    retry = [_job(p, "direct").on(X, KERNEL, *rest) for p in suspects]
+    suspects = [p for p, name in zip(problems, names) if name == "winograd"]
+    retry = [_direct_job(p).on(X, KERNEL, *rest) for p in suspects]
     # A stride longer than the window leaves elements that no tap reaches.
     if sum([prod(p.positions) for p in problems]) < prod(call.result_shape[1:-1]):
         gaps = _bias_alone(call, x, bias, residual, out)
-        stages.insert(0, [_job(gaps, "direct").on(ZERO, ZERO, *rest)])
+        stages.insert(0, [_direct_job(gaps).on(ZERO, ZERO, *rest)])
     return Schedule(stages, retry, packing=packing)
 
 
@@ -85,8 +87,8 @@ def _algorithm(call: Call) -> str:
     return call.algorithm if call.winograd else "direct"
 
 
-def _job(p: Problem, algorithm: str) -> Any:
-    return choice.SCHEDULES[choice.choose(p, algorithm)](p)
+def _direct_job(p: Problem) -> Any:
+    return choice.SCHEDULES[choice.choose(p, "direct")](p)
 
 
 def _problems(call: Call, x: Any, kernel: Any, bias: Any, residual: Any, out: Any) -> list[Problem]:

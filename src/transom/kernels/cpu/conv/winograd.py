@@ -112,12 +112,12 @@ def winograd(p: Problem) -> Job:
     row_bytes = pieces(t.channels, p.lanes) * vector
 
     *outer, rows, columns, group, channels = p.x_spans(forms)
-    celld = [
+    in_cells = [
         span._replace(scale=count * span.scale, grow=count, halo=5, runs=1)
         for span, count in zip((rows, columns), t.outputs)
     ]
     phases = Span(0, 0, 0, halo=t.channels - 1)
-    x_spans, length = lay_out([*outer, *celld, group, phases], blocks, size, vector)
+    x_spans, length = lay_out([*outer, *in_cells, group, phases], blocks, size, vector)
     spans = _with_phases(p, x_spans[-4:-2], size)
     spans += [*x_spans[:-4], group, channels._replace(pitch=size)]
     x = region(spans, 0, workspace.take(length), size)

@@ -68,12 +68,11 @@ class Executable:
         jobs = [job for stage in (*stages, retry) for job in stage]
         self._thread_bytes = max([job.workspace for job in jobs], default=ALIGNMENT)
         self._shared_bytes = HEADER_BYTES + temporary + -temporary % ALIGNMENT
-        memory.check_fits((self._thread_bytes,), 1, "The scratch space")
+        memory.check_fits((self._thread_bytes,), 1, "The workspace")
         rows = [_stage(each, each is retry) for each in (*stages, retry) if each]
         self._table = Table(Program(rows, self._shared_bytes, self._thread_bytes))
         self.program, self.entry_point = self._table.address, load(Unit("run"))
         self.tasks = sum([job.tasks for job in jobs])
-        self.cycles = sum([job.cycles for stage in stages for job in stage])
         #: Whether the result is written once, so that it may be the residual.
         self.single_pass = len(rows) <= 1
         affordable = (_WORKSPACE_BYTES + input_bytes) // self._thread_bytes

@@ -10,8 +10,8 @@ from math import prod
 
 import numpy as np
 
-from transom.kernels.cpu.runtime.tables import ALIGNMENT
-
+#: A load that straddles two cache lines costs two.
+ALIGNMENT = 64
 #: A caller keeps a workspace up to this size, which spares later calls its page faults.
 _KEPT_BYTES = 128 << 20
 _local = threading.local()

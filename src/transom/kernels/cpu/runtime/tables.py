@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transom.kernels.cpu.compiler.units import Unit, load
+from transom.kernels.cpu.runtime.memory import ALIGNMENT
 
-#: A load that straddles two cache lines costs two.
-ALIGNMENT = 64
 #: The workspace of a call starts with a part that its threads share, and that with a header.
 HEADER_BYTES = 2 * ALIGNMENT
 #: A job finds each of its arrays by a slot: an index into the caller's list of pointers or, if it
