@@ -25,6 +25,7 @@ TABLES = {
     "shapes": Table("shapes", "Other shapes, layouts and operations"),
     "pytorch": Table("in_pytorch", "Inside PyTorch"),
     "jax": Table("in_jax", "Inside JAX"),
+    "jax-models": Table("jax_models", "Whole models in JAX"),
     "tensorflow": Table("in_tensorflow", "Inside TensorFlow"),
     "onnx": Table("onnx_evaluator", "ONNX's reference evaluator"),
     "curvature": Table("curvature", "Curvature"),

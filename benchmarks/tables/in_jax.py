@@ -76,7 +76,7 @@ def rows(layout: str) -> list[Comparison]:
 
     work = {
         "conv 3x3, 8x56x56x64 to 64": (
-            0.9,
+            1.5,
             partial(tr.conv, **same),
             partial(convolve, axes=axes),
             [image(*MAPS), kernel(3, 3, 64, 64)],
@@ -122,8 +122,9 @@ def rows(layout: str) -> list[Comparison]:
     for name, (target, *settings) in work.items():
         found.append(compare(f"{name}, {layout}", target, contest, *settings, False))
         if not first:  # JAX's own backward passes take seconds, so one layout has to do.
+            target = 1.3 if name.startswith("conv 3x3") else None
             found.append(
-                compare(f"{name}, {layout}, with backward", None, contest, *settings, True)
+                compare(f"{name}, {layout}, with backward", target, contest, *settings, True)
             )
     return found
 

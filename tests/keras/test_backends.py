@@ -26,6 +26,7 @@ CHECKS = {
     "layers/check_keras_training.py": TRAINING,
     "layers/check_keras_settings.py": ("torch",),
     "layers/check_keras_exports.py": ("tensorflow",),
+    "models/check_keras_on_jax.py": ("jax",),
     "compat/check_compat.py": BACKENDS,
     "legacy/check_against_keras2.py": TRAINING,
     "legacy/check_behaviour.py": TRAINING,

@@ -54,6 +54,10 @@ def dtype_to_compute_in(b: Backend, plan: Plan, dtype: str) -> str | None:
 
 def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
     """Bring the operands, and any residual, to the canonical form; run; and restore the layout."""
+    return b.around(_compute, plan, dtype, arrays)
+
+
+def _compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
     working, count = dtype_to_compute_in(b, plan, dtype), len(plan.inputs)
     operands = [to_canonical(b, x, form, working) for x, form in zip(arrays, plan.inputs)]
     if plan.spread:

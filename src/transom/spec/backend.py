@@ -75,6 +75,13 @@ class Backend(ABC):
             "Leave it out, and use the result that is returned."
         )
 
+    def around(self, steps: Callable[..., Any], plan: Any, dtype: str, arrays: Any) -> Any:
+        """`steps(self, plan, dtype, arrays)`: the way from a caller's arrays to the result.
+
+        A library whose transposes are copies may compile it as a whole, and note their orders.
+        """
+        return steps(self, plan, dtype, arrays)
+
     # Primitives
 
     def shape(self, x: Array) -> Shape:

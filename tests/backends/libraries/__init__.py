@@ -13,6 +13,7 @@ DIFFERENTIABLE = [
     "torch_device",
     "jax",
     "jax_device",
+    "jax_kernels",
     "tensorflow",
 ]
 FORWARD_ONLY = [

@@ -1,6 +1,6 @@
 """JAX: its primitives, eager or traced."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,11 +10,12 @@ import numpy as np
 from jax import lax
 
 from transom.backends.jax import sharding, transforms
-from transom.backends.jax.context import Context, context_of
+from transom.backends.jax.context import Context, Orders, context_of
 from transom.backends.jax.tuning import TUNING
 from transom.geometry.arguments import Size, Symbolic
 from transom.geometry.padding import Pair
 from transom.spec.backend import Array, Backend
+from transom.spec.engines import NATIVE
 
 Symbolic.register(type(jax.export.symbolic_shape("size")[0]))
 
@@ -24,11 +25,30 @@ class JaxBackend(Backend):
     tuning = TUNING
     transforms = transforms
     differentiable = True
+    context: Context
 
-    def __init__(self, context: Context, engine: str) -> None:
+    def __init__(self, context: Context, engine: str, orders: Orders) -> None:
         self.context, self.eager, self.engine = context, context.eager, engine
+        #: How the caller's arrays lie, which a JAX array forgets when it is transposed.
+        self.orders = orders
         if not context.x64:
             self.widest_int, self.widest_float = "int32", "float32"
+
+    def __repr__(self) -> str:
+        return f"<JAX, engine {self.engine}>"
+
+    def with_orders(self, orders: Orders) -> "JaxBackend":
+        return _backend(self.context, self.engine, orders)
+
+    def without_kernels(self, **circumstances: bool) -> "JaxBackend":
+        return _backend(self.context._replace(**circumstances), NATIVE, ())
+
+    def around(self, steps: Callable[..., Any], plan: Any, dtype: str, arrays: Any) -> Any:
+        forms = [*plan.call.op.operands.values()][: len(plan.inputs)] + [plan.call.op.result]
+        orders = [each.memory_order for each in (*plan.inputs, plan.result)]
+        b = self.with_orders(tuple(zip(forms, orders)))
+        # Outside `jit`, each transpose would be a copy.
+        return (_as_a_whole(steps) if self.eager else steps)(b, plan, dtype, arrays)
 
     def beside(self, x: Array, like: Array) -> Array:
         if not self.eager or isinstance(x, jax.core.Tracer):
@@ -124,6 +144,11 @@ class JaxBackend(Backend):
 _backend = cache(JaxBackend)
 
 
+@cache
+def _as_a_whole(steps: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(steps, static_argnums=(0, 1, 2))
+
+
 def adopt(name: str, x: Array, engine: str) -> tuple[JaxBackend, Array]:
     """The backend of the argument `name`, and the argument."""
-    return _backend(context_of(x), engine), x
+    return _backend(context_of(x), engine, ()), x

@@ -1,11 +1,15 @@
 """The circumstances of a JAX call."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 
-from transom.backends.jax.sharding import is_sharded
+from transom.backends.jax.sharding import is_sharded, is_spread
 from transom.spec.backend import Array
+from transom.spec.call import Form
+
+#: For some forms, the canonical axes as they lie in memory, the outermost first.
+Orders: TypeAlias = tuple[tuple[Form, tuple[int, ...]], ...]
 
 
 class Context(NamedTuple):
@@ -16,6 +20,8 @@ class Context(NamedTuple):
     x64: bool
     #: Whether the batch cannot be sharded, even in name, so that a loop may go over its examples.
     alone: bool
+    #: Whether the array is known to lie on several devices.
+    spread: bool
 
 
 def context_of(x: Array) -> Context:
@@ -23,4 +29,5 @@ def context_of(x: Array) -> Context:
     traced = isinstance(x, jax.core.Tracer)
     platform = jax.default_backend() if traced else next(iter(x.devices())).platform
     alone = (jax.device_count() if traced else len(x.devices())) == 1 and not is_sharded(x)
-    return Context(platform == "cpu", not traced, jax.config.jax_enable_x64, alone)
+    spread = is_spread(x) or (not traced and len(x.devices()) > 1)
+    return Context(platform == "cpu", not traced, jax.config.jax_enable_x64, alone, spread)

@@ -14,6 +14,24 @@ def is_sharded(x: Array) -> bool:
     return any(jax.typeof(x).sharding.spec)
 
 
+def is_spread(x: Array) -> bool:
+    """Whether the type of `x` says that it is sharded, or that XLA may shard it."""
+    mesh = jax.typeof(x).sharding.mesh
+    return is_sharded(x) or any(n > 1 and a not in mesh.manual_axes for a, n in mesh.shape.items())
+
+
+def varying_alike(arrays: Sequence[Array]) -> list[Array]:
+    """Inside `shard_map`, the arrays made to vary over all devices over which any of them does."""
+    own = [_varying(x) for x in arrays]
+    missing = [tuple(sorted(frozenset().union(*own) - axes, key=str)) for axes in own]
+    return [jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(arrays, missing)]
+
+
+def _varying(x: Array) -> frozenset:
+    kind = jax.typeof(x)
+    return kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma
+
+
 def on_mesh_of(x: Array, kernel: Array) -> Array:
     """JAX cannot differentiate a sharded convolution by a kernel that belongs to no mesh."""
     if not is_sharded(x) or not jax.typeof(kernel).sharding.mesh.empty:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from transom.backends.jax import convolution, windows
+from transom.backends.jax import convolution, kernels, windows
 from transom.backends.jax.context import Context
 from transom.backends.jax.gradients import with_direct_kernel_gradient, with_gradient_of
 from transom.geometry.arguments import known
@@ -23,6 +23,7 @@ from transom.spec.implementation import (
     Implementation,
     Steps,
     Tuning,
+    anything,
     by_operation,
     native,
     widen_half,
@@ -136,10 +137,12 @@ _STEPS = Steps(matmul_depth=1, matmul_width=inf)
 TUNING = Tuning(
     by_operation(
         [
+            *kernels.IMPLEMENTATIONS,
             *(_CONV, _TRANSPOSE, _GRAD, _FOLD),
             *(_PADDED_CONV, padded(_TRANSPOSE), _PADDED_GRAD, padded(_FOLD)),
             native(ops.MAX_POOL, windows.max_pool, windows.unsupported_pool),
             native(ops.SUM_POOL, windows.sum_pool, windows.unsupported_pool),
+            native(ops.SCATTER_ADD, windows.scatter_add, anything),
             catalog.DIRECT.costing(Cost.TUNED, _suits_direct),
             _DIRECT_GRADIENT.costing(Cost.TUNED, _suits_loop),
             _DIRECT_KERNEL_GRADIENT.costing(Cost.TUNED, _suits_direct_kernel_gradient),

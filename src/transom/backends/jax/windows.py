@@ -4,6 +4,8 @@ import itertools
 from math import prod
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -71,3 +73,14 @@ def fold(b: Any, call: Call, patches: Array) -> Array:
         placed = lax.pad(tap, np.zeros((), tap.dtype), [(0, 0, 0), *pads, (0, 0, 0)])
         total = placed if total is None else total + placed
     return total
+
+
+def scatter_add(b: Any, call: Call, x: Array, indices: Array) -> Array:
+    """A scatter for each example and channel, so that a sharded batch stays so."""
+
+    def plane(values: Array, places: Array) -> Array:
+        zeros = jnp.zeros_like(values, shape=prod(call.sizes))
+        return zeros.at[places].add(values, mode="drop", wrap_negative_indices=False)
+
+    rows = [b.reshape(a, [call.batch, prod(call.positions), call.channels]) for a in (x, indices)]
+    return b.reshape(jax.vmap(jax.vmap(plane, 1, 1))(*rows), call.result_shape)

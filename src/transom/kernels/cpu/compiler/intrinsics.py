@@ -140,6 +140,16 @@ def call_at(_: Any, address: Any, arguments: Any) -> Any:
     return types.void(types.int64, arguments), emit
 
 
+@intrinsic
+def result_at(_: Any, address: Any, argument: Any) -> Any:
+    """Call the C function at `address` on one integer or pointer, and return the same."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(pointer(builder, args[0], ir.FunctionType(WORD, [WORD])), args[1:])
+
+    return types.int64(types.int64, types.int64), emit
+
+
 def linked(name: str) -> Any:
     """Make `call(arguments)`, which runs a unit on a tuple. A leading zero chooses its dtype."""
 

@@ -44,6 +44,9 @@ _SOURCES = {
     "work": _Source("runtime.entry_code", (), _BYTES),
     "parallel_for": _Source("runtime.pool_code", (), _BYTES),
     "serve": _Source("runtime.pool_code", (), _BYTES),
+    **dict.fromkeys(
+        ["xla_call", "xla_parallel_for", "xla_helper"], _Source("runtime.xla_code", (), _BYTES)
+    ),
     "transfer": _Source("tiles.transfer_code", (), _BYTES),
     "copy_region": _Source("tiles.regions_code", ("transfer",), _BYTES),
     "patches": _Source("patches.patches_code", ("copy_region",), _BYTES),
@@ -86,14 +89,40 @@ def load(unit: Unit) -> int:
                 _log.info("Compiling the kernel %s", unit.symbol.removeprefix("transom_"))
                 code = _machine().emit_object(optimised_module(unit))
                 disk.write(unit.symbol, code)
-            engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
-            engine.add_object_file(binding.ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            address = engine.get_function_address(unit.symbol)
-            engine.detach()  # Never freed: a daemon thread may run the code as the process ends.
+            address = _link(code, unit.symbol)
             binding.add_symbol(unit.symbol, address)
             _addresses[unit] = address
         return _addresses[unit]
+
+
+def closure(unit: Unit, data: int) -> int:
+    """The address of a C function `f(x)`, for callers that pass no data of ours and want a result.
+
+    It runs `unit(data, x, result)`, and returns the word that this leaves at `result`, or else 0.
+    """
+    from llvmlite import binding
+
+    with preparing:
+        module = binding.parse_assembly(f"""
+define i64 @closure(i64 %x) {{
+  %result = alloca i64
+  store i64 0, ptr %result
+  call void inttoptr (i64 {load(unit)} to ptr)(i64 {data}, i64 %x, ptr %result)
+  %word = load i64, ptr %result
+  ret i64 %word
+}}""")
+        return _link(_machine().emit_object(module), "closure")
+
+
+def _link(code: bytes, symbol: str) -> int:
+    from llvmlite import binding
+
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address = engine.get_function_address(symbol)
+    engine.detach()  # Never freed: a daemon thread may run the code as the process ends.
+    return address
 
 
 def _machine() -> Any:

@@ -85,3 +85,10 @@ def team(count: int) -> tuple[int, int, int]:
     if _helpers.size < count - 1:
         _helpers.grow(count - 1)
     return count, _helpers.parallel_for, _helpers.address
+
+
+def unattended(size: int) -> int:
+    """A `ThreadPool` of so many mailboxes, for threads that belong to another library."""
+    helpers = _Helpers()
+    helpers.row[_SIZE] = min(size, MOST_THREADS)
+    return helpers.address

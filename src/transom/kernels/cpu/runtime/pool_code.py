@@ -20,7 +20,7 @@ from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.runtime.tables import ASLEEP, IDLE, MAILBOX_BYTES, SPINS, ThreadPool
 from transom.kernels.threads import MOST_THREADS
 
-_pool, _ticket_list = reader(ThreadPool), allocator(1 + MOST_THREADS)
+_pool, ticket_list = reader(ThreadPool), allocator(1 + MOST_THREADS)
 #: In microseconds.
 _NAP = 50
 
@@ -42,7 +42,7 @@ def _invite(pool: int, tickets: int, count: int) -> None:
 
 
 @inlined
-def _dismiss(pool: int, tickets: int, count: int) -> None:
+def dismiss(pool: int, tickets: int, count: int) -> None:
     """Withdraw the offers that no helper has taken up, and wait for the others."""
     mailboxes, size, acquire, _, never = _pool(pool, 0)
     for mailbox in range(mailboxes, mailboxes + size * MAILBOX_BYTES, MAILBOX_BYTES):
@@ -59,12 +59,21 @@ def _dismiss(pool: int, tickets: int, count: int) -> None:
 
 @compiled
 def parallel_for(pool: int, count: int, body: int, data: int) -> None:
-    tickets = _ticket_list()
+    tickets = ticket_list()
     set_word(tickets, 0, body)
     set_word(tickets, 1, data)
     _invite(pool, tickets, count)
     call_at(body, (data, 0))
-    _dismiss(pool, tickets, count)
+    dismiss(pool, tickets, count)
+
+
+@inlined
+def take(mailbox: int, ticket: int) -> None:
+    """Do a ticket's share of the work, unless the offer has been withdrawn."""
+    if compare_exchange(mailbox, ticket, ticket + 1):
+        tickets = word(ticket, 0)
+        call_at(word(tickets, 0), (word(tickets, 1), (ticket - tickets) // 8 - 1))
+        compare_exchange(mailbox, ticket + 1, IDLE)
 
 
 @compiled
@@ -74,10 +83,7 @@ def serve(pool: int, mailbox: int) -> None:
     while True:
         ticket = atomic_load(mailbox)
         if ticket != IDLE:
-            if compare_exchange(mailbox, ticket, ticket + 1):
-                tickets = word(ticket, 0)
-                call_at(word(tickets, 0), (word(tickets, 1), (ticket - tickets) // 8 - 1))
-                compare_exchange(mailbox, ticket + 1, IDLE)
+            take(mailbox, ticket)
             spins = 0
         elif spins < SPINS:
             pause()

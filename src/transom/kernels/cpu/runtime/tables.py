@@ -84,6 +84,34 @@ class ThreadPool(NamedTuple):
     never: int
 
 
+class XlaHandler(NamedTuple):
+    """All that the handler of XLA's custom calls knows of this process."""
+
+    #: A hash table: the first `XlaEntry`, or 0, for each remainder of a digest.
+    buckets: Any
+    #: A `ThreadPool`, whose mailboxes XLA's threads attend.
+    pool: int
+    #: The version of XLA's interface, with the minor number in the upper half.
+    version: int
+    #: What XLA says if a digest is not in the table, as a C string.
+    message: Any
+    run: Any = Unit("run")
+    parallel_for: Any = Unit("xla_parallel_for")
+    helper: Any = Unit("xla_helper")
+
+
+class XlaEntry(NamedTuple):
+    """An executable that a custom call may name."""
+
+    #: The next entry of its bucket, or 0.
+    next: int
+    digest: int
+    program: int
+    tasks: int
+    #: The threads that its workspace has room for.
+    threads: int
+
+
 class Table:
     """A row and all that it refers to, in memory at `address`."""
 

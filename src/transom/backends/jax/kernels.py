@@ -1,0 +1,56 @@
+"""Transom's kernels as implementations on JAX: which calls they serve, and where they are taken."""
+
+from functools import partial
+
+from transom import kernels
+from transom.backends.jax import costs, ffi, primitive
+from transom.backends.jax.context import Context
+from transom.lowering import derivatives
+from transom.lowering.padded import padded
+from transom.spec import operations as ops
+from transom.spec.call import Call
+from transom.spec.implementation import Cost, Implementation
+
+#: XLA packs several elements of these into a byte.
+_NARROW = ("int1", "int2", "int4", "uint1", "uint2", "uint4", "float4_e2m1fn")
+
+
+def _unsupported(kernel: Implementation, context: Context, call: Call, dtype: str) -> str | None:
+    if not context.cpu or context.spread:
+        return "the kernels need an array that lies on one CPU device"
+    if ffi.version() is None:
+        return "the kernels do not know this version of XLA's foreign function interface"
+    if not costs.is_fixed(call):
+        return "the kernels need known sizes, and some elements"
+    if dtype in _NARROW or dtype.startswith("key"):
+        return f"the kernels copy whole bytes, and XLA does not keep {dtype} so"
+    return kernel.unsupported(context, call, dtype) or derivatives.unsupported(call)
+
+
+def _gains(context: Context, call: Call, dtype: str) -> bool:
+    """Whether any pass gains. Those that do not are lowered to JAX's own operations."""
+    if not (context.cpu and costs.is_fixed(call)):
+        return False
+    adjoints = [ops.adjoint(call, name)[0] for name in call.op.adjoints]
+    return any(map(costs.gains, (call, *adjoints)))
+
+
+_KERNELS = [
+    each.costing(
+        Cost.TUNED,
+        _gains,
+        run=primitive.apply,
+        unsupported=partial(_unsupported, each),
+        algorithms=("direct", "winograd"),
+        delegates=True,
+        fuses=False,
+        preparable=False,
+    )
+    for each in kernels.IMPLEMENTATIONS
+]
+_PADS = (ops.PATCHES, ops.FOLD, ops.CONV, ops.CONV_KERNEL_GRAD)
+
+IMPLEMENTATIONS = [
+    *_KERNELS,
+    *[padded(each).costing(Cost.TUNED, _gains) for each in _KERNELS if each.op in _PADS],
+]

@@ -1,0 +1,38 @@
+"""What the rules for JAX's primitives share: their settings, and the test of when to step in."""
+
+from typing import Any, NamedTuple
+
+from transom.backends.jax import adopt
+from transom.backends.jax.sharding import is_spread
+from transom.geometry.arguments import known
+from transom.geometry.axis import Axis
+from transom.ops.choice import choose
+from transom.spec.backend import Array
+from transom.spec.call import Call
+
+_WORKING = {"float16": "float32", "bfloat16": "float32", "float32": "float32", "float64": "float64"}
+
+
+class Settings(NamedTuple):
+    engine: str
+    winograd: bool
+
+
+def backend_for(settings: Settings, *arrays: Array) -> tuple[Any, str] | None:
+    """The backend and the working dtype, or `None` for arrays that no kernel could take."""
+    dtype = _WORKING.get(arrays[0].dtype.name)
+    # A result of weakly typed arrays is weakly typed too, which a kernel's is not.
+    if dtype is None or all(x.weak_type for x in arrays):
+        return None
+    if any(is_spread(x) or not known(*x.shape) or x.size == 0 for x in arrays):
+        return None
+    return adopt("x", arrays[0], settings.engine)[0], dtype
+
+
+def goes_to_kernels(b: Any, call: Call, dtype: str) -> bool:
+    return all(map(_is_regular, call.axes)) and choose(b, call, dtype).compiled
+
+
+def _is_regular(axis: Axis) -> bool:
+    """JAX also allows a window that does not fit, and cropping that leaves nothing."""
+    return known(*axis.pad) and axis.kept[0] < axis.kept[1] and axis.extent <= axis.padded_size
