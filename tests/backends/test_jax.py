@@ -133,11 +133,13 @@ def equations(jaxpr):
     return len(jaxpr.eqns) + sum(map(equations, jax.extend.core.subjaxprs(jaxpr)))
 
 
+@pytest.mark.parametrize("engine", ["native", "kernels"])  # "auto" goes from one to the other.
 @pytest.mark.parametrize("name", SLIDERS)
-def test_the_graph_of_a_gradient_stays_small(name):
+def test_the_graph_of_a_gradient_stays_small(name, engine):
     def size(shape, window):
         gradient = jax.grad(lambda x: SLIDERS[name](x, window).sum())
-        return equations(jax.make_jaxpr(gradient)(jax.ShapeDtypeStruct(shape, "float32")).jaxpr)
+        with tr.engine(engine):
+            return equations(jax.make_jaxpr(gradient)(jax.ShapeDtypeStruct(shape, "float32")).jaxpr)
 
     small = size((2, 64, 64, 3), 5)
     assert size((4, 1024, 1024, 3), 5) == small

@@ -22,7 +22,9 @@ from tests.backends.libraries.jax import jit
 from tests.backends.libraries.jax_kernels import LIBRARY
 from tests.backends.test_gradients import differentiable, generated
 from tests.backends.test_jax_sharding import COLLECTIVES
+from transom import curvature
 from transom.backends.jax import ffi
+from transom.compat import jax as compat
 
 each_op = pytest.mark.parametrize("op", cases.OPS)
 
@@ -280,3 +282,27 @@ def test_an_unknown_version_of_the_interface_stays_native(tmp_path):
     (tmp_path / header).write_text(text.replace("API_MAJOR 0", "API_MAJOR 9"))
     code = f"import jax; jax.ffi.include_dir = lambda: {str(tmp_path)!r}{CONVOLVE}"
     assert python(code, TRANSOM_ENGINE="kernels") == ["2592.0", "False", "False", "False"]
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_curvature_functions_take_the_kernels(stride):
+    x, grad = integers(4, 20, 20, 32), integers(4, 20 // stride, 20 // stride, 16)
+    settings = {"window": 3, "stride": stride, **LAST}
+    for function, arrays in [
+        (curvature.input_factor, [x]),
+        (curvature.diagonal_factor, [x, grad]),
+        (curvature.per_example_norms, [x, grad]),
+    ]:
+        program = lowered(partial(function, **settings), *arrays, engine="auto")
+        assert kernels_in(program)
+        expected = function(*[array.astype("float64") for array in arrays], **settings)
+        assert_allclose(program.compile()(*arrays), expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_a_compat_function_takes_the_kernels():
+    function = partial(compat.conv_general_dilated, window_strides=(1, 1), padding="SAME")
+    arrays = integers(2, 16, 20, 20), integers(16, 16, 3, 3)
+    program = lowered(function, *arrays, engine="auto")
+    assert kernels_in(program) == 1
+    expected = jax.lax.conv_general_dilated(*arrays, (1, 1), "SAME")
+    assert_allclose(program.compile()(*arrays), expected, atol=1e-5 * np.abs(expected).max())

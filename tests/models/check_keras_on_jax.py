@@ -42,7 +42,8 @@ def test_fit_follows_the_native_loss():
 
 
 def test_transoms_layers_take_the_kernels_but_an_export_does_not():
-    model = keras.Sequential([keras.Input((32, 32, 3)), layers.Conv(32, 5), layers.MaxPool(2)])
+    stack = [layers.Conv(32, 5, layout="NHWC"), layers.MaxPool(2, layout="NHWC")]
+    model = keras.Sequential([keras.Input((32, 32, 3)), *stack])
     function, images = jax.jit(lambda x: model(x)), np.tile(IMAGES, (4, 1, 1, 1))
     assert "@transom_kernel" in function.lower(images).as_text()
     exported = jax.export.export(function)(images)

@@ -226,6 +226,7 @@ def test_an_eager_call_compiles_only_once():
         lambda x: conv(x.astype("int32"), KERNEL.astype("int32")),
         lambda x: conv(x * 1j, KERNEL * np.complex64(1)),
         lambda x: conv(x[:0], KERNEL),
+        lambda x: jax.default_matmul_precision("F32_F32_F32")(conv)(x, KERNEL),
         lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 9, 2, 1), (1,) * 4, "VALID"),
         lambda x: lax.reduce_window(x, 0.0, lax.add, (1, 2, 2, 1), (1,) * 4, "VALID", (1, 2, 2, 1)),
     ],

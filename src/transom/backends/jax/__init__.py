@@ -41,7 +41,7 @@ class JaxBackend(Backend):
         return _backend(self.context, self.engine, orders)
 
     def without_kernels(self, **circumstances: bool) -> "JaxBackend":
-        return _backend(self.context._replace(**circumstances), NATIVE, ())
+        return _backend(self.context._replace(native=True, **circumstances), NATIVE, ())
 
     def around(self, steps: Callable[..., Any], plan: Any, dtype: str, arrays: Any) -> Any:
         forms = [*plan.call.op.operands.values()][: len(plan.inputs)] + [plan.call.op.result]
@@ -151,4 +151,4 @@ def _as_a_whole(steps: Callable[..., Any]) -> Callable[..., Any]:
 
 def adopt(name: str, x: Array, engine: str) -> tuple[JaxBackend, Array]:
     """The backend of the argument `name`, and the argument."""
-    return _backend(context_of(x), engine, ()), x
+    return _backend(context_of(x, engine), engine, ()), x

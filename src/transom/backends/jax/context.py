@@ -7,6 +7,7 @@ import jax
 from transom.backends.jax.sharding import is_sharded, is_spread
 from transom.spec.backend import Array
 from transom.spec.call import Form
+from transom.spec.engines import NATIVE
 
 #: For some forms, the canonical axes as they lie in memory, the outermost first.
 Orders: TypeAlias = tuple[tuple[Form, tuple[int, ...]], ...]
@@ -22,12 +23,15 @@ class Context(NamedTuple):
     alone: bool
     #: Whether the array is known to lie on several devices.
     spread: bool
+    #: Whether the engine rules the kernels out.
+    native: bool
 
 
-def context_of(x: Array) -> Context:
+def context_of(x: Array, engine: str) -> Context:
     """A traced array has no device yet, so the default one counts."""
     traced = isinstance(x, jax.core.Tracer)
     platform = jax.default_backend() if traced else next(iter(x.devices())).platform
     alone = (jax.device_count() if traced else len(x.devices())) == 1 and not is_sharded(x)
     spread = is_spread(x) or (not traced and len(x.devices()) > 1)
-    return Context(platform == "cpu", not traced, jax.config.jax_enable_x64, alone, spread)
+    x64 = jax.config.jax_enable_x64
+    return Context(platform == "cpu", not traced, x64, alone, spread, engine == NATIVE)

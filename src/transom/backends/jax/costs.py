@@ -18,7 +18,7 @@ _LEAST_PRODUCTS, _LEAST_ELEMENTS = 1 << 20, 1 << 16
 _GROUPED, _VOLUMES, _NARROW = 16, 8, 4
 #: Fewer elements side by side than this leave most of a vector empty.
 _SHORT = 8
-#: XLA's matrix product is as fast as the kernels' if it has so many channels and filters.
+#: XLA's matrix product is as fast as the kernels' if it has so many rows, terms and columns.
 _WIDE = 512
 #: Each phase of a transposed convolution is a job, so with more one product for all is faster.
 _MOST_PHASES = 64
@@ -48,7 +48,7 @@ def _convolution(call: Call) -> bool:
     taps = prod(call.window)
     if call.op.transposed and prod([len(axis.phases()) for axis in call.axes]) > _MOST_PHASES:
         return False
-    if taps == 1 and (depth == width == 1 or min(depth, width) >= _WIDE):
+    if taps == 1 and (depth == width == 1 or _is_large_matrix_product(call)):
         return False
     slowness = max(
         _GROUPED if call.groups > 1 or call.per_example else 1,
@@ -57,6 +57,13 @@ def _convolution(call: Call) -> bool:
     )
     products = call.batch * prod(call.positions) * taps * depth * call.filters
     return slowness * products >= _LEAST_PRODUCTS
+
+
+def _is_large_matrix_product(call: Call) -> bool:
+    """For a window of one. XLA would transpose the operands of the other two convolutions."""
+    plain = call.op is ops.CONV and call.groups == 1 and all(a.stride == 1 for a in call.axes)
+    least = min(call.batch * prod(call.positions), call.channels, call.filters)
+    return plain and _has_channels_last(call) and least >= _WIDE
 
 
 def _overlap(call: Call) -> int:

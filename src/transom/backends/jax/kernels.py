@@ -1,6 +1,8 @@
 """Transom's kernels as implementations on JAX: which calls they serve, and where they are taken."""
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from transom import kernels
 from transom.backends.jax import costs, ffi, primitive
@@ -35,6 +37,19 @@ def _gains(context: Context, call: Call, dtype: str) -> bool:
     return any(map(costs.gains, (call, *adjoints)))
 
 
+def _describe(kernel: Any, b: Any, call: Call, dtype: str) -> str:
+    if primitive.wants_kernel(b, call):
+        return kernel.describe(b, call, dtype)
+    return "JAX's own operations, and Transom's kernels for the gradient"
+
+
+def take_products(context: Context, call: Call) -> bool:
+    """Whether the products of a call's patches with one another would run on the kernels."""
+    usable = context.cpu and not (context.spread or context.native) and ffi.version() is not None
+    products = replace(call, op=ops.CONV_KERNEL_GRAD, filters=call.channels)
+    return usable and costs.is_fixed(call) and costs.gains(products)
+
+
 _KERNELS = [
     each.costing(
         Cost.TUNED,
@@ -42,6 +57,7 @@ _KERNELS = [
         run=primitive.apply,
         unsupported=partial(_unsupported, each),
         algorithms=("direct", "winograd"),
+        describe=partial(_describe, each),
         delegates=True,
         fuses=False,
         preparable=False,

@@ -53,6 +53,12 @@ def apply(run: Runner, b: Any, call: Call, *operands: Array) -> Any:
     return tuple(results) if call.return_indices else results[0]
 
 
+def wants_kernel(b: Any, call: Call) -> bool:
+    """A call may also be the primitive only for the sake of its gradient."""
+    asked = b.engine == KERNELS or call.algorithm == "winograd"
+    return costs.is_fixed(call) and (asked or costs.gains(call))
+
+
 def _natively(run: Runner, b: Any, call: Call, *arrays: Array) -> Any:
     if call.op is GATHER:
         return derivatives.gather(b, call, *arrays)
@@ -151,9 +157,8 @@ def _batch(arrays: Sequence[Array], axes: Sequence[Any], *, step: _Step) -> tupl
 def _lower(context: Any, *values: Any, step: _Step, cpu: bool) -> Any:
     run, b, call, module = step.run, step.b, step.call, context.module_context
     alone = _is_on_one_device(module.axis_context)
-    asked = b.engine == KERNELS or call.algorithm == "winograd"
     usable = cpu and alone and not module.lowering_parameters.for_export and call.op is not GATHER
-    if usable and costs.is_fixed(call) and (asked or costs.gains(call)):
+    if usable and wants_kernel(b, call):
         forms = [*call.op.operands.values(), None]  # The last stands for the padding's value.
         orders = [_order(b, call, form, x.ndim) for form, x in zip(forms, context.avals_in)]
         function = partial(ffi.custom_call, call, orders)

@@ -133,6 +133,8 @@ def _execute(function: Callable[..., Any], b: Any, call: Call, operands: tuple) 
 
 #: JAX's kernel gradient on a CPU is a product for each tap, and slow to compile.
 _STEPS = Steps(matmul_depth=1, matmul_width=inf)
+#: Transom's reads its operands where they lie, and so beats even a plain matrix product.
+_KERNEL_STEPS = Steps(avoids_matmul=True)
 
 TUNING = Tuning(
     by_operation(
@@ -168,5 +170,5 @@ TUNING = Tuning(
     },
     _working_dtype,
     _execute,
-    lambda context, call, dtype: _STEPS,
+    lambda context, call, dtype: _KERNEL_STEPS if kernels.take_products(context, call) else _STEPS,
 )

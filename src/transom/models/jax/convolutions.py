@@ -53,7 +53,8 @@ def convolve(
     found, dtype = backend_for(settings, x, kernel), np.dtype(preferred_element_type or x.dtype)
     if found is None or x.ndim == 2 or (out_sharding is not None and any(out_sharding.spec)):
         return None
-    if dtype not in (x.dtype, np.dtype(found[1])):
+    # A precision that is no pair names a way to multiply, which is XLA's to follow.
+    if dtype not in (x.dtype, np.dtype(found[1])) or not isinstance(precision, tuple | None):
         return None
     left, right, out = dimension_numbers
     sizes, window = [x.shape[i] for i in left[2:]], [kernel.shape[i] for i in right[2:]]

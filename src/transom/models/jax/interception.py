@@ -43,7 +43,7 @@ _copies: WeakKeyDictionary[Any, dict[Settings, Any] | None] = WeakKeyDictionary(
 @contextmanager
 def intercepting(winograd: bool) -> Iterator[None]:
     """Replace the primitives that this thread binds, as the engine of that moment says."""
-    if engines.current() == engines.NATIVE or ffi.version() is None:
+    if engines.current() == engines.NATIVE or jax.default_backend() != "cpu" or not ffi.version():
         yield
         return
     with core.take_current_trace() as parent:
@@ -51,7 +51,7 @@ def intercepting(winograd: bool) -> Iterator[None]:
     # A jitted function that has run before would go straight to its executable, and bind nothing.
     # Naming the device that is the default anyway gives these calls another key in its cache.
     unnamed = eager and jax.config.jax_default_device is None
-    apart = jax.default_device(jax.default_backend()) if unnamed else nullcontext()
+    apart = jax.default_device("cpu") if unnamed else nullcontext()
     with apart, core.set_current_trace(_Trace(parent, winograd)):
         yield
 
