@@ -85,7 +85,8 @@ def _pooling(call: Call) -> bool:
 
 
 def _patches(call: Call) -> bool:
-    return PATCHES.shape(call)[(call.memory_order or [-1])[-1]] >= _SHORT
+    innermost = PATCHES.shape(call)[(call.memory_order or [-1])[-1]]
+    return innermost >= _SHORT or call.channels * prod(call.window) >= 4 * _SHORT
 
 
 def _fold(call: Call) -> bool:

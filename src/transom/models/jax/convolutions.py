@@ -79,7 +79,7 @@ def convolve(
         kernel = lax.rev(kernel, tuple(sorted({*reversed_axes} ^ {*right[2:]})))
         y = task.transposed(dimensions, x, kernel, left, right, out)
     else:
-        reading = task.forward
+        reading: Any = task.forward
         if gradient:
             reading = task.gradient_of_transposed if spread else task.gradient
         y = reading(dimensions, x, lax.rev(kernel, reversed_axes), left, right, out)
