@@ -51,9 +51,9 @@ def check(ours, theirs, *arrays):
     assert_all_equal(program.compile()(*arrays), jit(theirs)(*arrays))
 
 
-def check_on_both_sides_of_grad(function, *arrays):
-    native = with_gradients(function)
-    check(accelerate(native), native, *arrays)
+def check_on_both_sides_of_grad(function, *arrays, equal=None):
+    native = with_gradients(equal or function)
+    check(accelerate(with_gradients(function)), native, *arrays)
     check(with_gradients(accelerate(function)), native, *arrays)
 
 
@@ -83,9 +83,19 @@ def drawn_convolution(seed):
     return function, *[integers(*s).transpose(np.argsort(n)) for s, n in zip(shapes, numbers)]
 
 
+def padded_first(function, x, kernel):
+    """XLA's own convolution reads past its input under some negative paddings."""
+    settings = function.keywords
+    spatial = settings["dimension_numbers"].lhs_spec[2:]
+    pads = [(*pad, n - 1) for pad, n in zip(settings["padding"], settings["lhs_dilation"])]
+    pads = [pads[spatial.index(i)] if i in spatial else (0, 0, 0) for i in range(x.ndim)]
+    return function(lax.pad(x, 0.0, pads), kernel, padding="VALID", lhs_dilation=None)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_convolutions_in_all_their_forms(seed):
-    check_on_both_sides_of_grad(*drawn_convolution(seed))
+    function, *arrays = drawn_convolution(seed)
+    check_on_both_sides_of_grad(function, *arrays, equal=partial(padded_first, function))
 
 
 def test_a_convolution_against_the_reference():
