@@ -47,6 +47,7 @@ _SOURCES = {
     **dict.fromkeys(
         ["xla_call", "xla_parallel_for", "xla_helper"], _Source("runtime.xla_code", (), _BYTES)
     ),
+    **dict.fromkeys(["openmp_for", "openmp_member"], _Source("runtime.openmp_code", (), _BYTES)),
     "transfer": _Source("tiles.transfer_code", (), _BYTES),
     "copy_region": _Source("tiles.regions_code", ("transfer",), _BYTES),
     "patches": _Source("patches.patches_code", ("copy_region",), _BYTES),
@@ -56,6 +57,7 @@ _SOURCES = {
     "gemm": _Source("conv.gemm_code"),
     "lanewise_gemm": _Source("conv.gemm_code"),
     "direct": _Source("conv.direct_code", ("gemm",)),
+    "planar": _Source("conv.planar_code", ("gemm",)),
     "depthwise": _Source("conv.depthwise_code"),
     "winograd": _Source("conv.winograd_code", ("gemm",)),
     "winograd_weights": _Source("conv.winograd_code"),

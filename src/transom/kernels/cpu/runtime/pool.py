@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from transom.kernels.cpu.compiler.units import Unit, load
-from transom.kernels.cpu.runtime.tables import ALIGNMENT, MAILBOX_BYTES, ThreadPool
+from transom.kernels.cpu.runtime.tables import ALIGNMENT, MAILBOX_BYTES, OpenMP, Table, ThreadPool
 from transom.kernels.threads import MOST_THREADS, preparing
 
 _WORD = ctypes.c_int64
@@ -92,3 +92,8 @@ def unattended(size: int) -> int:
     helpers = _Helpers()
     helpers.row[_SIZE] = min(size, MOST_THREADS)
     return helpers.address
+
+
+def on_openmp(parallel: int, thread_number: int) -> tuple[int, Table]:
+    """In place of this pool: the parallel-for on a library's OpenMP team, and its context."""
+    return load(Unit("openmp_for")), Table(OpenMP(parallel, thread_number))
