@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 
 import transom as tr
 from transom.layers import keras as layers
-from transom.models.jax import accelerate
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 32, 32, 3)).astype("float32")
 
@@ -23,7 +22,7 @@ def test_the_gradient_of_an_application():
 
     weights = [each.value for each in model.trainable_variables]
     with tr.engine("kernels"):
-        program = jax.jit(accelerate(jax.grad(loss), True)).lower(weights)
+        program = jax.jit(tr.accelerate(jax.grad(loss))).lower(weights)
     assert "stablehlo.convolution" not in program.as_text()
     for ours, theirs in zip(program.compile()(weights), jax.jit(jax.grad(loss))(weights)):
         assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
@@ -38,7 +37,7 @@ def test_fit_follows_the_native_loss():
         return transform(model.fit)(IMAGES, IMAGES[:, :8, :8], epochs=4, verbose=0).history["loss"]
 
     with tr.engine("kernels"):
-        assert_allclose(losses(lambda fit: accelerate(fit, True)), losses(lambda f: f), rtol=1e-4)
+        assert_allclose(losses(tr.accelerate), losses(lambda f: f), rtol=1e-4)
 
 
 def test_transoms_layers_take_the_kernels_but_an_export_does_not():

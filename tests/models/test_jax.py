@@ -14,15 +14,11 @@ import transom as tr
 from tests import reference
 from tests.backends.libraries.jax import jit
 from tests.backends.test_jax_kernels import assert_all_equal, integers, kernels_in
-from transom.models.jax import accelerate as _accelerate
+from transom import accelerate
 
 NATIVE = re.compile(r"stablehlo\.(?:convolution|reduce_window|select_and_scatter)")
 LAST = ("NHWC", "HWIO", "NHWC")
 X, KERNEL = integers(2, 6, 7, 3), integers(3, 3, 3, 3)
-
-
-def accelerate(function):
-    return _accelerate(function, True)
 
 
 @pytest.fixture(autouse=True)
@@ -212,7 +208,7 @@ def test_other_callers_are_unaffected_and_direct_keeps_winograd_out():
         assert_allclose(rounded, exact, atol=1e-5 * np.abs(exact).max())
         assert_array_equal(shared(x, kernel), exact)
     assert not kernels_in(shared.lower(x, kernel))
-    assert_array_equal(_accelerate(accelerate(shared), False)(x, kernel), exact)
+    assert_array_equal(accelerate(accelerate(shared), algorithm="direct")(x, kernel), exact)
     with tr.engine("native"):
         assert_array_equal(accelerate(shared)(x, kernel), exact)
 
