@@ -11,7 +11,7 @@ from transom.models.jax.interception import intercepting
 _originals: WeakKeyDictionary[Callable[..., Any], Callable[..., Any]] = WeakKeyDictionary()
 
 
-def accelerate(function: Callable[..., Any], winograd: bool) -> Callable[..., Any]:
+def accelerate(function: Callable[..., Any], winograd: bool) -> Any:
     """A function that computes the same, on the kernels where they are faster."""
     if type(function) is type(accelerate):  # Other callables may have no hash.
         function = _originals.get(function, function)
