@@ -14,6 +14,7 @@ DIFFERENTIABLE = [
     "torch_kernels",
     "jax",
     "jax_device",
+    "jax_kernels",
     "tensorflow",
 ]
 FORWARD_ONLY = [

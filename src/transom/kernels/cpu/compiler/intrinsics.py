@@ -141,6 +141,16 @@ def call_at(_: Any, address: Any, arguments: Any) -> Any:
 
 
 @intrinsic
+def result_at(_: Any, address: Any, argument: Any) -> Any:
+    """Call the C function at `address` on one integer or pointer, and return the same."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(pointer(builder, args[0], ir.FunctionType(WORD, [WORD])), args[1:])
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
 def call_for_int(_: Any, address: Any) -> Any:
     """The C `int` that the function at `address`, which takes nothing, returns."""
 

@@ -87,6 +87,13 @@ def team(count: int) -> tuple[int, int, int]:
     return count, _helpers.parallel_for, _helpers.address
 
 
+def unattended(size: int) -> int:
+    """A `ThreadPool` of so many mailboxes, for threads that belong to another library."""
+    helpers = _Helpers()
+    helpers.row[_SIZE] = min(size, MOST_THREADS)
+    return helpers.address
+
+
 def on_openmp(parallel: int, thread_number: int) -> tuple[int, Table]:
     """In place of this pool: the parallel-for on a library's OpenMP team, and its context."""
     return load(Unit("openmp_for")), Table(OpenMP(parallel, thread_number))
