@@ -74,7 +74,8 @@ def gradients(
     run: Runner, b: Any, call: Call, ctx: Any, grad: Tensor, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     """The gradient by each operand that is `wanted`, which lies in memory as that operand does."""
-    (operands, indices), found = _recalled(ctx, call), []
+    operands, indices = _recalled(ctx, call)
+    found: list[Tensor | None] = []
     canonical = to_canonical(grad, call.op.result, call)
     for i, (form, needed) in enumerate(zip(forms_of(call), wanted)):
         if not needed:
@@ -153,7 +154,8 @@ class _Transformed(torch.autograd.Function):
     def forward(held: _Opaque, *tensors: Tensor | None) -> Any:
         return launch(held.node.call, tensors)
 
-    setup_context, backward, jvp = map(staticmethod, (_set_up, _backward, _jvp))
+    setup_context = staticmethod(_set_up)
+    backward, jvp = staticmethod(_backward), staticmethod(_jvp)
 
     @staticmethod
     def vmap(info: Any, dims: Sequence[int | None], held: _Opaque, *tensors: Any) -> Any:

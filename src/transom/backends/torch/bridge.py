@@ -40,10 +40,12 @@ class TorchBridge(Bridge):
 
     team = staticmethod(team.team)
     address = staticmethod(Tensor.data_ptr)
-    overlap = staticmethod(memory.overlap)
 
     def __init__(self, channels_last_ndim: int) -> None:
         self._ndim = channels_last_ndim
+
+    def overlap(self, a: Tensor, b: Tensor) -> bool:
+        return memory.overlap(a, b)
 
     def signatures(self, arrays: Sequence[Tensor]) -> tuple[Signature | None, ...] | None:
         if is_tracked(arrays) or not is_ordinary(arrays):
