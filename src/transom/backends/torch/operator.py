@@ -53,6 +53,11 @@ def _encode(call: Call) -> list[Any]:
     return [*fields, *call.memory_order]
 
 
+def _axis(size: int, window: int, stride: int, dilation: int, *rest: int) -> Axis:
+    before, after, ceil = rest
+    return Axis("", size, window, stride, dilation, (before, after), bool(ceil))
+
+
 def _decode(op: str, algorithm: str, fields: Sequence[Any]) -> Call:
     rest = iter(fields)
 
@@ -60,8 +65,7 @@ def _decode(op: str, algorithm: str, fields: Sequence[Any]) -> Call:
         return [next(rest) for _ in range(count)]
 
     (batch, channels, filters, mode, groups), flags, (windowed, binned) = take(5), take(4), take(2)
-    rows = [take(7) for _ in range(windowed)]
-    axes = tuple([Axis("", *row[:4], (row[4], row[5]), bool(row[6])) for row in rows])
+    axes = tuple([_axis(*take(7)) for _ in range(windowed)])
     bins = tuple([Bins("", *take(2)) for _ in range(binned)])
     per_example, count_padding, return_indices, winograd = map(bool, flags)
     return Call(
