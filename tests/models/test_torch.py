@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -337,3 +339,85 @@ def test_a_wrong_algorithm_is_refused_before_the_model_is_changed():
     with pytest.raises(ValueError, match="algorithm='winograd' is not known"):
         tr.accelerate(model, algorithm="winograd")
     assert vars(model).keys() == vars(nn.ReLU()).keys()
+
+
+def small():
+    torch.manual_seed(0)
+    layers = nn.Conv2d(4, 4, 3, padding=1), nn.Tanh(), nn.MaxPool2d(2)
+    return nn.Sequential(*layers).double(), torch.randn(2, 4, 6, 6, dtype=torch.float64)
+
+
+def assert_same_under(use):
+    """`use(model, x)` gives the same for an accelerated model. Returns the number of kernels."""
+    model, x = small()
+    with launches() as seen:
+        found = use(tr.accelerate(copy.deepcopy(model)), x)
+    assert_close(found, use(model, x))
+    return len(seen)
+
+
+def test_forward_mode_over_forward_mode():
+    twice = lambda f: torch.func.jacfwd(torch.func.jacfwd(f))  # noqa: E731
+    assert_same_under(lambda model, x: twice(lambda s: model(x * s * s).sum())(x[0, 0, 0, 0]))
+
+
+def test_an_ensemble_s_results_and_per_example_gradients_can_be_viewed():
+    def use(model, x):
+        def run(weight, x):
+            return torch.func.functional_call(model[0], {"weight": weight}, (x,)).view(len(x), -1)
+
+        weight = model[0].weight.detach()
+        gradient = torch.func.grad(lambda weight, x: run(weight, x[None]).square().sum())
+        each = torch.vmap(gradient, (None, 0))(weight, x).view(len(x), -1)
+        return torch.vmap(run, (0, None))(torch.stack([weight, -weight]), x), each
+
+    assert assert_same_under(use)
+
+
+def test_a_compiled_module_inside_an_accelerated_one_stays_one_graph():
+    model, x = small()
+    outer = nn.Sequential(torch.compile(copy.deepcopy(model), backend="eager", fullgraph=True))
+    assert_close(tr.accelerate(outer)(x), model(x))
+
+
+def test_a_graph_that_is_recorded_before_dispatch_holds_the_convolution():
+    assert_same_under(lambda model, x: make_fx(model, pre_dispatch=True)(x)(x + 1))
+
+
+def test_subclasses_and_modes_still_see_each_convolution():
+    def doubled(func, args):
+        return (args[0] * 2, *args[1:]) if func is torch.conv2d else args
+
+    class Doubling(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return super().__torch_function__(func, types, doubled(func, args), kwargs)
+
+    class Mode(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return func(*doubled(func, args), **kwargs or {})
+
+    def under_mode(model, x):
+        with Mode():
+            return model(x)
+
+    assert assert_same_under(lambda model, x: model(x.as_subclass(Doubling))) == 2
+    assert_same_under(under_mode)
+
+
+def test_a_weight_that_is_converted_between_the_passes_is_refused():
+    model, x = small()
+    with tr.engine("kernels"):
+        y = tr.accelerate(model)(x.requires_grad_())
+    model.float()
+    with pytest.raises(RuntimeError, match="between the two passes"):
+        y.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_transformer_keeps_its_fused_path_which_clears_padded_positions():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2)
+    model = Calling(encoder).eval()
+    arguments = torch.randn(2, 5, 8), None, torch.arange(5) >= torch.tensor([[5], [3]])
+    with torch.no_grad():
+        assert_close(tr.accelerate(copy.deepcopy(model))(*arguments), model(*arguments))

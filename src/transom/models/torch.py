@@ -5,28 +5,24 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.nn.modules import (
-    activation,
-    batchnorm,
-    dropout,
-    instancenorm,
-    linear,
-    normalization,
-    padding,
-)
+from torch.nn import modules
 from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
 
 from transom.models.torch_functions import FUNCTIONS, on_kernel
 
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _pop_mode, _push_mode = torch._C._pop_torch_function_stack, torch._C._push_on_torch_function_stack
 _innermost_mode = torch.overrides._get_current_function_mode
+_outer_modes = torch.overrides._get_current_function_mode_stack
 _local = threading.local()
-#: Modules that slide no window. Watching their functions would cost more than some of them take.
+_FAMILIES = "activation batchnorm dropout instancenorm linear normalization padding transformer"
+#: Modules that slide no window, and run unwatched. Watching would cost more than some of them take,
+#: and would keep attention off its fused path.
 _WINDOWLESS = frozenset(
-    getattr(family, name)
-    for family in (activation, batchnorm, dropout, instancenorm, linear, normalization, padding)
-    for name in family.__all__
+    getattr(modules, name, None)
+    for family in _FAMILIES.split()
+    for name in getattr(modules, family).__all__
 )
 
 
@@ -58,12 +54,16 @@ class Accelerated:
         if torch.compiler.is_compiling():
             return call(module, *args, **kwargs)
         mode = getattr(_local, "mode", None)
-        if type(module) in _WINDOWLESS and mode is not None and _innermost_mode() is mode:
+        if type(module) in _WINDOWLESS:
+            if mode is None or _innermost_mode() is not mode:
+                return call(module, *args, **kwargs)
             try:
+                _local.mode = None
                 _pop_mode()
                 return call(module, *args, **kwargs)
             finally:
                 _push_mode(mode)
+                _local.mode = mode
         scope = self.winograd, _saved_tensor_hooks(False)
         if mode is not None and mode.scope == scope:
             return call(module, *args, **kwargs)
@@ -89,13 +89,17 @@ class _OnKernels(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        # Under other hooks a checkpoint has begun, which will run this again outside the module.
-        if (
-            func in FUNCTIONS
-            and _local.mode is self
-            and _saved_tensor_hooks(False) == self.scope[1]
-        ):
+        if func in FUNCTIONS and not torch.compiler.is_compiling() and self._has_the_say():
+            if any(each is not torch.Tensor for each in types):
+                return NotImplemented  # A subclass goes first, and what it passes on comes here.
             result = on_kernel(func, args, kwargs or {}, self.scope[0])
             if result is not None:
                 return result
         return func(*args, **kwargs) if kwargs else func(*args)
+
+    def _has_the_say(self) -> bool:
+        # Under other hooks a checkpoint has begun, which will run this again outside the module.
+        if _local.mode is not self or _saved_tensor_hooks(False) != self.scope[1]:
+            return False
+        # Any other mode that waits behind this one may want to see the call.
+        return all(type(mode) in (_OnKernels, DeviceContext) for mode in _outer_modes())

@@ -77,7 +77,7 @@ def on_kernel(
     for x in tensors:
         if x is not None and not (isinstance(x, Tensor) and x.is_cpu and is_dense(x)):
             return None
-    if settings is None or tensors[0] is None or torch.compiler.is_compiling():
+    if settings is None or tensors[0] is None:
         return None
     b: Any = adopt("input", tensors[0], engines.current())[0]
     if b.context.autocast or b.context.exported:

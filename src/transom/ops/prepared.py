@@ -253,8 +253,10 @@ def _constant(name: str, value: Any) -> Array:
     return b.constant(array if is_numpy(b) else value)
 
 
-def _in_numpy(x: Array) -> np.ndarray:
-    return backend_of("x", x)[0].to_numpy(x)
+def _in_numpy(x: Array) -> Array:
+    """A constant in the form that goes with any library, unless it is a node of a graph."""
+    b, _ = backend_of("x", x)
+    return b.to_numpy(x) if b.eager else x
 
 
 def _dtype_name(x: Any) -> str:

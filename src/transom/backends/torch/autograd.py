@@ -66,6 +66,7 @@ def remember(ctx: Any, call: Call, tensors: Sequence[Any], result: Any) -> list[
     else:
         kept = [x if form is INDICES else None for x, form in zip(tensors, forms_of(call))]
     ctx.save_for_backward(*kept)
+    ctx.kinds = _kinds(kept)
     ctx.strides = [None if x is None else x.stride() for x in tensors]
     return kept
 
@@ -92,9 +93,18 @@ def gradients(
 def _recalled(ctx: Any, call: Call) -> tuple[list[Any], Any]:
     """The canonical operands that were kept, and any indices of the result."""
     kept = ctx.saved_tensors
+    if _kinds(kept) != ctx.kinds:
+        raise RuntimeError(
+            f"The tensors of a {call.op.name} were {ctx.kinds}, but are {_kinds(kept)} now that "
+            "its derivative is taken. Do not convert or resize them between the two passes."
+        )
     if call.return_indices:
         return [None], to_canonical(kept[1], INDICES, call)
     return [to_canonical(x, form, call) for x, form in zip(kept, forms_of(call))], None
+
+
+def _kinds(tensors: Sequence[Tensor | None]) -> list[Any]:
+    return [(x.dtype, x.shape) for x in tensors if x is not None]
 
 
 def _memory_order(strides: Sequence[Any], form: Any, call: Call) -> tuple[int, ...]:
@@ -169,11 +179,17 @@ class _Transformed(torch.autograd.Function):
                 operands.append(x.movedim(dim, 0).permute(0, *[axis + 1 for axis in axes]))
         varies, b = [dim is not None for dim in dims], held.node.backend_for(tensors[0])
         results = batching.mapped(run, b, call, info.batch_size, operands, varies, _loop)
-        axes = axes_of(call.op.result, call, len(call.result_shape))
-        back = [0, *[axes.index(i) + 1 for i in range(len(axes))]]
         if call.return_indices:
-            return tuple([y.permute(back) for y in results]), (0, 0)
-        return results.permute(back), 0
+            return tuple([_laid_out(call, y) for y in results]), (0, 0)
+        return _laid_out(call, results), 0
+
+
+def _laid_out(call: Call, stack: Tensor) -> Tensor:
+    """Canonical results in PyTorch's order of axes, each lying in memory as a single one would."""
+    axes = axes_of(call.op.result, call, stack.ndim - 1)
+    order = call.memory_order or range(len(axes))
+    dense = stack.permute(0, *[i + 1 for i in order]).contiguous()
+    return dense.permute(0, *[order.index(axes.index(i)) + 1 for i in range(len(axes))])
 
 
 def _loop(function: Callable[..., Tensor], *stacks: Tensor) -> Tensor:

@@ -67,18 +67,25 @@ def is_ordinary(tensors: Sequence[Tensor | None]) -> bool:
             return False
         if x is not None and (x.is_neg() or x.is_conj() or x._is_zerotensor()):
             return False
-    return not torch._C._len_torch_dispatch_stack()
+    return not _has_dispatch_mode()
+
+
+def _has_dispatch_mode() -> bool:
+    early = torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+    return early or torch._C._len_torch_dispatch_stack() > 0
 
 
 def can_launch(tensors: Sequence[Tensor | None]) -> bool:
     """Whether the tensors are ordinary, once `torch.func` has unwrapped them."""
     if not torch._C._are_functorch_transforms_active():
         return is_ordinary(tensors)
-    # `functionalize` has no rule for an `autograd.Function`.
+    # `functionalize` has no rule for an `autograd.Function`, and inside that function's `jvp`
+    # the tangents of an outer `jvp` are dropped.
     kinds = [each.key() for each in _functorch.get_interpreter_stack()]
-    return _functorch.TransformType.Functionalize not in kinds and is_ordinary(
-        [x if x is None else torch.func.debug_unwrap(x) for x in tensors]
-    )
+    kind = _functorch.TransformType
+    if kind.Functionalize in kinds or kinds.count(kind.Jvp) > 1:
+        return False
+    return is_ordinary([x if x is None else torch.func.debug_unwrap(x) for x in tensors])
 
 
 def can_take_operator(tensors: Sequence[Tensor | None]) -> bool:
@@ -92,7 +99,7 @@ def can_take_operator(tensors: Sequence[Tensor | None]) -> bool:
     if torch.compiler.is_dynamo_compiling():
         return all(type(x) in _PLAIN and x.is_cpu for x in given)
     plain = all(x.is_cpu and type(x).__torch_dispatch__ is _NO_DISPATCH for x in given)
-    return plain and not torch.compiler.is_compiling() and not torch._C._len_torch_dispatch_stack()
+    return plain and not torch.compiler.is_compiling() and not _has_dispatch_mode()
 
 
 def is_dense(x: Tensor) -> bool:

@@ -84,7 +84,7 @@ def _decode(op: str, algorithm: str, fields: Sequence[Any]) -> Call:
 def _kernel(x: Tensor, other: Any, bias: Any, op: str, algorithm: str, fields: Any) -> Any:
     call = recall(_decode, op, algorithm, tuple(fields))
     y = launch(call, _given(x, other, bias))
-    return y if call.return_indices else (y, x.new_empty(0, dtype=torch.int64))
+    return y if call.return_indices else (y, x.new_empty((0,), dtype=torch.int64))
 
 
 @_kernel.register_fake

@@ -19,7 +19,9 @@ def _find_openmp() -> tuple[int, ...]:
     if os.name != "posix" or "backend: OpenMP" not in torch.__config__.parallel_info():
         return ()
     process = ctypes.CDLL(None)
-    found: list[Any] = [getattr(process, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
+    found: list[Any] = [
+        getattr(process, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")
+    ]
     return (
         () if None in found else tuple([ctypes.cast(f, ctypes.c_void_p).value or 0 for f in found])
     )
