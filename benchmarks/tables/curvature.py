@@ -77,7 +77,9 @@ def measure_here(library: str, name: str, shape: Shape, window: int) -> dict[str
         arrays = [x] if name == "input_factor" else [x, x]
         return getattr(tr.curvature, name)(*arrays, window, **settings)
 
-    call(given[:1, :16, :16, :16])  # Loads the library's code, which is no part of the figure.
+    for engine in ("auto", "kernels"):  # Loads the libraries' code, which is no part of the figure.
+        with tr.engine(engine):
+            call(given[:1, :16, :16, :16])
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before, results = resident("VmRSS"), []
     elapsed = seconds(lambda: results.append(np.asarray(call(given))))
