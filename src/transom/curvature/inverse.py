@@ -14,6 +14,7 @@ from transom.curvature.libraries import (
 )
 from transom.curvature.running import RunningFactor
 from transom.geometry.arguments import Shape, known, show
+from transom.geometry.arrangement import inverse_order
 from transom.geometry.layout import axis_tokens
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array, Backend
@@ -138,7 +139,7 @@ def precondition(
     matrix = b.reshape(b.permute(_solve(b, blocks, a, g, root), [1, 0, 2]), [rows, filters])
     matrix = b.cast(matrix, dtype)
     kernel = b.reshape(b.slice(matrix, 0, 0, length), [shape[dim] for dim in rest + outputs])
-    kernel = b.finish(b.permute(kernel, [(rest + outputs).index(i) for i in range(len(shape))]))
+    kernel = b.finish(b.permute(kernel, inverse_order(rest + outputs)))
     if bias_grad is None:
         return kernel
     return kernel, b.reshape(b.slice(matrix, 0, length, 1), [filters])

@@ -63,6 +63,19 @@ def arrange(given: Groups, canonical: Groups, sizes: Mapping[str, Size]) -> Arra
     )
 
 
+def inverse_order(order: Sequence[int]) -> tuple[int, ...]:
+    """The transpose that undoes the one by `order`."""
+    return tuple([order.index(i) for i in range(len(order))])
+
+
+def packed_strides(shape: Sequence[int], order: Sequence[int], itemsize: int) -> list[int]:
+    """The strides of a contiguous array whose axes lie in memory in `order`."""
+    strides = [0] * len(shape)
+    for axis in reversed(order):
+        strides[axis], itemsize = itemsize, itemsize * shape[axis]
+    return strides
+
+
 def _shape(groups: Groups, sizes: Mapping[str, Size]) -> Shape:
     return tuple([sizes[g[0]] if len(g) == 1 else product([sizes[a] for a in g]) for g in groups])
 

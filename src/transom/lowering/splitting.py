@@ -7,6 +7,7 @@ from dataclasses import replace
 from math import gcd, prod
 
 from transom.geometry.arguments import product
+from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
 from transom.lowering import convolution
 from transom.lowering.axes import pad_axes, resplit
@@ -52,9 +53,7 @@ def space_to_batch(
     plain = replace(call, batch=call.batch * prod(piles), axes=tuple(axes), pad_mode="constant")
     x = b.permute(resplit(b, x, 1, rank, pairs), order)
     y = run(b, plain, resplit(b, x, 0, rank + 1, [plain.batch]), kernel)
-    y = b.permute(
-        resplit(b, y, 0, 1, [call.batch, *piles]), [order.index(i) for i in range(len(order))]
-    )
+    y = b.permute(resplit(b, y, 0, 1, [call.batch, *piles]), inverse_order(order))
     y = resplit(b, y, 1, 2 * rank, [product(pair) for pair in zip(plain.positions, piles)])
     for dim, (count, skip) in enumerate(zip(call.positions, skips), 1):
         y = b.slice(y, dim, 0, count, skip)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from transom.geometry.arguments import Shape, Size
-from transom.geometry.arrangement import Arrangement
+from transom.geometry.arrangement import Arrangement, packed_strides
 from transom.geometry.axis import Axis, Bins
 from transom.spec.epilogue import Epilogue
 from transom.spec.reductions import Reduction
@@ -135,13 +135,14 @@ class Call:
         return self.op.result.shape(self)
 
     @property
+    def result_order(self) -> tuple[int, ...]:
+        """`memory_order`, spelled out where that is empty."""
+        return self.memory_order or tuple(range(len(self.result_shape)))
+
+    @property
     def result_strides(self) -> list[int]:
         """Those, in elements, of a dense result whose axes lie in `memory_order`."""
-        shape = self.result_shape
-        strides, step = [0] * len(shape), 1
-        for axis in reversed(self.memory_order or range(len(shape))):
-            strides[axis], step = step, step * shape[axis]
-        return strides
+        return packed_strides(self.result_shape, self.result_order, 1)
 
     def prepadded(self) -> "Call":
         """The same call on an image that has its padding already."""

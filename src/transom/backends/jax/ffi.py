@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Sequence
 from functools import cache
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from transom.geometry.arrangement import inverse_order, packed_strides
 from transom.kernels import Operand
 from transom.kernels.threads import preparing
 from transom.spec.backend import Array
@@ -50,8 +50,8 @@ def custom_call(call: Call, orders: Sequence[tuple[int, ...]], *arrays: Array) -
     Where that is the order of the array that it was transposed from, XLA drops both transposes.
     """
     forms, widest_int = list(call.op.operands.values()), jax.dtypes.canonicalize_dtype("int64")
-    order = call.memory_order or tuple(range(len(call.result_shape)))
-    shape, inverse = [call.result_shape[i] for i in order], np.argsort(order).tolist()
+    order = call.result_order
+    shape, inverse = [call.result_shape[i] for i in order], inverse_order(order)
     with jax.enable_x64(True):  # The kernels' indices have 64 bits.
         given = [x.astype("int64") if f is INDICES else x for x, f in zip(arrays, [*forms, None])]
         with preparing:
@@ -67,6 +67,5 @@ def custom_call(call: Call, orders: Sequence[tuple[int, ...]], *arrays: Array) -
 
 
 def _operand(x: Array, order: tuple[int, ...]) -> Operand:
-    inside = [order[order.index(axis) + 1 :] for axis in range(x.ndim)]
-    strides = [x.dtype.itemsize * prod([x.shape[i] for i in axes]) for axes in inside]
+    strides = packed_strides(x.shape, order, x.dtype.itemsize)
     return Operand(x.dtype.name, x.dtype.itemsize, tuple(strides))

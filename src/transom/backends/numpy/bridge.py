@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from transom.geometry.arrangement import inverse_order
 from transom.kernels import Bridge, Operand, Signature, threads
 from transom.kernels.bridge import engine
 from transom.spec.cache import recall
@@ -67,12 +68,12 @@ class NumpyBridge(Bridge):
             return tuple([y.transpose(inverse) for y in prepared(arrays)])
         return prepared(arrays).transpose(inverse)
 
-    def _prepare_canonical(self, call: Call, *signatures: Any) -> tuple[Any, list[int]]:
+    def _prepare_canonical(self, call: Call, *signatures: Any) -> tuple[Any, tuple[int, ...]]:
         """Results lie in the call's order in memory. Also gives the transpose that undoes it."""
         operands = [each and self.operand((each[0], (), each[1])) for each in signatures]
-        order = call.memory_order or range(len(call.result_shape))
+        order = call.result_order
         prepared = self.prepare(call, operands, tuple([call.result_shape[i] for i in order]))
-        return prepared, [order.index(i) for i in range(len(order))]
+        return prepared, inverse_order(order)
 
 
 def _fill(dtype: np.dtype, value: Any = 0) -> np.ndarray | None:

@@ -187,7 +187,7 @@ class _Transformed(torch.autograd.Function):
 def _laid_out(call: Call, stack: Tensor) -> Tensor:
     """Canonical results in PyTorch's order of axes, each lying in memory as a single one would."""
     axes = axes_of(call.op.result, call, stack.ndim - 1)
-    order = call.memory_order or range(len(axes))
+    order = call.result_order
     dense = stack.permute(0, *[i + 1 for i in order]).contiguous()
     return dense.permute(0, *[order.index(axes.index(i)) + 1 for i in range(len(axes))])
 

@@ -1,6 +1,6 @@
 """Tensors as the kernels' operands, with nothing recorded for autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from transom.backends.torch import memory, team
 from transom.backends.torch.context import DTYPES, NAMES, is_ordinary
+from transom.geometry.arrangement import inverse_order
 from transom.kernels import Bridge, Operand, Signature
 from transom.kernels.bridge import engine
 from transom.spec.cache import recall
@@ -95,13 +96,21 @@ def to_canonical(x: Tensor | None, form: Form | None, call: Call) -> Any:
 
 
 def from_canonical(x: Tensor | None, form: Form | None, call: Call) -> Any:
-    return x if x is None or x.ndim < 2 else x.permute(_inverse(axes_of(form, call, x.ndim)))
+    return x if x is None or x.ndim < 2 else x.permute(inverse_order(axes_of(form, call, x.ndim)))
+
+
+def on_canonical(compute: Callable[..., Any], call: Call, operands: Sequence[Any]) -> Any:
+    """Call `compute(call, *tensors)`, which works in PyTorch's order, on canonical tensors."""
+    y = compute(call, *[from_canonical(x, form, call) for x, form in zip(operands, forms_of(call))])
+    if call.return_indices:
+        return tuple([to_canonical(each, call.op.result, call) for each in y])
+    return to_canonical(y, call.op.result, call)
 
 
 def result_layout(call: Call) -> tuple[list[Any], list[Any]]:
     """The shape and strides of a call's result, in PyTorch's order of axes."""
     shape, strides = call.result_shape, call.result_strides
-    inverse = _inverse(axes_of(call.op.result, call, len(shape)))
+    inverse = inverse_order(axes_of(call.op.result, call, len(shape)))
     return [shape[i] for i in inverse], [strides[i] for i in inverse]
 
 
@@ -131,7 +140,3 @@ def _prepare(call: Call, *key: Any) -> tuple[Any, list[int], list[int]]:
         own = [dtype.itemsize * strides[i] for i in axes_of(form, call, len(strides))]
         operands.append(Operand(NAMES[dtype], dtype.itemsize, tuple(own)))
     return engine().prepare(call, operands), *result_layout(call)
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(i) for i in range(len(order))]

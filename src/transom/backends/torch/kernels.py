@@ -9,7 +9,7 @@ from torch import Tensor
 
 from transom import kernels
 from transom.backends.torch import autograd, costs, operator
-from transom.backends.torch.bridge import forms_of, from_canonical, in_format, to_canonical
+from transom.backends.torch.bridge import in_format, on_canonical
 from transom.backends.torch.context import Context, can_launch, can_take_operator
 from transom.kernels.cpu.support import FLOATS
 from transom.lowering import derivatives
@@ -45,11 +45,7 @@ def _run(run: Runner, b: Any, call: Call, *operands: Any) -> Any:
     call = in_format(call, b.context.channels_last_ndim)
     if b.context.traced:
         return operator.run(b, call, *operands)
-    tensors = [from_canonical(x, form, call) for x, form in zip(operands, forms_of(call))]
-    y = autograd.apply(run, b, call, *tensors)
-    if call.return_indices:
-        return tuple([to_canonical(each, call.op.result, call) for each in y])
-    return to_canonical(y, call.op.result, call)
+    return on_canonical(partial(autograd.apply, run, b), call, operands)
 
 
 def _fill(x: Tensor, value: Any = 0) -> Tensor | None:

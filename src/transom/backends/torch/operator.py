@@ -13,13 +13,7 @@ from torch import Tensor
 
 from transom import kernels
 from transom.backends.torch import autograd
-from transom.backends.torch.bridge import (
-    forms_of,
-    from_canonical,
-    launch,
-    result_layout,
-    to_canonical,
-)
+from transom.backends.torch.bridge import launch, on_canonical, result_layout
 from transom.backends.torch.context import NAMES, context_of
 from transom.backends.torch.primitives import TorchPrimitives
 from transom.geometry.axis import Axis, Bins
@@ -114,10 +108,7 @@ def run(b: Any, call: Call, *operands: Any) -> Any:
     """Compute a call on canonical tensors."""
     if _KERNELS[call.op.name].unsupported(b.context, call, NAMES[operands[0].dtype]):
         call = replace(call, memory_order=())  # A gradient's own order is only a wish.
-    y = apply(call, *[from_canonical(x, form, call) for x, form in zip(operands, forms_of(call))])
-    if call.return_indices:
-        return tuple([to_canonical(each, call.op.result, call) for each in y])
-    return to_canonical(y, call.op.result, call)
+    return on_canonical(apply, call, operands)
 
 
 _kernel.register_autograd(_backward, setup_context=_set_up)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import lax
 
+from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
 from transom.models.jax.calls import Settings, backend_for, goes_to_kernels
 from transom.ops.choice import run
@@ -145,20 +146,20 @@ class _Task(NamedTuple):
         *window, inner, outer = kernel.shape
         kernel = kernel.reshape(*window, inner, self.groups, -1).swapaxes(-2, -3)
         kernel = kernel.reshape(*window, self.groups * inner, outer // self.groups)
-        return lax.transpose(kernel, _inverse(order))
+        return lax.transpose(kernel, inverse_order(order))
 
     def _run(
         self, op: Operation, counts: tuple[int, int, int], axes: Sequence[Axis],
         sides: Sequence[_Side], result: tuple[int, ...],
     ) -> Array:  # fmt: skip
         """`counts` are the batch, the channels and the filters."""
-        order = _inverse(result)
+        order = inverse_order(result)
         call = Call(
             op, *counts, tuple(axes), groups=self.groups, winograd=self.winograd, memory_order=order
         )
         if not goes_to_kernels(self.b, call, self.dtype):
             return None
-        orders = zip(op.operands.values(), [_inverse(side.axes) for side in sides])
+        orders = zip(op.operands.values(), [inverse_order(side.axes) for side in sides])
         arrays = [lax.transpose(*side).astype(self.dtype) for side in sides]
         return lax.transpose(run(self.b.with_orders(tuple(orders)), call, *arrays), order)
 
@@ -184,7 +185,3 @@ def _exchanged(numbers: Sequence[int]) -> tuple[int, ...]:
 
 def _last(rank: int, *axes: int) -> tuple[int, ...]:
     return *[i for i in range(rank) if i not in axes], *axes
-
-
-def _inverse(order: Sequence[int]) -> tuple[int, ...]:
-    return tuple(np.argsort(order).tolist())

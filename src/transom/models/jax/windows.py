@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from jax import lax
 from jax.extend.core import primitives
 
+from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
 from transom.lowering import derivatives
 from transom.models.jax.calls import Settings, backend_for, goes_to_kernels
@@ -29,7 +30,7 @@ class _Pooling(NamedTuple):
     def canonical(self, x: Array, pooled: bool = False) -> Array:
         shape, order = (FEATURES if pooled else IMAGE).shape(self.call), self.call.memory_order
         x = x.astype(self.dtype).reshape([shape[i] for i in order])
-        return lax.transpose(x, [order.index(i) for i in range(len(order))])
+        return lax.transpose(x, inverse_order(order))
 
     def restored(self, y: Array, shape: tuple[int, ...], like: Array) -> Array:
         return lax.transpose(y, self.call.memory_order).reshape(shape).astype(like.dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+from transom.geometry.arrangement import packed_strides
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.pool.dimensions import axis_rows, dimensions_of
 from transom.kernels.cpu.pool.tables import ArgmaxTable, Packed
@@ -17,7 +18,6 @@ from transom.kernels.cpu.tiles.grid import (
     round_up,
     traffic,
 )
-from transom.kernels.cpu.tiles.regions import packed_strides
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import gcd, inf, prod
 from typing import Any
 
+from transom.geometry.arrangement import packed_strides
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.pool.dimensions import Dimension, axis_rows, dimensions_of
 from transom.kernels.cpu.pool.tables import INPUT, OUTPUT, PoolStep, PoolTable
@@ -18,7 +19,6 @@ from transom.kernels.cpu.tiles.grid import (
     pieces,
     traffic,
 )
-from transom.kernels.cpu.tiles.regions import packed_strides
 from transom.kernels.cpu.tiles.tables import Loop
 from transom.kernels.operand import Operand
 from transom.spec.call import Call

@@ -130,14 +130,6 @@ def outer_sum(offsets: Sequence[np.ndarray]) -> np.ndarray:
     return total
 
 
-def packed_strides(shape: Sequence[int], order: Sequence[int], itemsize: int) -> list[int]:
-    """The strides of a contiguous array whose axes lie in memory in `order`."""
-    strides = [0] * len(shape)
-    for axis in reversed(order):
-        strides[axis], itemsize = itemsize, itemsize * shape[axis]
-    return strides
-
-
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     """An array's axes, the outermost first."""
     return sorted(range(len(shape)), key=lambda i: -abs(strides[i]) * (shape[i] > 1) or -inf)
