@@ -4,6 +4,7 @@
 #   make lint
 #   make docs
 #   make bench [ARGS="--only conv --quick"]
+#   make gpu
 
 PYTHON ?= python3
 
@@ -18,7 +19,7 @@ INSTALL := -m pip install --quiet
 INSTALL_LARGE := $(INSTALL) --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test lint docs bench gpu
 
 demo: $(LIGHT)/.demo
 	$(LIGHT)/bin/transom demo $(if $(PHOTO),"$(PHOTO)")
@@ -38,6 +39,10 @@ docs: $(FULL)/.docs
 # These two variables would hold NumPy's BLAS to an older CPU's code.
 bench: $(FULL)/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(FULL)/bin/python -m benchmarks $(ARGS)
+
+# No virtual environment: a machine with a GPU has its own builds of the frameworks.
+gpu:
+	PYTHONPATH="src:$$PYTHONPATH" $(PYTHON) -m tests.gpu $(ARGS)
 
 $(LIGHT)/.demo: pyproject.toml
 	$(PYTHON) -m venv $(LIGHT)
