@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from transom.backends import backend_of, is_numpy, numpy_backend
+from transom.backends import backend_of, numpy_backend
 from transom.geometry.arguments import Ints, integer, is_sequence, option, show
 from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.wrappers import wrappable
@@ -79,17 +79,7 @@ def uniform(
     low, high = _number("minval", minval), _number("maxval", maxval)
     # `operator.index` makes torch.compile fix a size that it would have left open.
     values = _draw(tuple([operator.index(size) for size in sizes]), low, high, _seed(seed), name)
-    if not is_numpy(b):
-        return b.finish(b.beside(b.cast(b.from_numpy(values), name), like))
-    if name == "bfloat16":
-        try:
-            import ml_dtypes  # noqa: F401  It teaches NumPy the name.
-        except ImportError:
-            raise ValueError(
-                "dtype='bfloat16' is not one of NumPy's own. Install ml_dtypes, or pass like= an "
-                "array of a library that has it."
-            ) from None
-    return b.cast(values, name)
+    return b.finish(b.beside(b.cast(b.from_numpy(values), name), like))
 
 
 def _draw(shape: tuple[int, ...], low: float, high: float, seed: int, dtype: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Finds the backend of an array. A library's module is imported when its first array arrives."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,13 @@ from transom.geometry.arguments import show
 from transom.spec import engines
 from transom.spec.backend import Array, Backend
 
+CONVERT = "Convert one of them, so that both come from the same library."
 _NUMPY = {engine: NumpyBackend(engine) for engine in engines.ENGINES}
 
 
 def numpy_backend() -> Backend:
     """NumPy's backend, under the engine that holds now."""
     return _NUMPY[engines.current()]
-
-
-def is_numpy(b: Backend) -> bool:
-    """Whether `b` is that of the host's own arrays, which go with those of any library."""
-    return type(b) is NumpyBackend
-
-
-def same_library(a: Backend, b: Backend) -> bool:
-    return a.name == b.name
 
 
 def is_dynamo_tracing() -> bool:
@@ -72,19 +65,35 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
     )
 
 
-def companion(backend: Backend, name: str, value: Any) -> Array:
-    """A further argument of a call, as an array of its backend. NumPy arrays go with any."""
+def leaders(values: Iterable[tuple[str, Any]]) -> list[tuple[str, Backend, Array]]:
+    """Those of some named values that settle their common library, since NumPy's go with any."""
+    found = [(name, *backend_of(name, value)) for name, value in values]
+    return [(name, b, x) for name, b, x in found if type(b) is not NumpyBackend]
+
+
+def companion(backend: Backend, name: str, value: Any, clash: str = "") -> Array:
+    """A further argument of a call, as an array of its backend. NumPy arrays go with any.
+
+    `clash` ends the refusal of another library's array, where it is not `x` that leads.
+    """
     if type(value) in backend.array_types:
         return value
     own, array = backend_of(name, value)
-    if same_library(own, backend):
+    if own.name == backend.name:
         return array
-    if is_numpy(own):
+    if type(own) is NumpyBackend:
         return backend.from_numpy(array)
-    raise TypeError(
-        f"{name} belongs to {own.name}, but x belongs to {backend.name}. "
-        "Convert one of them, so that both come from the same library."
-    )
+    clash = clash or f"x belongs to {backend.name}. {CONVERT}"
+    raise TypeError(f"{name} belongs to {own.name}, but {clash}")
+
+
+def transfer(backend: Backend, name: str, value: Any) -> Array:
+    """A constant of any library and device as an array of `backend`, by way of the host."""
+    own, array = backend_of(name, value)
+    if own.name == backend.name or not own.eager:  # A node of a graph has no values to move.
+        return companion(backend, name, array)
+    array = own.to_numpy(array)
+    return backend.constant(array) if backend.eager else backend.from_numpy(array)
 
 
 def _as_numpy(name: str, x: Any) -> np.ndarray:

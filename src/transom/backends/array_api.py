@@ -1,6 +1,7 @@
 """Any library that follows the Array API standard."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,13 @@ class ArrayApiBackend(Backend):
         if x.dtype.name not in self._dtypes:
             x = x.astype(self.widest_float if x.dtype.kind == "f" else self.widest_int)
         return self.xp.asarray(np.array(x, x.dtype.name), device=self.device)
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        # `__array__` may refuse to leave a device, and a lazy library has no memory for DLPack.
+        with suppress(TypeError, RuntimeError):
+            if hasattr(x, "__array__"):
+                return np.asarray(x)
+        return np.from_dlpack(x, device="cpu")
 
     def constant(self, x: Array) -> Array:
         return self.from_numpy(x) if isinstance(x, np.ndarray) else self.xp.asarray(x, copy=True)

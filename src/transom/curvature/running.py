@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends import backend_of, is_numpy, same_library
+from transom.backends import backend_of, companion, leaders
 from transom.curvature.libraries import adopt, adopt_factor, check_finite, real_number
 from transom.geometry.arguments import show
 from transom.spec.backend import Array, Backend
@@ -110,15 +110,13 @@ class RunningFactor:
                 f"{name} has shape {show(b.shape(new))}, but the average so far has "
                 f"{show(own.shape(old))}. Keep one RunningFactor for each factor of each layer."
             )
-        if is_numpy(own):
-            own, old = b, b.from_numpy(old)
-        elif is_numpy(b):
-            new = own.from_numpy(new)
-        elif not same_library(b, own):
-            raise TypeError(
-                f"{name} belongs to {b.name}, but the average so far to {own.name}. Convert it, "
-                "or move the average with RunningFactor.from_state_dict(average.state_dict())."
-            )
+        if leading := leaders([("the average", old), (name, new)]):
+            _, own, _ = leading[0]
+        clash = (
+            f"the average so far to {own.name}. Convert it, or move the average with "
+            "RunningFactor.from_state_dict(average.state_dict())."
+        )
+        old, new = companion(own, "the average", old), companion(own, name, new, clash)
         dtype = max(own.dtype(old), own.dtype(new))  # "float64" sorts after "float32".
         return own.cast(old, dtype), own.cast(new, dtype)
 

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from transom.backends import backend_of, is_numpy, numpy_backend
+from transom.backends import backend_of, companion, numpy_backend
 from transom.geometry.layout import Layout
 from transom.ops.choice import choose, working_dtype
 from transom.ops.wrappers import ARRAYS
@@ -87,12 +87,8 @@ def separate(arguments: Mapping[str, Any]) -> tuple[dict[str, da.Array], dict[st
 
 def _as_dask(name: str, value: Any, first: str) -> da.Array:
     if not isinstance(value, da.Array):
-        b, array = backend_of(name, value)
-        if not is_numpy(b):
-            raise TypeError(
-                f"{name} belongs to {b.name}, but {first} belongs to Dask. "
-                f"Convert {name} to a NumPy or Dask array."
-            )
+        clash = f"{first} belongs to Dask. Convert {name} to a NumPy or Dask array."
+        array = companion(numpy_backend(), name, value, clash)
         # A copy, because the caller may change the array before the graph runs.
         return da.from_array(array.copy(), chunks=-1)
     if any(isnan(size) for size in value.shape):

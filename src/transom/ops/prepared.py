@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from transom.backends import backend_of, companion, is_numpy, same_library
+from transom.backends import backend_of, companion, transfer
 from transom.geometry.arguments import Shape, show
 from transom.kernels import Prepared
 from transom.ops import executable
@@ -194,17 +194,13 @@ class Step:
 
     def _constants(self, b: Backend, dtype: str | None = None) -> list[Array]:
         """The operands after `x`, with `None` for a missing bias, as arrays of the backend."""
-        key = (b.name, None if is_numpy(b) else b.context, dtype)
+        key = b.key, dtype
         if b.eager and key in self._converted:
             return self._converted[key]
         constants = []
         for name in self._op.names[1:]:
             x = self._arrays.get(name)
-            if x is not None and not same_library(backend_of(name, x)[0], b):
-                x = _in_numpy(x)
-            if isinstance(x, np.ndarray) and b.eager and not is_numpy(b):
-                x = b.constant(x)
-            x = None if x is None else companion(b, name, x)
+            x = None if x is None else transfer(b, name, x)
             constants.append(x if x is None or dtype is None else b.cast(x, dtype))
         if b.eager:  # What a trace has made must not outlive it.
             self._converted[key] = constants
@@ -248,9 +244,8 @@ _UNBOUND = _Bound()
 
 def _constant(name: str, value: Any) -> Array:
     value = underlying(name, value)
-    b, array = backend_of(name, value)
     # A variable is read by `constant`, since inside a trace its array would be symbolic.
-    return b.constant(array if is_numpy(b) else value)
+    return backend_of(name, value)[0].constant(value)
 
 
 def _in_numpy(x: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends import backend_of, is_numpy, numpy_backend
+from transom.backends import backend_of, numpy_backend
 from transom.backends.foreign import unconverted
 from transom.geometry.arguments import Ints, flag, integer, option, show
 from transom.ops.wrappers import underlying
@@ -77,13 +77,14 @@ def tiled(
     if out is not None:
         storage.check_out(out, x)
 
-    convert, outputs = Converter(b, out), Outputs(grid, None if out is None else tuple(out.shape))
+    convert = Converter(b, leaves=storage.is_sliced(x) or out is not None)
+    outputs = Outputs(grid, None if out is None else tuple(out.shape))
     with ProgressBar(grid.count, shown=progress) as bar:
         batches = _results(fn, reader_for(b, x, grid), batch_size, convert, outputs, bar)
         first = next(batches)  # Only now are the result's shape and dtype known.
         given = convert.backend.dtype(first)
         dtype = given if blend == "crop" else mean_dtype(convert.backend, "The result of fn", given)
-        if not is_numpy(convert.backend):
+        if not convert.in_place:
             return join(b, chain([first], batches), outputs, blend, dtype)
         if out is None:
             target = np.empty(outputs.shape, first.dtype if blend == "crop" else dtype)

@@ -6,18 +6,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from transom.backends import is_numpy
 from transom.ops.canonical import to_canonical
 from transom.spec.backend import Array, Backend
 from transom.tiling.grid import Grid, Tile
-from transom.tiling.storage import read
+from transom.tiling.storage import is_sliced, read
 
 #: Takes some tiles and their common sizes.
 Reader: TypeAlias = Callable[[Sequence[Tile], Sequence[int]], Array]
 
 
 def reader_for(b: Backend, x: Any, grid: Grid) -> Reader:
-    if is_numpy(b):
+    if is_sliced(x):
         return _RowReader(x, grid)
     return partial(_read_tensor, b, to_canonical(b, x, grid.arrangement(b.shape(x))), grid)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends import backend_of, companion, is_numpy, numpy_backend
+from transom.backends import backend_of, companion, numpy_backend
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array, Backend
 from transom.spec.dtypes import is_integer
@@ -15,13 +15,17 @@ _NAME = "The result of fn"
 class Converter:
     """Results are stitched in place by NumPy where nothing is lost by that, else by `x`'s library.
 
-    The first result settles which; `backend` then tells.
+    The first result settles which; `in_place` then tells. With `leaves`, the results go to NumPy
+    from any library and device, and without their gradients.
     """
 
-    def __init__(self, source: Backend, out: Any) -> None:
-        self.source, self.backend = source, source
-        self._leaves = is_numpy(source) or out is not None
+    def __init__(self, source: Backend, leaves: bool) -> None:
+        self.source, self._leaves, self.in_place = source, leaves, leaves
         self._dtype = ""
+
+    @property
+    def backend(self) -> Backend:
+        return numpy_backend() if self.in_place else self.source
 
     def __call__(self, result: Any) -> Array:
         result = underlying(_NAME, result)
@@ -35,13 +39,13 @@ class Converter:
         b, result = backend_of(_NAME, result)
         dtype, viewable = b.dtype(result), self._leaves or _is_plain_memory(b, result)
         if not self._dtype:
-            self.backend, self._dtype = numpy_backend() if viewable else self.source, dtype
+            self.in_place, self._dtype = viewable, dtype
         if dtype != self._dtype and not _holds(self._dtype, dtype):
             raise TypeError(
                 f"fn returned {dtype} after {self._dtype}, which could not hold it. "
                 "Return the same dtype for every batch."
             )
-        if not is_numpy(self.backend):
+        if not self.in_place:
             return result
         if not viewable:
             raise ValueError(
@@ -52,7 +56,7 @@ class Converter:
 
     def restore(self, stitched: np.ndarray) -> Array:
         """A result that NumPy stitched, in the library of `x`, without a copy."""
-        return stitched if is_numpy(self.source) else self.source.memory.from_view(stitched)
+        return stitched if self._leaves else self.source.memory.from_view(stitched)
 
 
 def _holds(first: str, later: str) -> bool:

@@ -18,6 +18,11 @@ def is_stored(x: Any) -> bool:
     return sliceable and (is_dask(x) or not array_api_compat.is_array_api_obj(x))
 
 
+def is_sliced(x: Any) -> bool:
+    """Whether the slices of `x` are NumPy arrays, be it in memory or in a store."""
+    return isinstance(x, np.ndarray) or is_stored(x)
+
+
 def _memory(x: Any) -> Any:
     """The backend's `memory`, if `x` is a framework's array that can be written to."""
     computes = array_api_compat.is_array_api_obj(x) and not is_dask(x)
@@ -35,8 +40,7 @@ def check_unmasked(x: Any) -> None:
 
 def check_out(out: Any, x: Any) -> None:
     """Refuse an `out` that cannot be written to, or whose writing would change `x`."""
-    in_memory = isinstance(out, np.ndarray) or _memory(out)
-    if not (in_memory or (is_stored(out) and hasattr(out, "__setitem__") and not is_dask(out))):
+    if not (_memory(out) or (is_sliced(out) and hasattr(out, "__setitem__") and not is_dask(out))):
         raise TypeError(
             f"out={show(out)} is a {type(out).__name__}, which cannot be written to in place. "
             "Pass a NumPy array, a memory map, a Zarr or HDF5 array, or a PyTorch tensor."

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends import is_numpy
 from transom.backends.foreign import unconverted
 from transom.geometry.arguments import Shape, known, show
 from transom.spec.backend import Array
@@ -182,32 +181,35 @@ class _Call:
             # Only `fun` knows the outputs' shapes and dtypes, so it runs once, on ones.
             ones = [xp.ones(c, dtype=x.dtype, device=x.device) for x, c in zip(self.arrays, cores)]
             with np.errstate(all="ignore"):
-                found = self._checked(self._apply(ones))
-            shapes = [(*self.batch, *y.shape) for y in found]
+                found = self._stack([self._apply(ones)])
+            shapes = [(*self.batch, *y.shape[1:]) for y in found]
             return tuple(
                 [xp.empty(s, dtype=y.dtype, device=y.device) for y, s in zip(found, shapes)]
             )
         arrays = [xp.broadcast_to(x, (*self.batch, *core)) for x, core in zip(self.arrays, cores)]
-        # NumPy gives scalars for an index without "...", which the standard requires.
-        rest = () if is_numpy(self.common.backend) else (...,)
-        rows = [self._apply([x[index + rest] for x in arrays]) for index in np.ndindex(self.batch)]
+        whole = [(slice(None),) * len(core) for core in cores]
+        rows = [
+            self._apply([x[index + rest] for x, rest in zip(arrays, whole)])
+            for index in np.ndindex(self.batch)
+        ]
+        return tuple([xp.reshape(y, (*self.batch, *y.shape[1:])) for y in self._stack(rows)])
+
+    def _stack(self, rows: list[tuple[Any, ...]]) -> list[Array]:
+        """One array for each output, from the outputs for some elements."""
         if len(counts := sorted({len(row) for row in rows})) > 1:
             raise ValueError(
                 f"fun returned {counts[0]} outputs for one element and {counts[-1]} for another. "
                 "Return the same number for each."
             )
-        found = self._checked(rows[0])
-        stacks = [self._stack(xp, [row[i] for row in rows]) for i in range(len(found))]
-        return tuple([xp.reshape(y, (*self.batch, *y.shape[1:])) for y in stacks])
-
-    def _stack(self, xp: Any, values: list[Any]) -> Array:
         try:
-            return np.array(values) if xp is np else xp.stack([xp.asarray(y) for y in values])
+            stacks = [self.common.backend.stack(values) for values in zip(*rows)]
         except ValueError as error:
             raise ValueError(
                 "fun returned arrays of inconsistent sizes for different elements, which cannot "
                 "be stacked. Return the same shape for each."
             ) from error
+        self._checked(tuple([y[0, ...] for y in stacks]))
+        return stacks
 
     def _apply(self, arrays: Sequence[Array]) -> tuple[Any, ...]:
         args, kwargs = list(self.args), dict(self.kwargs)
@@ -231,8 +233,7 @@ class _Call:
         outputs = []
         for i, (result, core) in enumerate(zip(results, cores)):
             name = f"output {i}"
-            on_numpy = is_numpy(self.common.backend)  # Its arrays hold any object.
-            outputs.append(np.asarray(result) if on_numpy else self.common.convert(name, result))
+            outputs.append(self.common.convert(name, result))
             shape = self.common.backend.shape(outputs[-1])
             if len(shape) != len(core):
                 raise ValueError(

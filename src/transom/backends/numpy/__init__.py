@@ -28,7 +28,7 @@ class NumpyBackend(ArrayApiBackend):
         check_fits(shape, np.dtype(dtype).itemsize if dtype in np.sctypeDict else 1, what)
 
     def finish(self, x: Array) -> Array:
-        return np.ascontiguousarray(x)
+        return np.asarray(x, order="C")
 
     def check_out(self, out: Any, inputs: Sequence[Array]) -> None:
         if not isinstance(out, np.ndarray) or hasattr(out, "mask"):
@@ -50,6 +50,7 @@ class NumpyBackend(ArrayApiBackend):
         return x
 
     def constant(self, x: Array) -> Array:
+        x = np.asarray(x)
         return np.array(x, x.dtype.newbyteorder("="))
 
     def arange(self, count: int) -> Array:
@@ -57,7 +58,7 @@ class NumpyBackend(ArrayApiBackend):
         return np.arange(count, dtype=np.int64)
 
     def cast(self, x: Array, dtype: str) -> Array:
-        return x.astype(dtype, copy=False)
+        return x.astype(_bfloat16() if dtype == "bfloat16" else dtype, copy=False)
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
         return x.reshape(shape)
@@ -77,6 +78,9 @@ class NumpyBackend(ArrayApiBackend):
         check_fits((*x.shape[:axis], len(indices), *x.shape[axis + 1 :]), x.itemsize, "A copy")
         return x.take(indices, axis)
 
+    def stack(self, values: Sequence[Any]) -> Array:
+        return np.array(values)
+
     def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
         x = x.copy(order="K")
         target = np.moveaxis(x, axis, 0)
@@ -90,3 +94,14 @@ class NumpyBackend(ArrayApiBackend):
         keys = np.ascontiguousarray(indices + self.arange(len(x))[:, None] * size)
         out.reshape(-1)[keys.reshape(-1)] = x.reshape(-1)
         return out
+
+
+def _bfloat16() -> Any:
+    try:
+        from ml_dtypes import bfloat16
+    except ImportError:
+        raise ValueError(
+            "dtype='bfloat16' is not one of NumPy's own. Install ml_dtypes, or use the arrays of "
+            "a library that has it."
+        ) from None
+    return bfloat16
