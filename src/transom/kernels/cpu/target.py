@@ -15,6 +15,7 @@ _AVX = (
 
 
 class Target(NamedTuple):
+    triple: str
     cpu: str
     features: str
     #: The size of a vector register, in bytes.
@@ -23,6 +24,14 @@ class Target(NamedTuple):
     panel_vectors: int
     #: The size of the level 2 cache that such a CPU can be relied on to have, in bytes.
     cache: int
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
 
 
 @cache
@@ -44,6 +53,7 @@ def target() -> Target:
         avx512, avx = [cpu.startswith(tuple(names.split())) for names in (_AVX512, _AVX)]
     many_registers = avx512 or binding.get_process_triple().startswith(("aarch64", "arm64"))
     return Target(
+        binding.get_process_triple(),
         cpu,
         features or "",
         vector=64 if avx512 else 32 if avx else 16,

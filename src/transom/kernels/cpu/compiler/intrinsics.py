@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -55,18 +55,6 @@ def compare_exchange(_: Any, address: Any, old: Any, new: Any) -> Any:
         return builder.extract_value(outcome, 1)
 
     return types.boolean(types.int64, types.int64, types.int64), emit
-
-
-@intrinsic
-def pause(_: Any) -> Any:
-    """One turn of a spinning wait."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        if binding.get_process_triple().startswith("x86"):
-            kind, name = ir.FunctionType(ir.VoidType(), []), "llvm.x86.sse2.pause"
-            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
-
-    return types.void(), emit
 
 
 @intrinsic

@@ -83,13 +83,14 @@ def kernel_grad(p: Problem, result_bytes: int) -> tuple[Job, int]:
     cycles = prod(totals[EXAMPLE:]) * (len(starts) + 8) * pieces(blocks[FILTER], p.lanes)
     wanted = max(pieces(16, weight_blocks), cycles // LONG)
     parts = max(min(tiles, wanted, _PARTIAL_BYTES // result_bytes), 1)
+    # Where there is no room for more parts, tasks take turns at one, so that each stays short.
+    waves, wave = min(pieces(cycles, 4 * LONG * parts), tiles // parts), weight_blocks * parts
     row = KernelGradTable(
-        as_grid(totals, blocks), tiles, parts, result_bytes, x, grad, out, out_bytes, lane_axis,
-        workspace.walk(positions, blocks), starts, targets, width, panel_pitch,
+        as_grid(totals, blocks), tiles, parts, waves, wave, result_bytes, x, grad, out, out_bytes,
+        lane_axis, workspace.walk(positions, blocks), starts, targets, width, panel_pitch,
     )  # fmt: skip
-    return workspace.job(
-        Unit(kernel, p.dtype), row, weight_blocks * parts, weight_blocks * cycles
-    ), parts
+    job = workspace.job(Unit(kernel, p.dtype), row, waves * wave, weight_blocks * cycles)
+    return job._replace(wave=wave), parts
 
 
 def _in_lanes(p: Problem, spans: Sequence[Span], blocks: Sequence[int]) -> tuple[list[Span], int]:

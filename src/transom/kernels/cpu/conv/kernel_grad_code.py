@@ -17,14 +17,19 @@ def _gradient_kernel(multiply: Any) -> Any:
 
     @compiled
     def kernel(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
-        """Each task writes one part's sum for a block of the kernel."""
+        """Each task begins or continues one part's sum for a block of the kernel."""
         x, grad, out = word(arrays, 0), word(arrays, 1), word(arrays, 2)
         plan, tile = _kernel_grad(table, 0), stack()
         for task in range(first, last):
-            block, part = divmod(task, plan.parts)
+            turn = task // plan.wave
+            block, part = divmod(task % plan.wave, plan.parts)
+            share, shares = part * plan.waves + turn, plan.parts * plan.waves
             sums = place_of(plan.out, tile, 0, workspace)
             clear(sums, plan.out_bytes)
-            for i in range(part * plan.tiles // plan.parts, (part + 1) * plan.tiles // plan.parts):
+            if turn > 0:
+                find_tile(plan.grid, block * plan.tiles, tile)
+                pack(plan.out, tile, out + part * plan.part_bytes, workspace, 0)
+            for i in range(share * plan.tiles // shares, (share + 1) * plan.tiles // shares):
                 find_tile(plan.grid, block * plan.tiles + i, tile)
                 positions, count = walk(plan.positions, tile, workspace)
                 image = pack(plan.x, tile, x, workspace, 0)

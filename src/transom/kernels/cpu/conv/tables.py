@@ -152,9 +152,12 @@ class WinogradTable(NamedTuple):
 
 class KernelGradTable(NamedTuple):
     grid: Any
-    #: A task sums one of `parts` equal shares of `tiles` consecutive tiles.
+    #: Each of `parts` equal shares of `tiles` consecutive tiles is summed by `waves` tasks in turn.
     tiles: int
     parts: int
+    waves: int
+    #: The tasks in a wave: one for each part of each weight block.
+    wave: int
     part_bytes: int
     x: Any
     grad: Any

@@ -16,6 +16,9 @@
 returns when those calls have. It is not used where `threads` is 1. A whole call is the tasks from 0
 to the program's last; a caller that wants control back now and then runs them in consecutive
 ranges, with the other fields unchanged.
+
+Each thread computes in the floating-point mode of the one that called `run`, and then gets its own
+back.
 """
 
 from transom.kernels.cpu.compiler.intrinsics import (
@@ -30,6 +33,7 @@ from transom.kernels.cpu.compiler.intrinsics import (
     word,
 )
 from transom.kernels.cpu.compiler.jit import compiled, inlined
+from transom.kernels.cpu.compiler.processor import float_mode, set_float_mode
 from transom.kernels.cpu.runtime.tables import (
     ALIGNMENT,
     FAILED,
@@ -42,8 +46,9 @@ from transom.kernels.cpu.runtime.tables import (
     StageRow,
 )
 
-#: The words of the header: what is running, on how many threads, and the range of tasks left.
-_PROGRAM, _OPERANDS, _JOBS, _THREADS, _NEXT, _UNTIL = range(6)
+#: The words of the header: what is running, on how many threads, the range of tasks left, and the
+#: caller's floating-point mode.
+_PROGRAM, _OPERANDS, _JOBS, _THREADS, _NEXT, _UNTIL, _FLOAT_MODE = range(7)
 
 _launch, _program, _stage, _job = map(reader, (Launch, Program, StageRow, JobRow))
 _OPERANDS_AT = 8 * len(Launch._fields)
@@ -59,15 +64,18 @@ def run(launch: int) -> None:
             set_word(shared + plan.shared_bytes + thread * plan.thread_bytes, HELD_JOB, 0)
     set_word(shared, _PROGRAM, program)
     set_word(shared, _OPERANDS, launch + _OPERANDS_AT)
+    set_word(shared, _FLOAT_MODE, float_mode())
     for i in range(length(plan.stages)):
         stage = _stage(plan.stages, i)
         wanted = not stage.retries or word(shared - FAILED, 0) != 0
-        if wanted and first < stage.tasks and last > 0:
+        start, end = max(first, 0), min(last, stage.tasks)
+        while wanted and start < end:
             count = min(threads, stage.threads)
             set_word(shared, _JOBS, stage.jobs)
             set_word(shared, _THREADS, count)
-            set_word(shared, _NEXT, max(first, 0))
-            set_word(shared, _UNTIL, min(last, stage.tasks))
+            set_word(shared, _NEXT, start)
+            start = min(start + stage.wave, end)
+            set_word(shared, _UNTIL, start)
             if count > 1:
                 call_at(parallel_for, (context, count, plan.work, shared))
             else:
@@ -97,10 +105,15 @@ def work(shared: int, thread: int) -> None:
     """Take runs of tasks, which shrink towards the end, until none is left."""
     plan, threads = _program(word(shared, _PROGRAM), 0), word(shared, _THREADS)
     own, until = shared + plan.shared_bytes + thread * plan.thread_bytes, word(shared, _UNTIL)
+    usual, mode = float_mode(), word(shared, _FLOAT_MODE)
+    if mode != usual:
+        set_float_mode(mode)
     while True:
         first = atomic_load(shared + 8 * _NEXT)
         if first >= until:
-            return
+            break
         last = until if threads == 1 else first + max((until - first) // (2 * threads), 1)
         if compare_exchange(shared + 8 * _NEXT, first, last):
             _run_tasks(shared, own, first, last)
+    if mode != usual:
+        set_float_mode(usual)

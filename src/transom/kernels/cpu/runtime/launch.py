@@ -41,6 +41,8 @@ class Job(NamedTuple):
     workspace: int
     #: Where the kernel finds each of its arrays.
     slots: tuple[int, ...] = ()
+    #: If not 0, each task continues the work of the one so many before it.
+    wave: int = 0
 
     def on(self, *slots: int) -> "Job":
         return self._replace(slots=slots)
@@ -107,4 +109,5 @@ class Executable:
 def _stage(jobs: Sequence[Job], retries: bool) -> StageRow:
     tasks, cycles = sum([job.tasks for job in jobs]), sum([job.cycles for job in jobs])
     rows = [JobRow(job.kernel, job.row, list(job.slots), job.tasks) for job in jobs]
-    return StageRow(rows, tasks, max(1, min(tasks, cycles // _CYCLES_PER_THREAD)), retries)
+    wave = min([job.wave or tasks for job in jobs])
+    return StageRow(rows, tasks, wave, max(1, min(wave, cycles // _CYCLES_PER_THREAD)), retries)

@@ -8,6 +8,7 @@ concurrent calls cannot block one another.
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -26,8 +27,16 @@ def _python(name: str, *arguments: Any) -> int:
     return kind(_address(name))(*arguments)
 
 
-def _address(name: str) -> int:
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+def _address(name: str, library: Any = ctypes.pythonapi) -> int:
+    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
+
+
+def _nap() -> tuple[int, int]:
+    """The C function with which a caller leaves its core to a helper, and its argument."""
+    if sys.platform == "win32":
+        # Any time but none would be rounded up to a tick of the timer, which is 16 ms.
+        return _address("Sleep", ctypes.CDLL("kernel32")), 0
+    return _address("usleep", ctypes.CDLL(None)), 50
 
 
 def _held_lock() -> int:
@@ -56,7 +65,7 @@ class _Helpers:
         self.parallel_for = 0
         acquire, release = map(_address, ("PyThread_acquire_lock_timed", "PyThread_release_lock"))
         self.row = (_WORD * len(ThreadPool._fields)).from_address(self.address)
-        self.row[:] = list(ThreadPool(self.mailboxes, self.size, acquire, release, _held_lock()))
+        self.row[:] = list(ThreadPool(self.mailboxes, self.size, acquire, release, *_nap()))
 
     def grow(self, size: int) -> None:
         with preparing:

@@ -11,24 +11,22 @@ from transom.kernels.cpu.compiler.intrinsics import (
     atomic_load,
     call_at,
     compare_exchange,
-    pause,
     reader,
     set_word,
     word,
 )
 from transom.kernels.cpu.compiler.jit import compiled, inlined
+from transom.kernels.cpu.compiler.processor import pause
 from transom.kernels.cpu.runtime.tables import ASLEEP, IDLE, MAILBOX_BYTES, SPINS, ThreadPool
 from transom.kernels.threads import MOST_THREADS
 
 _pool, ticket_list = reader(ThreadPool), allocator(1 + MOST_THREADS)
-#: In microseconds.
-_NAP = 50
 
 
 @inlined
 def _invite(pool: int, tickets: int, count: int) -> None:
     """Offer the tickets of the threads from 1 to `count - 1` to helpers that have none."""
-    (mailboxes, size, _, release, _), thread = _pool(pool, 0), 1
+    (mailboxes, size, _, release, _, _), thread = _pool(pool, 0), 1
     for mailbox in range(mailboxes, mailboxes + size * MAILBOX_BYTES, MAILBOX_BYTES):
         while thread < count:
             state = atomic_load(mailbox)
@@ -44,7 +42,7 @@ def _invite(pool: int, tickets: int, count: int) -> None:
 @inlined
 def dismiss(pool: int, tickets: int, count: int) -> None:
     """Withdraw the offers that no helper has taken up, and wait for the others."""
-    mailboxes, size, acquire, _, never = _pool(pool, 0)
+    mailboxes, size, _, _, sleep, nap = _pool(pool, 0)
     for mailbox in range(mailboxes, mailboxes + size * MAILBOX_BYTES, MAILBOX_BYTES):
         spins, state = 0, atomic_load(mailbox)
         while tickets <= state < tickets + 8 * (1 + count):
@@ -53,7 +51,7 @@ def dismiss(pool: int, tickets: int, count: int) -> None:
             elif spins < SPINS:
                 pause()
             else:
-                call_at(acquire, (never, _NAP, 0))  # The helper may be waiting for this very core.
+                call_at(sleep, (nap,))  # The helper may be waiting for this very core.
             spins, state = spins + 1, atomic_load(mailbox)
 
 

@@ -53,10 +53,12 @@ class Program(NamedTuple):
 
 
 class StageRow(NamedTuple):
-    """Jobs whose tasks may run in any order, on any threads."""
+    """Jobs whose tasks may run on any threads."""
 
     jobs: Any
     tasks: int
+    #: A task starts only when the one so many before it has ended. Otherwise any order will do.
+    wave: int
     #: The most threads that pay off.
     threads: int
     #: Whether it runs only if an earlier stage has set `FAILED`.
@@ -73,14 +75,15 @@ class JobRow(NamedTuple):
 
 
 class ThreadPool(NamedTuple):
-    """The helpers' mailboxes, and Python's C functions for locks."""
+    """The helpers' mailboxes, and the C functions with which a thread waits."""
 
     mailboxes: int
     size: int
     acquire: int
     release: int
-    #: A lock that is never released, so that a timed wait for it is a sleep.
-    never: int
+    #: `sleep(nap)` leaves the core to other threads for a moment.
+    sleep: int
+    nap: int
 
 
 class XlaHandler(NamedTuple):
