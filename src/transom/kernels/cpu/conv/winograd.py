@@ -112,9 +112,10 @@ def winograd(p: Problem) -> Job:
     row_bytes = pieces(t.channels, p.lanes) * vector
 
     *outer, rows, columns, group, channels = p.x_spans(forms)
+    # A cell mixes all its elements, so those past the last window must not be in it.
     in_cells = [
-        span._replace(scale=count * span.scale, grow=count, halo=5, runs=1)
-        for span, count in zip((rows, columns), t.outputs)
+        span._replace(scale=n * a.stride, grow=n, halo=5, runs=1, stop=a.reach - a.pad[0])
+        for span, n, a in zip((rows, columns), t.outputs, p.axes[-2:])
     ]
     phases = Span(0, 0, 0, halo=t.channels - 1)
     x_spans, length = lay_out([*outer, *in_cells, group, phases], blocks, size, vector)

@@ -24,8 +24,12 @@ _region, _span = reader(Region), reader(Span)
 
 
 @compiled
-def _piece(position: int, left: int, step: int, size: int, mode: int) -> tuple[int, int, int]:
+def _piece(position: int, left: int, span: Span) -> tuple[int, int, int]:
     """The piece that starts at `position`: its length, first element (-1 if constant) and step."""
+    step, size, mode = span.step, span.size, span.pad_mode
+    if position >= span.stop:
+        return left, -1, 0
+    left = min(left, (span.stop - 1 - position) // step + 1)
     if 0 <= position < size:
         return min(left, (size - 1 - position) // step + 1), position, step
     if position < 0:
@@ -58,11 +62,12 @@ def copy_region(region: int, tile: int, array: int, buffer: int, fill: int, inwa
             first = word(tile, 2 * span.axis) * span.scale + span.offset
             total = (word(tile, 2 * span.axis + 1) - 1) * span.grow + 1 + span.halo
             count, runs, step, after = total, span.runs, span.step, 0
-            if first < 0 or first + (runs - 1) * span.gap + (total - 1) * step >= span.size:
+            last = first + (runs - 1) * span.gap + (total - 1) * step
+            if first < 0 or last >= min(span.size, span.stop):
                 run = word(cursors, i) // total
                 at = word(cursors, i) - run * total
                 position = first + run * span.gap + at * step
-                count, first, step = _piece(position, total - at, step, span.size, span.pad_mode)
+                count, first, step = _piece(position, total - at, span)
                 inner += run * span.run_pitch + at * span.pitch
                 inside = inside and first >= 0
                 after, runs = word(cursors, i) + count, 1

@@ -31,6 +31,8 @@ class Span(NamedTuple):
     gap: int = 0
     run_pitch: int = 0
     pad_mode: int = 0
+    #: From this position on, in the array or in its padding, there is only the constant.
+    stop: int = 1 << 62
 
 
 class Region(NamedTuple):
