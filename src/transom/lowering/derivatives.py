@@ -15,7 +15,7 @@ from transom.lowering.pooling import divide_by_count
 from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.cache import recall
-from transom.spec.call import BIAS, Call
+from transom.spec.call import BIAS, PATCHES, Call
 
 
 def unsupported(call: Call) -> str | None:
@@ -107,6 +107,10 @@ def _of_sums(run: Runner, b: Backend, call: Call, grad: Array) -> Array:
         ]
         return run(b, replace(call, op=ops.SUM_POOL, axes=tuple(axes), count_padding=False), grad)
     axes = [replace(a, pad=(a.pad[0], a.pad[1] + a.overhang), ceil=False) for a in call.axes]
+    if b.spreads_by_fold:
+        fold = replace(call, op=ops.FOLD, axes=tuple(axes), count_padding=False)
+        taps = resplit(b, grad, call.rank + 1, 0, [1] * call.rank)
+        return run(b, fold, b.broadcast(taps, PATCHES.shape(fold)))
     spread = replace(call, op=ops.CONV_TRANSPOSE, axes=tuple(axes), groups=call.channels)
     ones = b.broadcast(b.cast(b.arange(1) + 1, b.dtype(grad)), spread.kernel_shape)
     return run(b, replace(spread, count_padding=False, winograd=False), grad, ones)

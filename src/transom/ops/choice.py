@@ -47,6 +47,12 @@ def working_dtype(b: Backend, call: Call, dtype: str) -> str:
     return b.tuning.working_dtype(b.context, call, dtype)
 
 
+def takes_half(b: Backend, call: Call, dtype: str) -> bool:
+    """Whether the call's choice would read and write half precision, but sum in float32."""
+    possible = any(each.widens for each in candidates(b.tuning, call))
+    return possible and choose(b, call, dtype).widens
+
+
 def candidates(tuning: Tuning, call: Call) -> tuple[Implementation, ...]:
     """All implementations of a call's operation on one library, its own first."""
     name = call.op.name

@@ -13,11 +13,11 @@ from transom.backends import backend_of, companion
 from transom.geometry.arguments import Shape
 from transom.kernels import Operand, Signature
 from transom.ops.canonical import from_canonical, make_plan, remembered, spread_batch, to_canonical
-from transom.ops.choice import choose, run, working_dtype
+from transom.ops.choice import choose, run, takes_half, working_dtype
 from transom.spec.backend import Array, Backend
 from transom.spec.cache import recall
 from transom.spec.call import Call, Operation, Plan
-from transom.spec.dtypes import ordered_dtype
+from transom.spec.dtypes import HALF, ordered_dtype
 
 
 def apply(op: Operation, arrays: Sequence[Any], settings: tuple[Any, ...]) -> Any:
@@ -50,6 +50,8 @@ def dtype_to_compute_in(b: Backend, plan: Plan, dtype: str) -> str | None:
     op = plan.call.op
     if not (op.convolves or op.reduction or op.transposed):
         return None
+    if dtype in HALF and takes_half(b, plan.call, dtype):
+        return dtype
     return working_dtype(b, plan.call, ordered_dtype(dtype) if op.selects else dtype)
 
 

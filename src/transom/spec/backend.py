@@ -48,6 +48,8 @@ class Backend(ABC):
     eager = True
     #: Whether `x` may be differentiated, so that it matters which element a maximum came from.
     differentiable = False
+    #: Whether `fold` reads broadcast patches where they lie, and beats a convolution with ones.
+    spreads_by_fold = False
     widest_int = "int64"
     widest_float = "float64"
 

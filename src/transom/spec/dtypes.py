@@ -8,6 +8,7 @@ import numpy as np
 
 from transom.geometry.arguments import option, show
 
+HALF = ("float16", "bfloat16")
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16")
 _INTEGERS = (*_NARROW, "int32", "uint32", "int64", "uint64")
 

@@ -63,6 +63,8 @@ class Implementation:
     fuses: bool = False
     #: Whether it is a single kernel, which a backend's bridge can prepare for the caller's arrays.
     preparable: bool = False
+    #: Whether it takes half precision as it is, and sums that in float32 by itself.
+    widens: bool = False
     #: `describe(backend, call, dtype)` gives its name in `explain`, where it is not a lowering.
     describe: Callable[..., str] | None = None
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from transom.backends.torch.bridge import TorchBridge
 from transom.backends.torch.context import Context, context_of, is_dense
+from transom.backends.torch.gpu import GpuBridge
 from transom.backends.torch.primitives import TorchPrimitives
 from transom.backends.torch.tuning import TUNING
 
@@ -16,8 +17,12 @@ class TorchBackend(TorchPrimitives):
 
     def __init__(self, context: Context, engine: str) -> None:
         super().__init__(context, engine)
-        if context.cpu and context.plain and not (context.tracked or context.autocast):
-            self.bridge = TorchBridge(context.channels_last_ndim)
+        self.spreads_by_fold = not context.cpu
+        if context.plain and not (context.tracked or context.autocast):
+            if context.cpu:
+                self.bridge = TorchBridge(context.channels_last_ndim)
+            elif context.platform == "cuda":
+                self.bridge = GpuBridge(context.channels_last_ndim, context.device)
 
 
 _eager_backend = lru_cache(maxsize=256)(TorchBackend)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from transom.backends.torch import gpu
 from transom.backends.torch.bridge import (
     axes_of,
     forms_of,
@@ -40,11 +41,15 @@ class Node(NamedTuple):
         return type(self.backend)(context, self.backend.engine)
 
 
+def _launch(b: Any, call: Call, tensors: Sequence[Tensor | None]) -> Any:
+    return (launch if b.context.cpu else gpu.launch)(call, tensors)
+
+
 def apply(run: Runner, b: Any, call: Call, *tensors: Tensor | None) -> Any:
     """Compute a call on its kernel, and record it if autograd or a transform is following."""
     transformed = torch._C._are_functorch_transforms_active()
     if not (transformed or is_tracked(tensors)):
-        return launch(call, tensors)
+        return _launch(b, call, tensors)
     node = Node(with_indices(call), run, b)
     y = (_Transformed if transformed else _Recorded).apply(_Opaque(node), *tensors)
     return y if node.call is call else y[0]
@@ -77,6 +82,8 @@ def gradients(
     """The gradient by each operand that is `wanted`, which lies in memory as that operand does."""
     operands, indices = _recalled(ctx, call)
     found: list[Tensor | None] = []
+    if call.op.reduction and grad.itemsize == 2:
+        grad = grad.float()  # The steps of a pooling's gradient would each round to half precision.
     canonical = to_canonical(grad, call.op.result, call)
     for i, (form, needed) in enumerate(zip(forms_of(call), wanted)):
         if not needed:
@@ -152,7 +159,7 @@ class _Recorded(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, held: _Opaque, *tensors: Tensor | None) -> Any:
-        result = launch(held.node.call, tensors)
+        result = _launch(held.node.backend, held.node.call, tensors)
         _set_up(ctx, (held, *tensors), result)
         return result
 
@@ -162,7 +169,7 @@ class _Recorded(torch.autograd.Function):
 class _Transformed(torch.autograd.Function):
     @staticmethod
     def forward(held: _Opaque, *tensors: Tensor | None) -> Any:
-        return launch(held.node.call, tensors)
+        return _launch(held.node.backend, held.node.call, tensors)
 
     setup_context = staticmethod(_set_up)
     backward, jvp = staticmethod(_backward), staticmethod(_jvp)

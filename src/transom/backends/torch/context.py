@@ -8,7 +8,8 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
-HALF = ("float16", "bfloat16")
+from transom.spec.dtypes import HALF
+
 FLOATS = ("float32", "float64", *HALF)
 DTYPES = {
     str(dtype).removeprefix("torch."): dtype
@@ -23,6 +24,8 @@ class Context(NamedTuple):
     """What decides, besides the call itself, how a tensor is best computed with."""
 
     device: torch.device
+    #: The kind of device, such as "cuda" or "mps".
+    platform: str
     cpu: bool
     #: Whether a graph is being recorded, so that sizes may be symbolic.
     traced: bool
@@ -49,21 +52,31 @@ def context_of(x: Tensor) -> Context:
         or (x.requires_grad and torch.is_grad_enabled())
         or forward_ad.unpack_dual(x).tangent is not None
     )
-    device, cpu = x.device, x.is_cpu
-    if cpu:
+    device, platform = x.device, platform_of(x)
+    cpu = platform == "cpu"
+    if x.is_cpu:
         autocast = torch.is_autocast_enabled("cpu")
     else:
         autocast = not x.is_meta and _autocasts(device.type)
     channels_last_ndim = x.ndim if _is_channels_last(x) else -1
     opaque = traced and not exported and can_take_operator([x])
-    facts = device, cpu, traced, exported, plain, tracked, autocast, channels_last_ndim, opaque
-    return Context(*facts)
+    facts = traced, exported, plain, tracked, autocast, channels_last_ndim, opaque
+    return Context(device, platform, cpu, *facts)
 
 
-def is_ordinary(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether the tensors' values are just what lies in their memory, and no mode is watching."""
+def platform_of(x: Tensor) -> str:
+    return "cpu" if x.is_cpu else x.device.type
+
+
+def is_ordinary(tensors: Sequence[Tensor | None], cpu: bool = True) -> bool:
+    """Whether the tensors' values are just what lies in their memory, and no mode is watching.
+
+    With `cpu`, that must be the memory of the host.
+    """
     for x in tensors:
-        if x is not None and not (type(x) in _PLAIN and x.is_cpu and torch._C._has_storage(x)):
+        if x is not None and not (type(x) in _PLAIN and torch._C._has_storage(x)):
+            return False
+        if x is not None and cpu and not x.is_cpu:
             return False
         if x is not None and (x.is_neg() or x.is_conj() or x._is_zerotensor()):
             return False
@@ -75,17 +88,17 @@ def _has_dispatch_mode() -> bool:
     return early or torch._C._len_torch_dispatch_stack() > 0
 
 
-def can_launch(tensors: Sequence[Tensor | None]) -> bool:
+def can_launch(tensors: Sequence[Tensor | None], cpu: bool = True) -> bool:
     """Whether the tensors are ordinary, once `torch.func` has unwrapped them."""
     if not torch._C._are_functorch_transforms_active():
-        return is_ordinary(tensors)
+        return is_ordinary(tensors, cpu)
     # `functionalize` has no rule for an `autograd.Function`, and inside that function's `jvp`
     # the tangents of an outer `jvp` are dropped.
     kinds = [each.key() for each in _functorch.get_interpreter_stack()]
     kind = _functorch.TransformType
     if kind.Functionalize in kinds or kinds.count(kind.Jvp) > 1:
         return False
-    return is_ordinary([x if x is None else torch.func.debug_unwrap(x) for x in tensors])
+    return is_ordinary([x if x is None else torch.func.debug_unwrap(x) for x in tensors], cpu)
 
 
 def can_take_operator(tensors: Sequence[Tensor | None]) -> bool:

@@ -1,4 +1,4 @@
-"""Transom's kernels as implementations for tensors on a CPU."""
+"""Transom's kernels as implementations for tensors: Numba's on a CPU, Triton's on a GPU."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from transom import kernels
-from transom.backends.torch import autograd, costs, operator
+from transom.backends.torch import autograd, costs, gpu_costs, operator
 from transom.backends.torch.bridge import in_format, on_canonical
 from transom.backends.torch.context import Context, can_launch, can_take_operator
 from transom.kernels.cpu.support import FLOATS
+from transom.kernels.triton import support as triton
 from transom.lowering import derivatives
 from transom.lowering.padded import padded
 from transom.spec import operations as ops
@@ -23,7 +24,7 @@ from transom.spec.implementation import Cost, Implementation
 
 def _unsupported(kernel: Implementation, context: Context, call: Call, dtype: str) -> str | None:
     if not context.cpu:
-        return "Transom's kernels are for CPUs"
+        return "this kernel is for CPUs"
     if context.exported:
         return "an exported graph must run without Transom"
     if context.traced and not context.opaque:
@@ -34,18 +35,34 @@ def _unsupported(kernel: Implementation, context: Context, call: Call, dtype: st
     return reason or (derivatives.unsupported(call) if context.tracked else None)
 
 
+def _unsupported_on_gpu(context: Context, call: Call, dtype: str) -> str | None:
+    if context.platform != "cuda":
+        return "this kernel is for GPUs that Triton runs on"
+    if context.traced:
+        return "a traced graph is left to its compiler"
+    reason = derivatives.unsupported(call) if context.tracked else None
+    return reason or triton.unsupported(call, dtype)
+
+
 def _run(run: Runner, b: Any, call: Call, *operands: Any) -> Any:
     given = operands
     if call.op is ops.PATCHES:
         operands = operands[0], _fill(*operands)
     # The context is that of the first operand, and the others may be of any other kind.
-    if not (can_take_operator if b.context.traced else can_launch)(operands):
-        plain = replace(call, algorithm="direct" if call.algorithm == "direct" else "auto")
-        return run(type(b)(b.context, NATIVE), plain, *given)
+    traced, cpu = b.context.traced, b.context.cpu
+    if not (can_take_operator(operands) if traced else can_launch(operands, cpu)):
+        return _run_natively(run, type(b)(b.context, NATIVE), call, *given)
     call = in_format(call, b.context.channels_last_ndim)
-    if b.context.traced:
+    if traced:
         return operator.run(b, call, *operands)
     return on_canonical(partial(autograd.apply, run, b), call, operands)
+
+
+def _run_natively(run: Runner, b: Any, call: Call, x: Tensor, *others: Any) -> Any:
+    call = replace(call, algorithm="direct" if call.algorithm == "direct" else "auto")
+    if x.itemsize > 2 or call.op is ops.PATCHES or call.op.selects:
+        return run(b, call, x, *others)
+    return run(b, call, x.float()).to(x.dtype)  # A GPU kernel sums half precision in single.
 
 
 def _fill(x: Tensor, value: Any = 0) -> Tensor | None:
@@ -53,7 +70,7 @@ def _fill(x: Tensor, value: Any = 0) -> Tensor | None:
     if value is None or isinstance(value, Tensor):  # As `vmap` hands it back.
         return value
     zero = type(value) is int and value == 0
-    return None if zero else torch.full((), value, dtype=x.dtype, device="cpu")
+    return None if zero else torch.full((), value, dtype=x.dtype, device=x.device)
 
 
 _KERNELS = {
@@ -68,9 +85,19 @@ _KERNELS = {
     )
     for each in kernels.IMPLEMENTATIONS
 }
+_GPU_KERNELS = {
+    op: Implementation(
+        op, "Triton kernel", _run, _unsupported_on_gpu, Cost.TUNED, gpu_costs.gains,
+        delegates=True, compiled=True, preparable=True, widens=True,
+        describe=lambda b, call, dtype: "Transom's Triton kernel",
+    )
+    for op in triton.OPERATIONS
+}  # fmt: skip
 _PADDED = (ops.PATCHES, ops.FOLD, ops.CONV, ops.CONV_KERNEL_GRAD)
 
 IMPLEMENTATIONS = [
     *_KERNELS.values(),
     *[padded(_KERNELS[op]).costing(Cost.TUNED, costs.gains) for op in _PADDED],
+    *_GPU_KERNELS.values(),
+    *[padded(_GPU_KERNELS[op]).costing(Cost.TUNED, gpu_costs.gains) for op in _PADDED[:2]],
 ]

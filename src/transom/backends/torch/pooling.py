@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from transom.backends.torch.context import FLOATS, Context, channels_first, channels_last
 from transom.geometry.arguments import known
+from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
 from transom.spec.call import Call
 
@@ -57,6 +58,9 @@ def unsupported_adaptive(context: Context, call: Call, dtype: str) -> str | None
         return _NOT_EXPORTED
     if not known(*call.sizes, *call.positions):
         return "PyTorch's adaptive pooling fixes the sizes that it traces"
+    uneven = any(bins.size % bins.output_size for bins in call.bins)
+    if context.platform == "mps" and (uneven or call.rank == 3):
+        return "on Apple's GPUs, PyTorch has only even bins, on at most 2 spatial axes"
     return _unfit_arrays(call, dtype)
 
 
@@ -111,6 +115,20 @@ def adaptive_max_pool(b: Any, call: Call, x: Tensor) -> Any:
     return _leave(call, pool(planes, call.positions, return_indices=call.return_indices))
 
 
+def scatter_add(b: Any, call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    x, indices = x.flatten(1, call.rank), indices.flatten(1, call.rank)
+    if not call.axes or not all(map(_fills_every_window, call.axes)):
+        x, indices = x.where(indices >= 0, 0), indices.clamp(min=0)
+    zeros = x.new_zeros([call.result_shape[i] for i in call.result_order])
+    zeros = zeros.permute(inverse_order(call.result_order)).flatten(1, call.rank)
+    return zeros.scatter_add(1, indices, x).unflatten(1, call.sizes)
+
+
+def _fills_every_window(axis: Axis) -> bool:
+    ends = axis.taps_inside(0), axis.taps_inside(axis.output_size - 1)
+    return axis.dilation <= axis.size + min(axis.pad[0], 0) + min(axis.pad[1], 0) and all(ends)
+
+
 def _maxima(call: Call, x: Tensor, settings: tuple, dilation: Sequence[int], ceil: bool) -> Any:
     pool: Any = functional.max_pool3d if call.rank == 3 else functional.max_pool2d
     return pool(x, *settings, dilation, ceil, call.return_indices)
@@ -163,8 +181,21 @@ def separates(call: Call) -> bool:
     return not call.return_indices and apart < prod(call.window)
 
 
+def _is_wrong_on_cuda(context: Context, call: Call) -> bool:
+    """With channels last, a window of -inf gets index 0, and a mean's gradient ignores padding."""
+    if call.bins or call.rank == 3:
+        return False
+    if call.op.selects:
+        return context.tracked or call.return_indices
+    return context.tracked and any(axis.pad != (0, 0) for axis in call.axes)
+
+
 def _planar(x: Tensor, context: Context, call: Call) -> Tensor:
-    """`vmap` fails on the second derivative of channels-last maxima, so avoid those if cheap."""
+    """`x` in channels-first memory, wherever PyTorch mishandles the other format."""
+    if context.platform == "cuda" and not context.exported and _is_wrong_on_cuda(context, call):
+        # Not `contiguous`, after which an axis of size 1 can still pass for channels-last.
+        return x.flatten().view(x.shape)
+    # `vmap` fails on the second derivative of channels-last maxima, so avoid those if cheap.
     batchable = not context.plain or (context.cpu and not is_tuned(context, call))
     if call.op.selects and context.tracked and not context.traced and batchable:
         return x.clone(memory_format=torch.contiguous_format)

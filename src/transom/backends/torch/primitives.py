@@ -12,25 +12,36 @@ from torch.utils._python_dispatch import _disable_current_modes
 from transom.backends.torch import jit, memory, transforms
 from transom.backends.torch.context import (
     DTYPES,
-    HALF,
     NAMES,
     Context,
     channels_first,
     channels_last,
     without_autocast,
 )
-from transom.geometry.arguments import Fixable, Shape, Size
+from transom.geometry.arguments import Fixable, Shape, Size, known
 from transom.geometry.padding import Pair
 from transom.spec.backend import Backend
+from transom.spec.dtypes import HALF
 
 Fixable.register(torch.SymInt)
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_MOST_PRODUCTS = 1 << 24
 
 
 def _on_bits(x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
     """Move elements about, as signed integers where PyTorch cannot gather their own type."""
     return move(x.view(_SIGNED[x.dtype])).view(x.dtype) if x.dtype in _SIGNED else move(x)
+
+
+def _integer_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Accelerators multiply no integer matrices, so this sums products, a few terms at a time."""
+    a, b = a.unsqueeze(-1), b.unsqueeze(-3)
+    if not known(*a.shape, *b.shape):
+        return (a * b).sum(-2)
+    terms = max(_MOST_PRODUCTS * a.shape[-2] // max(a.numel() * b.shape[-1], 1), 1)
+    sums = ((p * q).sum(-2) for p, q in zip(a.split(terms, -2), b.split(terms, -2)))
+    return sum(sums, next(sums))
 
 
 def _is_stand_in(x: Any) -> bool:
@@ -52,6 +63,8 @@ class TorchPrimitives(Backend):
     def __init__(self, context: Context, engine: str) -> None:
         self.context, self.device, self.engine = context, context.device, engine
         self.eager, self.differentiable = not context.traced, context.tracked
+        if context.platform == "mps":
+            self.widest_float = "float32"
 
     def autocast(self, dtype: str) -> str:
         if self.context.autocast and (dtype == "float32" or dtype in HALF):
@@ -87,8 +100,8 @@ class TorchPrimitives(Backend):
             return torch.tensor(x.astype(np.float32), dtype=torch.bfloat16, device=self.device)
         if x.dtype.name not in DTYPES:
             raise TypeError(f"PyTorch has no dtype {x.dtype}. Convert the array to a numeric one.")
-        if x.dtype == np.float64 and self.device.type == "mps":
-            x = x.astype(np.float32)
+        if x.dtype == np.float64:
+            x = x.astype(self.widest_float, copy=False)
         # A copy, since PyTorch takes no read-only, reversed or byte-swapped array.
         return torch.as_tensor(np.array(x, x.dtype.name, order="C"), device=self.device)
 
@@ -149,12 +162,15 @@ class TorchPrimitives(Backend):
         return x.argmax(axis, keepdim=True)
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        if not (self.context.cpu or a.is_floating_point() or a.is_complex()):
+            return _integer_matmul(a, b)
         return without_autocast(self.context, torch.matmul, a, b)
 
     def eigh(self, x: Tensor) -> tuple[Tensor, Tensor]:
         # In single precision it can fail to converge where many channels are dead.
-        values, vectors = torch.linalg.eigh(x.double() if x.is_cpu else x)
-        return values.to(x.dtype), vectors.to(x.dtype)
+        on_host = self.context.cpu or self.context.platform == "mps"  # Which has no `eigh`.
+        values, vectors = torch.linalg.eigh(x.cpu().double() if on_host else x)
+        return values.to(x), vectors.to(x)
 
     def flip(self, x: Tensor, axis: int) -> Tensor:
         return x.flip(axis)

@@ -9,12 +9,13 @@ import torch
 from torch.nn import functional
 
 from transom.backends.torch import convolution, kernels, patches, pooling
-from transom.backends.torch.context import HALF, Context, without_autocast
+from transom.backends.torch.context import Context, without_autocast
 from transom.lowering import catalog
 from transom.lowering.padded import padded
 from transom.spec import operations as ops
 from transom.spec.call import Call
-from transom.spec.implementation import Cost, Steps, Tuning, by_operation, native
+from transom.spec.dtypes import HALF
+from transom.spec.implementation import Cost, Steps, Tuning, anything, by_operation, native
 
 #: PyTorch stores these but cannot compare them.
 _COMPARED_AS = {"uint16": "int32", "uint32": "int64"}
@@ -102,6 +103,7 @@ TUNING = Tuning(
             *_PADDABLE,
             *map(padded, _PADDABLE),
             *_POOLS,
+            native(ops.SCATTER_ADD, pooling.scatter_add, anything),
             catalog.MAX_IN_BLOCKS.costing(Cost.TUNED, partial(_suits_blocks, _WIDE_MAXIMA)),
             catalog.AVG_IN_BLOCKS.costing(Cost.TUNED, partial(_suits_blocks, _WIDE_SUMS)),
             catalog.SUM_IN_BLOCKS.costing(Cost.TUNED, partial(_suits_blocks, _WIDE_SUMS)),

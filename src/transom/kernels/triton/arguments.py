@@ -1,0 +1,106 @@
+"""What a schedule tells a GPU kernel: a `Variant`, which is compiled in, and further numbers.
+
+No size or stride of an array is in a variant, so a new shape seldom needs a new compilation.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Dim(NamedTuple):
+    """An axis of the result. A thread finds its place on each from its number."""
+
+    size: int
+    #: These two divide by `size` without a division.
+    multiplier: int
+    shift: int
+    #: In elements. The source's is 0 where windows decide what is read.
+    source_stride: int
+    target_stride: int
+
+
+class Span(NamedTuple):
+    """The source along one spatial axis."""
+
+    #: The padding before the first element.
+    low: int
+    #: The elements, or for a fold the windows, from 0 up to this may be read.
+    stop: int
+    stride: int
+    #: For a fold, the stride between the taps of a patch.
+    tap_stride: int
+    #: What a step along the axis adds to a maximum's index.
+    index_stride: int
+    #: The elements that a mean divides by.
+    counted_start: int
+    counted_stop: int
+
+
+@dataclass(frozen=True)
+class Slide:
+    """The window along one spatial axis."""
+
+    window: int
+    stride: int
+    dilation: int
+    #: Which `Dim` numbers the windows, or for a fold the elements; and for patches the taps.
+    dim: int
+    tap_dim: int = -1
+    #: How many taps a result takes in this launch, and their weight in the number of a tap.
+    taps: int = 0
+    radix: int = 1
+    #: Whether some of them may lie outside the source.
+    masked: bool = True
+    #: For a fold. Only every `common`-th element is reached, by every `tap_step`-th tap, and
+    #: multiplying by `inverse` divides by the dilation modulo that step.
+    common: int = 1
+    tap_step: int = 1
+    inverse: int = 0
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The constants of one compiled kernel."""
+
+    #: Triton's names of the dtypes that are read and written, and of the one that offsets have.
+    source: str
+    target: str
+    offset: str
+    slides: tuple[Slide, ...]
+    #: A program has `block` places in the result, and at each `lanes` elements that share their
+    #: arithmetic and masks. With `vector` those are adjacent and aligned, and so are one access.
+    block: int
+    lanes: int
+    vector: bool
+    warps: int
+    #: For patches, whether the padding's element is read from memory. Otherwise it is zero.
+    fills: bool = False
+    #: For reductions: the dtypes of a round of taps and of all rounds together.
+    partial: str = "fp32"
+    total: str = "fp32"
+    #: The taps of a result go in rounds, each of which is unrolled.
+    taps: int = 1
+    rounds: int = 1
+    unrolled: int = 1
+    folds: bool = False
+    selects: bool = False
+    divides: bool = False
+    #: The dtypes of the indices that an earlier launch found and that this one writes, if any.
+    earlier: str = ""
+    indices: str = ""
+
+
+class Launch(NamedTuple):
+    """One run of a kernel, but for its addresses."""
+
+    kernel: str
+    variant: Variant
+    #: How many places the result has.
+    places: int
+    #: The innermost first.
+    dims: tuple[Dim, ...]
+    spans: tuple[Span, ...]
+    #: The source's and the target's, between lanes.
+    lane_strides: tuple[int, ...]
+    #: For each of the kernel's arrays, which address of the call it lies behind, and how far.
+    arrays: tuple[tuple[int, int], ...] = ()

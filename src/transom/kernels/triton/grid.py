@@ -1,0 +1,106 @@
+"""How the elements of a result are dealt out to a GPU's threads."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+from transom.kernels.triton.arguments import Dim, Launch, Slide, Span, Variant
+
+#: The widest access, in bytes.
+VECTOR = 16
+#: Lanes that lie apart need this many elements between them, for a warp's stores to be adjacent.
+_LEAST_RUN = 32
+TUNE = {"lanes": 4, "warps": 4, "per": 1, "vper": 1, "scalar": 4}
+
+
+class Run(NamedTuple):
+    """An axis of the result, with strides in elements. Along a plain one no window moves."""
+
+    size: int
+    source_stride: int
+    target_stride: int
+    plain: bool = True
+
+
+def launch(
+    kernel: str, runs: Sequence[Run], slides: Sequence[Slide], spans: Sequence[Span],
+    itemsize: int, aligned: bool, **constants: Any,
+) -> Launch:  # fmt: skip
+    """Cover a result with programs.
+
+    Args:
+        slides: Their dims are places in `runs`.
+        itemsize: That of the wider of the source and the target.
+        aligned: Whether every address is a multiple of `VECTOR`.
+    """
+    wide = _reach(runs, slides, spans) >= 2**31
+    order = _merged(runs)
+    runs = list(order.values())
+    widest = _vector(runs, spans, VECTOR // itemsize) if aligned else 1
+    at, lanes = (0, widest) if widest > 1 else _lanes_apart(runs)
+    size, *lane_strides, _ = runs[at]
+    runs[at] = Run(size // lanes, lanes * lane_strides[0], lanes * lane_strides[1])
+    places = {old: new for new, old in enumerate(order)}
+    slides = [
+        replace(s, dim=places.get(s.dim, -1), tap_dim=places.get(s.tap_dim, -1)) for s in slides
+    ]
+    dims = [Dim(n, *_reciprocal(n), a // widest, b // widest) for n, a, b, _ in runs]
+    spans = [
+        s._replace(stride=s.stride // widest, tap_stride=s.tap_stride // widest) for s in spans
+    ]
+    per_thread = TUNE["vper"] if widest > 1 else TUNE["per"] if lanes > 1 else TUNE["scalar"]
+    variant = Variant(
+        offset="int64" if wide else "int32", slides=tuple(slides), lanes=lanes, vector=widest > 1,
+        block=32 * TUNE["warps"] * per_thread, warps=TUNE["warps"], **constants,
+    )  # fmt: skip
+    count = prod([dim.size for dim in dims])
+    return Launch(kernel, variant, count, tuple(dims), tuple(spans), tuple(lane_strides))
+
+
+def _reach(runs: Sequence[Run], slides: Sequence[Slide], spans: Sequence[Span]) -> int:
+    """A bound on every offset, coordinate and index that a kernel works out."""
+    source = sum([run.size * run.source_stride for run in runs])
+    source += sum([n.stop * n.stride + s.window * n.tap_stride for s, n in zip(slides, spans)])
+    # The last program runs past the end.
+    numbers = [source, prod([run.size for run in runs]) + 2**16, prod([s.window for s in slides])]
+    for slide, span in zip(slides, spans):
+        padded = runs[slide.dim].size * slide.stride + slide.window * slide.dilation
+        numbers += [padded + 2 * abs(span.low) + span.counted_stop, slide.tap_step * slide.inverse]
+        numbers.append(span.stop * span.index_stride)
+    return max(numbers)
+
+
+def _merged(runs: Sequence[Run]) -> dict[int, Run]:
+    """The axes by their places, innermost first, with as few plain ones as the strides allow."""
+    merged: dict[int, Run] = {}
+    for i, run in sorted(enumerate(runs), key=lambda pair: pair[1].target_stride):
+        if run.plain and run.size == 1:
+            continue
+        last, inner = next(reversed(merged.items()), (0, None))
+        if inner and inner.plain and run[1:] == (*[inner.size * n for n in inner[1:3]], True):
+            merged[last] = inner._replace(size=inner.size * run.size)
+        else:
+            merged[i] = run
+    return merged
+
+
+def _vector(runs: Sequence[Run], spans: Sequence[Span], most: int) -> int:
+    """How many elements can be read and written as one, wherever they lie."""
+    if runs[0][1:] != (1, 1, True):
+        return 1
+    strides = [n for run in runs[1:] for n in run[1:3]]
+    return gcd(most, runs[0].size, *strides, *[n for s in spans for n in (s.stride, s.tap_stride)])
+
+
+def _lanes_apart(runs: Sequence[Run]) -> tuple[int, int]:
+    """The axis, such as the channels of planes, whose elements can best share their arithmetic."""
+    outer = [i for i, run in enumerate(runs) if run.plain and run.target_stride >= _LEAST_RUN]
+    options = [(i, gcd(runs[i].size, TUNE["lanes"])) for i in outer]
+    return max(options, key=lambda option: option[1], default=(0, 1))
+
+
+def _reciprocal(size: int) -> tuple[int, int]:
+    """Granlund and Montgomery's multiplier, less its leading bit, and shift, for 31 bits."""
+    shift = (size - 1).bit_length()
+    return -(-(1 << (31 + shift)) // size) - 2**31, shift

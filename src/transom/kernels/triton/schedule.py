@@ -1,0 +1,203 @@
+"""From a call to the launches that compute it on a GPU."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+from transom.geometry.arrangement import packed_strides
+from transom.geometry.axis import Axis
+from transom.kernels.operand import Operand
+from transom.kernels.triton import grid
+from transom.kernels.triton.arguments import Launch, Slide, Span
+from transom.kernels.triton.grid import Run
+from transom.spec import operations as ops
+from transom.spec.call import Call
+
+#: Triton's names of the dtypes that the kernels compute with.
+FLOATS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
+#: The places of a call's addresses. The last is for indices, or for the element that pads patches.
+WORKSPACE, SOURCE, RESULT, EXTRA = range(4)
+
+#: Loads of one round are in flight together, and each costs registers and time to compile.
+TUNE = {"unrolled": 16, "pass": 6}
+#: Longer sums would drift in single precision, so their rounds are added up in double.
+_MOST_SINGLE_ROUNDS = 16
+
+
+class Schedule(NamedTuple):
+    launches: list[Launch]
+    #: In bytes.
+    workspace: int = 0
+
+
+class _Array(NamedTuple):
+    """A canonical array: which address it lies behind and how far, and its strides in elements."""
+
+    place: tuple[int, int]
+    dtype: str
+    strides: Sequence[int]
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.dtype[-2:].lstrip("t")) // 8
+
+
+def schedule(call: Call, source: Operand, fills: bool, aligned: bool) -> Schedule:
+    """The launches of a call.
+
+    Args:
+        fills: Whether patches are given an element for their padding.
+        aligned: Whether every address is a multiple of `grid.VECTOR`.
+    """
+    if 0 in call.result_shape:
+        return Schedule([])
+    dtype = f"int{8 * source.itemsize}" if call.op is ops.PATCHES else FLOATS[source.dtype]
+    x = _Array((SOURCE, 0), dtype, [stride // source.itemsize for stride in source.strides])
+    y = _Array((RESULT, 0), dtype, call.result_strides)
+    return SCHEDULES[call.op](call, x, y, fills, aligned)
+
+
+def _patches(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Schedule:
+    slides = [
+        replace(_slide(axis, dim), tap_dim=dim + call.rank) for dim, axis in enumerate(call.axes, 1)
+    ]
+    spans = [_span(call, dim, x) for dim in range(1, call.rank + 1)]
+    runs = _runs(call.result_shape, x, y, range(1, 2 * call.rank + 1))
+    dtypes = {"source": x.dtype, "target": y.dtype}
+    launch = grid.launch("patches", runs, slides, spans, x.itemsize, aligned, fills=fills, **dtypes)
+    return Schedule([launch._replace(arrays=(x.place, y.place, *[(EXTRA, 0)] * fills))])
+
+
+def _fold(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Schedule:
+    slides, spans = [], []
+    for dim, axis in enumerate(call.axes, 1):
+        common = gcd(axis.stride, axis.dilation)
+        step = axis.stride // common
+        landing = {
+            "common": common,
+            "tap_step": step,
+            "inverse": pow(axis.dilation // common, -1, step),
+        }
+        slides.append(
+            replace(_slide(axis, dim), taps=-(-axis.window // step), masked=True, **landing)
+        )
+        strides = x.strides[dim], x.strides[dim + call.rank]
+        spans.append(Span(axis.pad[0], axis.output_size, *strides, 0, 0, 0))
+    runs = _runs(call.result_shape, x, y, range(1, call.rank + 1))
+    return Schedule([_reduce(runs, slides, spans, x, y, aligned, folds=True)])
+
+
+def _pool(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Schedule:
+    """A launch for each group of axes. Those before the last write to the workspace."""
+    shape, launches, used = [call.batch, *call.sizes, call.channels], [], 0
+    earlier: _Array | None = None
+    groups = _passes(call)
+    for pooled in groups:
+        for dim in pooled:
+            shape[dim] = call.positions[dim - 1]
+        last = pooled is groups[-1]
+        target, indices = y, y._replace(place=(EXTRA, 0), dtype="int64")
+        if not last:
+            strides = packed_strides(shape, call.result_order, 1)
+            kept = x.dtype if call.op.selects else _summed_in(x.dtype)
+            target = _Array((WORKSPACE, used), kept, strides)
+            used += _room(shape, target)
+            narrow = prod(call.sizes) < 2**31
+            indices = _Array((WORKSPACE, used), "int32" if narrow else "int64", strides)
+            used += _room(shape, indices) if call.return_indices else 0
+        divides = last and call.op is ops.AVG_POOL
+        # A mean's divisor depends on the place along every axis.
+        moving = range(1, call.rank + 1) if divides else pooled
+        runs = _runs(shape, x, target, pooled)
+        runs = [run._replace(plain=dim not in moving) for dim, run in enumerate(runs)]
+        slides = [_slide(call.axes[dim - 1], dim) for dim in moving]
+        slides = [replace(s, taps=s.window if s.dim in pooled else 0) for s in slides]
+        constants: dict[str, Any] = {"selects": call.op.selects, "divides": divides}
+        if call.return_indices:
+            constants |= {"earlier": earlier.dtype if earlier else "", "indices": indices.dtype}
+        spans = [_span(call, dim, x) for dim in moving]
+        launch = _reduce(runs, slides, spans, x, target, aligned, **constants)
+        more = [(earlier or indices).place, indices.place] if call.return_indices else []
+        launches.append(launch._replace(arrays=(*launch.arrays, *more)))
+        x, earlier = target, indices
+    return Schedule(launches, used)
+
+
+def _passes(call: Call) -> list[list[int]]:
+    """The spatial axes that each launch pools: all at once, unless that reads many more taps."""
+    dims = list(range(1, call.rank + 1))
+    # From the last axis, so that a tie goes to the first element in row-major order.
+    ordered = dims[::-1] if call.op.selects else dims
+    groups: list[list[int]] = [[]]
+    for dim in ordered:
+        axis, taps = call.axes[dim - 1], prod([call.window[i - 1] for i in groups[-1]])
+        if (taps + TUNE["pass"]) * axis.stride + axis.window < taps * axis.window:
+            groups.append([])
+        groups[-1].append(dim)
+    return [sorted(group) for group in groups]
+
+
+def _reduce(
+    runs: Sequence[Run], slides: Sequence[Slide], spans: Sequence[Span], x: _Array, y: _Array,
+    aligned: bool, **constants: Any,
+) -> Launch:  # fmt: skip
+    counts = [max(slide.taps, 1) for slide in slides]
+    slides = [replace(slide, radix=prod(counts[i + 1 :])) for i, slide in enumerate(slides)]
+    taps, unrolled = prod(counts), _unrolled(counts)
+    rounds, partial = -(-taps // unrolled), _summed_in(x.dtype)
+    drifts = rounds > _MOST_SINGLE_ROUNDS and not constants.get("selects")
+    launch = grid.launch(
+        "reduce", runs, slides, spans, max(x.itemsize, y.itemsize), aligned,
+        source=x.dtype, target=y.dtype, partial=partial, total="fp64" if drifts else partial,
+        taps=taps, rounds=rounds, unrolled=unrolled, **constants,
+    )  # fmt: skip
+    return launch._replace(arrays=(x.place, y.place))
+
+
+def _unrolled(counts: Sequence[int]) -> int:
+    """The taps of a round: whole rows of the window if they fit, else even parts of all taps."""
+    most = TUNE["unrolled"]
+    rows = [prod(counts[i:]) for i in range(len(counts))]
+    whole = max([n for n in rows if n <= most], default=1)
+    return whole if whole > 2 else -(-rows[0] // -(-rows[0] // most))
+
+
+def _runs(shape: Sequence[int], x: _Array, y: _Array, windowed: Sequence[int]) -> list[Run]:
+    """The result's axes. Those that are not `windowed` are axes of the source too."""
+    last = len(shape) - 1
+    return [
+        Run(size, 0, stride, False)
+        if dim in windowed
+        else Run(size, x.strides[-1 if dim == last else dim], stride)
+        for dim, (size, stride) in enumerate(zip(shape, y.strides))
+    ]
+
+
+def _slide(axis: Axis, dim: int) -> Slide:
+    masked = axis.pad[0] > 0 or axis.reach - axis.pad[0] > axis.kept[1]
+    return Slide(axis.window, axis.stride, axis.dilation, dim, masked=masked)
+
+
+def _span(call: Call, dim: int, x: _Array) -> Span:
+    axis, index_stride = call.axes[dim - 1], prod(call.sizes[dim:]) * call.return_indices
+    counted = axis.counted(call.count_padding)
+    return Span(axis.pad[0], axis.kept[1], x.strides[dim], 0, index_stride, *counted)
+
+
+def _summed_in(dtype: str) -> str:
+    return "fp64" if dtype == "fp64" else "fp32"
+
+
+def _room(shape: Sequence[int], array: _Array) -> int:
+    """The bytes of an array in the workspace, such that the next one is aligned."""
+    return -(-prod(shape) * array.itemsize // 256) * 256
+
+
+SCHEDULES: dict[Any, Callable[..., Schedule]] = {
+    ops.PATCHES: _patches,
+    ops.FOLD: _fold,
+    ops.MAX_POOL: _pool,
+    ops.AVG_POOL: _pool,
+    ops.SUM_POOL: _pool,
+}
