@@ -2,6 +2,7 @@
 
 Run one library's share of the suite with, for example, `pytest tests/backends -k jax`.
 For a long run, `CONFORMANCE_SAMPLES` sets the number of generated calls of each operation.
+`CONFORMANCE_LIBRARIES` names other adapters to run in place of these, as `make gpu` does.
 """
 
 import os
@@ -20,6 +21,8 @@ DIFFERENTIABLE = [
 FORWARD_ONLY = [
     "openvino",
 ]  # fmt: skip
+if chosen := os.environ.get("CONFORMANCE_LIBRARIES"):
+    DIFFERENTIABLE, FORWARD_ONLY = chosen.split(","), []
 
 
 def load(name):

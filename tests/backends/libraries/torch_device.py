@@ -3,12 +3,11 @@
 from unittest.mock import patch
 
 from tests.backends.libraries.torch import Torch
-from transom.backends import torch as backend
-from transom.backends.torch.context import context_of
+from transom.backends.torch import context
 
 
-def off_cpu():
-    return patch.object(backend, "context_of", lambda x: context_of(x)._replace(cpu=False))
+def off_cpu(platform="cuda"):
+    return patch.object(context, "platform_of", lambda x: platform)
 
 
 class TorchDevice(Torch):
