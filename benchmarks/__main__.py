@@ -35,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
         default=results.FOLDER / "chart.png",
         help="where to draw the chart, as .png or .svg (default: %(default)s)",
     )
+    parser.add_argument("--no-chart", action="store_true", help="draw no chart")
     return parser.parse_args()
 
 
@@ -70,7 +71,7 @@ def main() -> int:
 
     if options.markdown or not options.quick:
         print(report.document(tables, markdown=options.markdown))
-    if not options.quick and chart.draw(tables, options.chart):
+    if not (options.quick or options.no_chart) and chart.draw(tables, options.chart):
         print(f"Chart: {options.chart}", file=sys.stderr)
     if failures:
         print(f"{failures} of the rows failed.", file=sys.stderr)

@@ -12,7 +12,17 @@ from . import THREADS
 FOLDER = Path(__file__).parent.parent / "build" / "benchmarks"
 
 #: Modules whose versions go on record when a table has loaded them.
-LIBRARIES = ("numpy", "numba", "torch", "tensorflow", "jax", "keras", "onnxruntime", "cv2")
+LIBRARIES = (
+    "numpy",
+    "numba",
+    "torch",
+    "triton",
+    "tensorflow",
+    "jax",
+    "keras",
+    "onnxruntime",
+    "cv2",
+)
 
 
 def describe_machine() -> str:
@@ -46,6 +56,8 @@ class Ratio(Measured):
     peers: dict[str, float]
     target: float | None
     limit: float | None
+    #: The share of the limit at which the row has met its target, whatever its ratio.
+    enough: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -53,7 +65,8 @@ class Ratio(Measured):
 
     @property
     def missed(self) -> bool:
-        return self.target is not None and self.ratio < self.target
+        near_limit = self.enough is not None and self.limit / self.transom >= self.enough
+        return self.target is not None and self.ratio < self.target and not near_limit
 
     @property
     def best_forms(self) -> dict[str, float]:

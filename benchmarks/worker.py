@@ -19,7 +19,6 @@ ENVIRONMENT = {
     "MKL_NUM_THREADS": str(THREADS),
     "TF_NUM_INTRAOP_THREADS": str(THREADS),
     "TF_CPP_MIN_LOG_LEVEL": "2",
-    "CUDA_VISIBLE_DEVICES": "-1",
     "CI": "true",  # Turns OpenVINO's telemetry off.
 }
 # These would hold NumPy's BLAS to an older CPU's code, and flatter Transom.
@@ -28,6 +27,8 @@ HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 def measure_table(table: str, names: list[str], quick: bool) -> tuple[list[results.Result], int]:
     """Measure these rows in this process. Return their results and how many rows failed."""
+    if table != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     rows = TABLES[table].rows()
     measured = []
     for name in names:

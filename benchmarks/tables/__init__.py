@@ -32,5 +32,6 @@ TABLES = {
     "curvature": Table("curvature", "Curvature"),
     "large": Table("large_data", "Dask arrays and tiled inference"),
     "costs": Table("costs", "Costs"),
+    "gpu": Table("gpu", "GPUs", opt_in=True),
     "huge": Table("huge", "Arrays of more than 2**31 elements", opt_in=True),
 }
