@@ -19,10 +19,21 @@ class Context:
 
     @classmethod
     def of(cls, x: Array) -> "Context":
-        cpu = "CPU" in x.device.upper() if x.device else not _has_accelerator()
         eager = tf.executing_eagerly()
+        # `tf.device` places operations, wherever their arguments are. In a graph, only a new
+        # operation shows that scope; the eager scope is that of the function's caller.
+        inner = "" if eager else tf.no_op().device
+        outer = tf.__internal__.eager_context.get_device_name()
+        kind = _kind(inner) or _kind(outer) or _kind(x.device)
+        cpu = kind == "CPU" if kind else not _has_accelerator()
         xla = not eager and tf.__internal__.get_enclosing_xla_context() is not None
         return cls(cpu, eager, xla, _has_onednn())
+
+
+@cache
+def _kind(device: str) -> str | None:
+    """Such as "CPU", unless the name leaves that open."""
+    return tf.DeviceSpec.from_string(device).device_type
 
 
 @cache
