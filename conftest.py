@@ -7,6 +7,7 @@ import pytest
 
 os.environ["CI"] = "true"  # Turns OpenVINO's telemetry off.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # For the tests of sharding.
+os.environ["KERAS_TORCH_DEVICE"] = "cpu"  # Keras would take a Mac's GPU, which lacks float64.
 os.environ["SYMPY_CACHE_SIZE"] = "None"  # PyTorch's symbolic sizes outgrow the default.
 
 # The arrays are tiny and each core has a worker, so a library's threads would only spin and

@@ -250,7 +250,7 @@ def breaks(recorded, found):
 
 def read(record):
     surface = {}
-    for line in record.read_text().splitlines():
+    for line in record.read_text(encoding="utf-8").splitlines():
         if line.startswith("$"):
             path, traits = re.fullmatch(r"(.*?)(?: (\{.*\}))?", line).groups()
             surface[path] = Argument(ast.literal_eval(traits or "{}"))
@@ -267,7 +267,7 @@ def update(record, found):
         raise SystemExit(
             "\n".join(["Nothing was recorded, since this would break programs:", *lines])
         )
-    record.write_text("".join(f"{path}{found[path]}\n" for path in sorted(found)))
+    record.write_text("".join(f"{path}{found[path]}\n" for path in sorted(found)), encoding="utf-8")
     for path in sorted(found):
         if found[path] != recorded.get(path):
             print("widened" if path in recorded else "added", f"{path}{found[path]}")

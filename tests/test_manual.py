@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language="python"):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def run(page):
@@ -35,7 +35,11 @@ def test_the_code_blocks_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "command",
-    [c for page in PAGES for c in re.findall(r"^\$ transom (.*)", page.read_text(), re.MULTILINE)],
+    [
+        c
+        for page in PAGES
+        for c in re.findall(r"^\$ transom (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    ],
 )
 def test_the_commands_run(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -46,10 +50,12 @@ def test_the_commands_run(command, tmp_path, monkeypatch, capsys):
 def test_the_pictures_are_what_explain_draws():
     namespace = run(ROOT / "docs" / "layouts.md")
     for name in ("valid", "same", "dilated"):
-        assert namespace[name].to_svg() == (ROOT / "docs" / "images" / f"{name}.svg").read_text()
+        assert namespace[name].to_svg() == (ROOT / "docs" / "images" / f"{name}.svg").read_text(
+            encoding="utf-8"
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+    for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target

@@ -67,7 +67,8 @@ def test_type_checkers_see_the_array_type_come_out(tmp_path):
         "assert_type(tr.max_pool(x, 2, layout='W'), Tensor)\n"
         "assert_type(tr.max_pool(x, 2, layout='W', return_indices=True), tuple[Tensor, Tensor])\n"
         "assert_type(tr.curvature.input_factor(x, 3, layout='W'), Tensor)\n"
-        "tr.conv(x, x, layout=3)  # type: ignore[arg-type]\n"
+        "tr.conv(x, x, layout=3)  # type: ignore[arg-type]\n",
+        encoding="utf-8",
     )
     command = [sys.executable, "-m", "mypy", "src", str(tmp_path / "user.py")]
     done = subprocess.run(command, cwd=RECORD.parents[1], capture_output=True, text=True)

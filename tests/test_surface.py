@@ -78,10 +78,10 @@ def check(record, before, after, reason=None):
         assert surface.read(record) == after
     else:
         assert reason in "\n".join(surface.breaks(before, after))
-        text = record.read_text()
+        text = record.read_text(encoding="utf-8")
         with pytest.raises(SystemExit, match="Nothing was recorded"):
             surface.update(record, after)
-        assert record.read_text() == text
+        assert record.read_text(encoding="utf-8") == text
 
 
 @pytest.mark.parametrize(
@@ -282,7 +282,7 @@ def test_names_and_commands_may_not_break(record, change):
 
 
 def test_recording_says_what_it_added_and_widened(record, capsys):
-    record.write_text("library [module]\nlibrary.f(a)\n")
+    record.write_text("library [module]\nlibrary.f(a)\n", encoding="utf-8")
     surface.update(record, module("def f(a, b=1): pass\ng = 1"))
     assert capsys.readouterr().out == "widened library.f(a, b=1)\nadded library.g\n"
-    assert record.read_text() == "library [module]\nlibrary.f(a, b=1)\nlibrary.g\n"
+    assert record.read_text(encoding="utf-8") == "library [module]\nlibrary.f(a, b=1)\nlibrary.g\n"

@@ -63,7 +63,9 @@ def torch_gradients(shape: Shape, window: int, norms: bool = False) -> Contest:
 
 def resident(field: str) -> int:
     """Return a size in bytes from Linux's account of this process."""
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return 1024 * int(
+        re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[1]
+    )
 
 
 def measure_here(library: str, name: str, shape: Shape, window: int) -> dict[str, float]:
@@ -80,7 +82,7 @@ def measure_here(library: str, name: str, shape: Shape, window: int) -> dict[str
     for engine in ("auto", "kernels"):  # Loads the libraries' code, which is no part of the figure.
         with tr.engine(engine):
             call(given[:1, :16, :16, :16])
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")  # Resets the peak.
     before, results = resident("VmRSS"), []
     elapsed = seconds(lambda: results.append(np.asarray(call(given))))
     peak = resident("VmHWM") - before - results[0].nbytes

@@ -44,7 +44,9 @@ def questions(source):
 def test_nothing_outside_asks_which_library_a_backend_is():
     paths = [path for path in SOURCE.rglob("*.py") if SOURCE / "backends" not in path.parents]
     assert len(paths) > 100
-    assert [f"{path}:{line}" for path in paths for line in questions(path.read_text())] == []
+    assert [
+        f"{path}:{line}" for path in paths for line in questions(path.read_text(encoding="utf-8"))
+    ] == []
 
 
 @pytest.mark.parametrize(

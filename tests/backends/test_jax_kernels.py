@@ -277,9 +277,9 @@ def test_a_small_call_loads_no_kernel():
 
 def test_an_unknown_version_of_the_interface_stays_native(tmp_path):
     header = Path("xla", "ffi", "api", "c_api.h")
-    text = Path(jax.ffi.include_dir(), header).read_text()
+    text = Path(jax.ffi.include_dir(), header).read_text(encoding="utf-8")
     (tmp_path / header).parent.mkdir(parents=True)
-    (tmp_path / header).write_text(text.replace("API_MAJOR 0", "API_MAJOR 9"))
+    (tmp_path / header).write_text(text.replace("API_MAJOR 0", "API_MAJOR 9"), encoding="utf-8")
     code = f"import jax; jax.ffi.include_dir = lambda: {str(tmp_path)!r}{CONVOLVE}"
     assert python(code, TRANSOM_ENGINE="kernels") == ["2592.0", "False", "False", "False"]
 

@@ -31,7 +31,7 @@ def run(capsys, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("command", ["translate", "explain"])
 def test_the_examples_in_the_help_and_the_docs_run(run, command):
-    text = run(f"{command} --help")[1].partition("examples:")[2] + PAGE.read_text()
+    text = run(f"{command} --help")[1].partition("examples:")[2] + PAGE.read_text(encoding="utf-8")
     examples = re.findall(rf"^[ $] transom ({command} .*)", text, re.MULTILINE)
     assert len(examples) >= 4
     for example in examples:
@@ -61,7 +61,7 @@ def test_explain_writes_a_new_picture_and_overwrites_none(run):
     assert code == 0 and json.loads(out)["axes"][1]["unread"] == [6, 7]
     code, out, err = run(line.replace("7,8", "9,9"))
     assert (code, out) == (1, "") and "out.svg" in err
-    assert Path("out.svg").read_text() == expected.to_svg()
+    assert Path("out.svg").read_text(encoding="utf-8") == expected.to_svg()
 
 
 @pytest.mark.parametrize(

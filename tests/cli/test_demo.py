@@ -102,7 +102,7 @@ def test_a_bad_output_is_refused(output, cause, capsys):
 def test_an_unreadable_photo_is_one_line(name, capsys):
     Path("folder").mkdir()
     Path("empty.png").touch()
-    Path("text.jpg").write_text("no picture")
+    Path("text.jpg").write_text("no picture", encoding="utf-8")
     Path("cut.png").write_bytes(saved(RGB).read_bytes()[:500])
     assert f"cannot read {name!r}" in refusal(capsys, "demo", name)
     assert not Path("transom-demo.png").exists()
@@ -168,6 +168,7 @@ def test_png_is_read_back_exactly():
         assert_array_equal(image, RGB)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal to another process")
 def test_demo_says_when_it_compiles_and_stops_on_ctrl_c(tmp_path):
     with subprocess.Popen(
         [sys.executable, "-m", "transom", "demo", "--framework", "none"],

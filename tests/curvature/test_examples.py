@@ -22,7 +22,7 @@ def test_both_optimizers_learn_and_are_plotted(example, monkeypatch, tmp_path, c
     kfac.main(["--steps", "20", "--output", str(tmp_path / "plot.svg")])
     for line in capsys.readouterr().out.splitlines()[:2]:
         assert float(line.split("test accuracy ")[1].rstrip("%")) > 70
-    assert "seconds of training" in (tmp_path / "plot.svg").read_text()
+    assert "seconds of training" in (tmp_path / "plot.svg").read_text(encoding="utf-8")
 
 
 def test_clipping_by_norms_is_clipping_each_gradient(example):

@@ -39,7 +39,7 @@ def files_for(backend):
 
 
 def functions_in(file):
-    return re.findall(r"^def (test_\w+)", (TESTS / file).read_text(), re.MULTILINE)
+    return re.findall(r"^def (test_\w+)", (TESTS / file).read_text(encoding="utf-8"), re.MULTILINE)
 
 
 @pytest.fixture(scope="module")

@@ -88,7 +88,9 @@ def test_changed_kernel_sources_make_the_cache_stale(filled_cache, tmp_path):
     )
     variables = {"TRANSOM_CACHE_DIR": filled_cache, "PYTHONPATH": package.parent}
     assert run(code, **variables) == "False\n"
-    with open(package / "kernels" / "cpu" / "tiles" / "nests_code.py", "a") as source:
+    with open(
+        package / "kernels" / "cpu" / "tiles" / "nests_code.py", "a", encoding="utf-8"
+    ) as source:
         source.write("# changed\n")
     assert run(code, **variables) == "True\n"
 

@@ -1,11 +1,10 @@
 """Zarr to Zarr on a real cluster of two processes, one of which is killed on the way."""
 
-import os
 import re
-import signal
 
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
 import zarr
 from distributed import Client, Event, LocalCluster, wait
@@ -83,7 +82,7 @@ def test_the_result_is_whole_after_a_worker_is_killed(client, source, tmp_path):
     victim = max(held, key=lambda address: len(held[address]))
     assert held[victim] and not done.done()
     nanny = next(w for w in client.cluster.workers.values() if w.worker_address == victim)
-    os.kill(nanny.pid, signal.SIGKILL)
+    psutil.Process(nanny.pid).kill()
     Event("killed").set()
 
     done.result(300)

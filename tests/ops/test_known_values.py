@@ -12,7 +12,7 @@ import transom as tr
 from tests import reference
 from tests.cases import Case
 
-RECORDS = json.loads((Path(__file__).parent / "data" / "windows.json").read_text())
+RECORDS = json.loads((Path(__file__).parent / "data" / "windows.json").read_text(encoding="utf-8"))
 
 
 def decode(value):

@@ -10,7 +10,7 @@ from tests.porting.sweep import CHANNELS_FIRST, Call, accepted, assert_same
 from tests.test_manual import run
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGE = (DOCS / "porting.md").read_text()
+PAGE = (DOCS / "porting.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\| (\w+) \| (\w+) \| `(.*)` \| `(.*)` \|$", PAGE, re.MULTILINE)
 
 
@@ -44,7 +44,9 @@ def test_table_of_conventions(library, op, theirs, ours):
 
 def test_the_code_blocks_run():
     namespace = run(DOCS / "porting.md")
-    assert namespace["found"].to_svg() == (DOCS / "images" / "checkerboard.svg").read_text()
+    assert namespace["found"].to_svg() == (DOCS / "images" / "checkerboard.svg").read_text(
+        encoding="utf-8"
+    )
 
 
 @pytest.mark.parametrize("name", tr.compat.__all__)
