@@ -46,6 +46,9 @@ def wide_case(op, rng):
     sizes.append(rng.randint(1, [150, 36, 9][rank - 1]))
     batch, groups = rng.randint(1, 3), rng.choice([1, 1, 2, 9, 16, 33])
     depth, filters = [rng.choice([1, 1, 2, 3] if groups > 2 else [1, 3, 8, 17, 70]) for _ in "io"]
+    if "conv" in op and rng.random() < 0.3:  # Groups that have a lane for each channel, or panels.
+        depth = filters = rng.choice([1, 2, 4, 8, 16, 32])
+        groups = rng.choice([16, 32, 32, 48, 40]) // depth or 1
     window = [rng.choice([1, 2, 3, 3, 4, 5, [40, 11, 2][rank - 1]]) for _ in sizes]
     window = [1] * rank if "conv" in op and rng.random() < 0.15 else window
     settings = {
@@ -122,7 +125,7 @@ def fuzz(count, seed, vector):
     state = types.SimpleNamespace(target=real, at_end=True)
     target_module.target = lambda: state.target
     from transom.backends.numpy.bridge import NumpyBridge
-    from transom.kernels.cpu.conv import choice, planar, winograd
+    from transom.kernels.cpu.conv import choice
     from transom.kernels.cpu.runtime import memory
     from transom.spec.cache import recall
 
@@ -140,28 +143,33 @@ def fuzz(count, seed, vector):
 
     NumpyBridge.empty = lambda _, like, shape, dtype=None: empty(shape, dtype or like.dtype)
     memory.borrow, memory.aligned = borrow, lambda size: empty((size,), np.uint8)
-    usual = choice.choose
+    usual, usual_gradient = choice.choose, choice.choose_gradient
+    kernels = dict.fromkeys(["conv", "conv_transpose"], choice.KERNELS)
+    kernels["conv_kernel_grad"] = choice.GRADIENT_KERNELS
     for i in range(seed * count, (seed + 1) * count):
         rng, op = random.Random(i), cases.OPS[i % len(cases.OPS)]
         dtype = rng.choice(["float32", "float64"])
         case = wide_case(op, rng) if rng.random() < 0.5 else cases.generate(op, i, dtype=dtype)
-        for name in choice.SCHEDULES if op in ("conv", "conv_transpose") else [None]:
+        for name, kernel in kernels.get(op, {None: None}).items():
 
-            def choose(problem, algorithm, name=name):
-                refused = name == "winograd" and not winograd.serves(problem.axes)
-                refused |= name == "planar" and not planar.serves(problem)
-                return usual(problem, algorithm) if refused or algorithm == "direct" else name
+            def choose(problem, algorithm, name=name, kernel=kernel):
+                taken = kernel.serves(problem) and algorithm != "direct"
+                return name if taken else usual(problem, algorithm)
 
-            choice.choose, state.at_end = choose, rng.random() < 0.7
+            def choose_gradient(problem, name=name, kernel=kernel):
+                return name if kernel.serves(problem) else usual_gradient(problem)
+
+            choice.choose, choice.choose_gradient = choose, choose_gradient
+            state.at_end = rng.random() < 0.7
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
             recall.cache_clear()
             scale = np.abs(case.expected[0]).max(initial=16) if name == "winograd" else 0
             try:
                 case.check(case.run(tr, fence), atol=1e-5 * scale)
-                if name is not None:
+                if op in ("conv", "conv_transpose"):
                     check_prepared(case, rng, fence, 1e-5 * scale)
             except Exception as error:
-                error.add_note(f"call {i}, kernel {name}, {state}: {case}")
+                error.add_note(f"call {i}, kernel {name}, cache {state.target.cache}: {case}")
                 raise
     print(f"{count} calls agree with the reference")
 

@@ -46,7 +46,7 @@ def test_tasks_that_take_turns_give_the_whole_sum(
     x, grad = [rng.integers(-3, 4, [size[a] for a in layout]).astype("f") for size in sizes]
     settings = {"layout": layout, "padding": "same", "groups": groups}
     job = gradient_job(x.shape, grad.shape, 3, **settings)
-    assert room or job.tasks > job.wave
+    assert room or job.tasks > job.wave > 0
     recall.cache_clear()
     found = tr.conv_kernel_grad(x, grad, 3, **settings)
     assert_array_equal(found, reference.conv_kernel_grad(x, grad, 3, **settings))

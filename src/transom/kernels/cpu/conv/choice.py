@@ -8,45 +8,56 @@ shapes, layout and the CPU's vector width alone, so a call gets the same kernel 
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from typing import Any, NamedTuple
 
-from transom.kernels.cpu.conv import planar, winograd
-from transom.kernels.cpu.conv.depthwise import depthwise, lanes_and_strips
-from transom.kernels.cpu.conv.direct import direct
+from transom.kernels.cpu.conv import kernel_grad, planar, winograd
+from transom.kernels.cpu.conv.depthwise import Strips, depthwise
+from transom.kernels.cpu.conv.direct import direct, weight_block
 from transom.kernels.cpu.conv.problem import Problem
 from transom.kernels.cpu.conv.tables import GEMM_ROWS, SLIDE_ROWS
-from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import pieces, round_up
+from transom.kernels.cpu.tiles.regions import is_inside, positions_inside
 
-SCHEDULES: dict[str, Callable[[Problem], Job]] = {
-    "direct": direct,
-    "depthwise": partial(depthwise, across_groups=True),
-    "few channels": partial(depthwise, across_groups=False),
-    "planar": planar.planar,
-    "winograd": winograd.winograd,
-}
 #: Cycles to copy an element in a long run, in a transposed block, and by itself.
 _RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
 #: Winograd rounds differently, so small calls, which it could not speed up much, stay exact.
 _WINOGRAD_FROM = 1_000_000
+#: A tile has a cell for each phase of the dilation, so with more it would be too large.
+_MOST_PHASES = 36
 #: Its planes overflow the level 2 cache, where the direct kernel's operands stay inside.
 _WINOGRAD_PENALTY = 1.3
 #: Cycles to write an element of its result, which the direct kernel does while it multiplies.
 _UNHIDDEN = 1.5
 
 
+class Kernel(NamedTuple):
+    schedule: Callable[..., Any]
+    cycles: Callable[[Problem], float]
+    serves: Callable[[Problem], bool] = lambda p: True
+
+
 def choose(p: Problem, algorithm: str) -> str:
-    """The key in `SCHEDULES` for a value of `algorithm`. "direct" is any kernel but Winograd's."""
+    """The key in `KERNELS` for a value of `algorithm`. "direct" is any kernel but Winograd's."""
     if algorithm == "winograd":
         return algorithm
-    costs = {"direct": _direct(p), "depthwise": _across_groups(p), "few channels": _along_rows(p)}
-    if planar.serves(p):
-        costs["planar"] = _planar(p)
+    costs = _costs(KERNELS, p)
     # Winograd would copy and transform every plane between the taps of a dilated earlier axis.
-    suits = winograd.serves(p.axes) and all(a.extent == a.window >= a.stride for a in p.axes)
-    if algorithm != "direct" and suits and costs["direct"] > _WINOGRAD_FROM:
-        costs["winograd"] = _WINOGRAD_PENALTY * _winograd(p)
+    suits = all(a.extent == a.window >= a.stride for a in p.axes[:-2])
+    suits &= prod([a.dilation for a in p.axes[-2:]]) <= _MOST_PHASES
+    if algorithm == "direct" or not suits or costs["direct"] <= _WINOGRAD_FROM:
+        costs.pop("winograd", None)
     return min(costs, key=costs.__getitem__)
+
+
+def choose_gradient(p: Problem) -> str:
+    """The key in `GRADIENT_KERNELS`."""
+    costs = _costs(GRADIENT_KERNELS, p)
+    return min(costs, key=costs.__getitem__)
+
+
+def _costs(kernels: dict[str, Kernel], p: Problem) -> dict[str, float]:
+    return {name: kernel.cycles(p) for name, kernel in kernels.items() if kernel.serves(p)}
 
 
 def _turning() -> float:
@@ -79,6 +90,31 @@ def _direct(p: Problem) -> float:
     return p.groups * _gemm(p, prod(p.positions), p.taps * p.depth) + _dense_copies(p)
 
 
+def _skips_padding(p: Problem) -> bool:
+    return p.pads_with_zeros and 1 < p.taps <= 128 and not all(map(is_inside, p.axes))
+
+
+def _inside(p: Problem) -> float:
+    """The share of the products that are not with padding."""
+    counts = [sum([len(positions_inside(a, tap)) for tap in range(a.window)]) for a in p.axes]
+    return prod(counts) / (p.taps * prod(p.positions))
+
+
+def _tapwise(p: Problem) -> float:
+    rows, depth = prod(p.positions) * _inside(p), weight_block(p)[1]
+    rows += 2 / (1 if p.per_example else p.batch)
+    product = (
+        p.taps
+        * p.batch
+        * rows
+        * (depth + 6)
+        * p.depth
+        / depth
+        * max(pieces(p.filters, p.lanes), 1.3)
+    )
+    return p.groups * product + _dense_copies(p)
+
+
 def _planar(p: Problem) -> float:
     positions = prod(p.positions) * (1 if p.per_example else p.batch)
     vectors = max(pieces(positions, p.lanes), 1.3) * (p.batch if p.per_example else 1)
@@ -89,28 +125,34 @@ def _planar(p: Problem) -> float:
 
 def _winograd(p: Problem) -> float:
     t, vectors = winograd.Cells.of(p), pieces(p.filters, p.lanes)
-    cells = prod(p.positions[:-2]) * prod(t.cells)
-    inputs = pieces(t.channels, p.lanes) * pieces(p.filters, t.filters)
+    cells = prod(p.positions[:-2]) * prod(t.steps) * t.interleaved
+    chunks = pieces(p.depth, t.depth)
+    inputs = chunks * pieces(t.channels, p.lanes) * pieces(p.filters, t.filters)
     inputs *= prod([min(axis.stride, axis.window) for axis in p.axes[:-2]])
     cycles = p.batch * cells * (inputs * winograd.INPUT_CYCLES + vectors * winograd.OUTPUT_CYCLES)
     weights = winograd.READING_CYCLES if p.packed else winograd.WEIGHT_CYCLES
-    cycles += (p.batch if p.per_example else 1) * t.terms * vectors * weights
+    cycles += (p.batch if p.per_example else 1) * chunks * t.terms * vectors * weights
     writing = 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
-    return p.groups * (36 * _gemm(p, cells, t.terms) + cycles + writing) + _dense_copies(p)
+    product = 36 * chunks * _gemm(p, cells, t.terms)
+    return _WINOGRAD_PENALTY * (p.groups * (product + cycles + writing) + _dense_copies(p))
 
 
-def _slides(p: Problem, across_groups: bool) -> float:
-    products = prod(map(round_up, p.totals(), lanes_and_strips(p, across_groups)[2]))
-    return products / p.lanes * (p.taps + 3 / p.depth)
+def _slides(strips: Strips) -> float:
+    p = strips.p
+    products = prod(map(round_up, p.totals(), strips.units))
+    return products / p.lanes * (p.taps + 3 / p.depth) * strips.diagonals
 
 
 def _across_groups(p: Problem) -> float:
+    strips = Strips.of(p, True)
+    p = strips.p
+
     def copy(count: int) -> float:
         if not p.planar and count == 1:
             return _RUN
         return _turning() if p.groups >= 8 and (p.planar or count >= 8) else _ALONE
 
-    return 1.2 * _slides(p, True) + _copies(p, copy(p.depth), copy(p.filters))
+    return 1.2 * _slides(strips) + _copies(p, copy(p.depth), copy(p.filters))
 
 
 def _along_rows(p: Problem) -> float:
@@ -122,4 +164,36 @@ def _along_rows(p: Problem) -> float:
     reading = copy(p.depth) if p.axes[-1].stride == 1 else _ALONE
     # Each filter reads every channel again, which is slow once a strip's input overflows level 1.
     spills = p.depth * SLIDE_ROWS * 2 * target().vector > 32 << 10
-    return (4 if spills else 1.4) * _slides(p, False) + _copies(p, reading, copy(p.filters))
+    return (4 if spills else 1.4) * _slides(Strips.of(p, False)) + _copies(
+        p, reading, copy(p.filters)
+    )
+
+
+def _direct_grad(p: Problem) -> float:
+    rows = round_up(p.taps * p.depth, GEMM_ROWS) * max(pieces(p.filters, p.lanes), 1.3)
+    return p.groups * p.batch * prod(p.positions) * rows + _dense_copies(p)
+
+
+def _tapwise_grad(p: Problem) -> float:
+    """Each tap copies the input and the gradient again."""
+    return _inside(p) * (_direct_grad(p) + 4 * p.taps * _dense_copies(p)) + p.taps * 20_000
+
+
+KERNELS = {
+    "direct": Kernel(direct, _direct),
+    "tapwise": Kernel(partial(direct, tapwise=True), _tapwise, _skips_padding),
+    "depthwise": Kernel(partial(depthwise, across_groups=True), _across_groups),
+    "few channels": Kernel(partial(depthwise, across_groups=False), _along_rows),
+    "planar": Kernel(planar.planar, _planar, planar.serves),
+    "winograd": Kernel(winograd.winograd, _winograd, lambda p: winograd.serves(p.axes)),
+}
+GRADIENT_KERNELS = {
+    "direct": Kernel(kernel_grad.direct_grad, _direct_grad),
+    "tapwise": Kernel(kernel_grad.tapwise_grad, _tapwise_grad, _skips_padding),
+    "depthwise": Kernel(kernel_grad.depthwise_grad, _across_groups),
+    "few filters": Kernel(
+        kernel_grad.few_filters_grad,
+        lambda p: _across_groups(kernel_grad.channels_as_groups(p)),
+        lambda p: p.groups == 1,
+    ),
+}

@@ -1,13 +1,25 @@
-"""Convolution for groups with too few filters to fill a vector.
+"""Convolution, and its kernel gradient, for groups with too few filters to fill a vector.
 
 The lanes are neighbouring groups (depthwise convolution), or neighbouring positions along the last
 spatial axis (few channels, or channels first). A strip is eight such vectors in a line, and taps
 that follow one another along that line share their loads.
+
+A small group may have a lane for each of its channels. Its matrix of weights is then applied one
+diagonal at a time, as a depthwise convolution, and in between the strip's lanes change places. In
+the order of a Gray code that takes one shuffle, and the last one brings every lane home.
 """
 
 from typing import Any
 
-from transom.kernels.cpu.compiler.intrinsics import length, reader, word
+from transom.kernels.cpu.compiler.intrinsics import (
+    clear,
+    length,
+    linked,
+    reader,
+    set_word,
+    stack,
+    word,
+)
 from transom.kernels.cpu.compiler.jit import compiled
 from transom.kernels.cpu.compiler.vectors import (
     VECTOR,
@@ -17,67 +29,154 @@ from transom.kernels.cpu.compiler.vectors import (
     size_of,
     slider,
     splat,
+    store,
     store_strip,
+    strip_loader,
+    swap_lanes,
 )
-from transom.kernels.cpu.conv.tables import SLIDE_ROWS, SLIDE_TAPS, DepthwiseTable, TapRun
+from transom.kernels.cpu.conv.tables import (
+    SLIDE_ROWS,
+    SLIDE_TAPS,
+    Border,
+    DepthwiseTable,
+    Permutation,
+    TapRun,
+)
 from transom.kernels.cpu.tiles.grid_code import walk
+from transom.kernels.cpu.tiles.tables import Walk
 
-_depthwise, _run = reader(DepthwiseTable), reader(TapRun)
-_fill_strip = filler(SLIDE_ROWS)
-
-
-def _line(lane_weights: bool) -> Any:
-    """Make the loop over strips that lie side by side, with weights for each lane or for all."""
-    one, two, three, four = [slider(taps + 1, lane_weights) for taps in range(SLIDE_TAPS)]
-    fetch, weight_step = (load, VECTOR) if lane_weights else (broadcast, 0)
-
-    @compiled
-    def line(
-        zero: Any, table: int, x: int, weights: int, bias: int, out: int, vectors: int, rows: int
-    ) -> None:
-        plan = _depthwise(table, 0)
-        pitch, tap_pitch = plan.x_pitch, plan.tap_pitch
-        for _ in range(vectors):
-            strip = _fill_strip(fetch(splat(zero), bias))
-            for i in range(length(plan.runs)):
-                offset, weight, taps = _run(plan.runs, i)
-                if taps == 4:
-                    strip = four(strip, x + offset, pitch, weights + weight, tap_pitch)
-                elif taps == 3:
-                    strip = three(strip, x + offset, pitch, weights + weight, tap_pitch)
-                elif taps == 2:
-                    strip = two(strip, x + offset, pitch, weights + weight, tap_pitch)
-                else:
-                    strip = one(strip, x + offset, pitch, weights + weight, tap_pitch)
-            store_strip(out, plan.out_pitch, strip, rows)
-            x, out, weights, bias = (
-                x + VECTOR,
-                out + VECTOR,
-                weights + weight_step,
-                bias + weight_step,
-            )
-
-    return line
-
-
-_across_groups, _along_rows = _line(True), _line(False)
+_depthwise, _run, _border, _permutation = map(reader, (DepthwiseTable, TapRun, Border, Permutation))
+_fill_strip, _permute, _walk = filler(SLIDE_ROWS), linked("permute"), reader(Walk)
 
 
 @compiled
-def depthwise(
-    zero: Any, table: int, tile: int, x: int, weights: int, bias: int, out: int, workspace: int,
-    _failed: int,
-) -> None:  # fmt: skip
+def _list_runs(table: int, tile: int, line: int, workspace: int) -> int:
+    """List the runs that meet more than padding in this line. Returns the end of the list."""
     plan = _depthwise(table, 0)
-    starts, strips = walk(plan.starts, tile, workspace)
-    shifts, targets = walk(plan.weights, tile, workspace)[0], walk(plan.targets, tile, workspace)[0]
-    indices = walk(plan.indices, tile, workspace)[0]
-    vectors = (word(tile, 2 * plan.lane_axis + 1) * size_of(zero) + VECTOR - 1) // VECTOR
-    total_rows = (word(tile, 2 * plan.strip_axis + 1) + plan.strip_unit - 1) // plan.strip_unit
-    for i in range(strips):
-        shift, rows = word(shifts, i), total_rows - word(indices, i)
-        here, there = x + word(starts, i), out + word(targets, i)
-        if plan.lane_weights:
-            _across_groups(zero, table, here, weights + shift, bias + shift, there, vectors, rows)
-        else:
-            _along_rows(zero, table, here, weights + shift, bias + shift, there, vectors, rows)
+    end = workspace + plan.needed
+    for i in range(length(plan.runs)):
+        inside = True
+        for j in range(length(plan.borders)):
+            axis, indices, limits = _border(plan.borders, j)
+            position = word(tile, 2 * axis) + word(workspace + _walk(indices, 0).place, line)
+            inside &= word(limits, 2 * i) <= position < word(limits, 2 * i + 1)
+        set_word(end, 0, i)
+        end += 8 * inside
+    return end
+
+
+def _strips(across_groups: bool, gradient: bool, lanewise: bool) -> Any:
+    """Make the loop over strips that lie side by side.
+
+    Unless it is `lanewise`, all lanes share their weights, or for a gradient their strip.
+    """
+    slide, load_strip = slider(SLIDE_TAPS, lanewise, gradient), strip_loader(lanewise)
+    fetch = load if lanewise else broadcast
+    weight_step, out_step = VECTOR * across_groups, VECTOR * (lanewise or not gradient)
+
+    @compiled
+    def strips(
+        zero: Any, table: int, runs: int, end: int, x: int, weights: int, bias: int, out: int,
+        vectors: int, position: int, rows: int,
+    ) -> None:  # fmt: skip
+        plan, zeros = _depthwise(table, 0), splat(zero)
+        for _ in range(vectors):
+            strip = _fill_strip(zeros if gradient else fetch(zeros, bias))
+            if gradient:
+                strip = load_strip(out, plan.out_pitch, strip, rows)
+            diagonal = 0
+            while diagonal < plan.diagonals:
+                at, taps = runs, weights + diagonal * plan.diagonal_pitch
+                while at < end:
+                    run, at = _run(plan.runs, word(at, 0)), at + 8
+                    given = (
+                        x + run.offset,
+                        plan.x_pitch,
+                        taps + run.weight,
+                        plan.tap_pitch,
+                        run.taps,
+                    )
+                    first, stop = run.first - position, run.stop - position
+                    inside = rows >= SLIDE_ROWS and first <= 0 and stop >= SLIDE_ROWS + run.taps - 1
+                    if inside or not across_groups:
+                        strip = slide(strip, given)
+                    else:
+                        strip = slide(strip, given + (rows, first, stop))
+                diagonal += 1
+                if across_groups:
+                    strip = swap_lanes(strip, min(diagonal & -diagonal, plan.diagonals >> 1))
+            if not gradient:
+                store_strip(out, plan.out_pitch, strip, rows)
+            x, out = x + VECTOR, out + out_step
+            weights, bias = weights + weight_step, bias + weight_step
+
+    return strips
+
+
+def _convolution(strips: Any) -> Any:
+    """Make the loop over a tile's lines of strips."""
+
+    @compiled
+    def lines(
+        zero: Any, table: int, tile: int, x: int, weights: int, bias: int, out: int, workspace: int,
+        _failed: int,
+    ) -> None:  # fmt: skip
+        plan, end = _depthwise(table, 0), 0
+        starts, count = walk(plan.starts, tile, workspace)
+        shifts = walk(plan.weights, tile, workspace)[0]
+        targets = walk(plan.targets, tile, workspace)[0]
+        for i in range(length(plan.borders)):
+            walk(_border(plan.borders, i).indices, tile, workspace)
+        vectors = (word(tile, 2 * plan.lane_axis + 1) * size_of(zero) + VECTOR - 1) // VECTOR
+        rows = (word(tile, 2 * plan.strip_axis + 1) + plan.strip_unit - 1) // plan.strip_unit
+        for line in range(count):
+            if line == 0 or length(plan.borders):
+                end = _list_runs(table, tile, line, workspace)
+            shift, row = word(shifts, line), 0
+            while row < rows:
+                strips(
+                    zero, table, workspace + plan.needed, end,
+                    x + word(starts, line) + row * plan.x_pitch, weights + shift, bias + shift,
+                    out + word(targets, line) + row * plan.out_pitch, vectors,
+                    word(tile, 2 * plan.strip_axis) + row, rows - row,
+                )  # fmt: skip
+                row += SLIDE_ROWS
+
+    return lines
+
+
+def _gradient(strips: Any) -> Any:
+    lines = _convolution(strips)
+
+    @compiled
+    def add_tile(
+        zero: Any, table: int, tile: int, x: int, grad: int, sums: int, workspace: int
+    ) -> None:
+        """A tile is summed apart, because one long sum would lose digits."""
+        plan, zeros = _depthwise(table, 0), splat(zero)
+        own = workspace + plan.sums
+        clear(own, plan.weight_bytes)
+        lines(zero, table, tile, x, own, 0, grad, workspace, 0)
+        if plan.permutation:
+            _permute((zero, plan.permutation, own, own))
+        for at in range(0, plan.weight_bytes, VECTOR):
+            store(sums + at, load(zeros, sums + at) + load(zeros, own + at))
+
+    return add_tile
+
+
+depthwise = _convolution(_strips(across_groups=True, gradient=False, lanewise=True))
+few_channels = _convolution(_strips(across_groups=False, gradient=False, lanewise=False))
+depthwise_grad = _gradient(_strips(across_groups=True, gradient=True, lanewise=True))
+#: With the channels of one group in the lanes, which share the gradient of each of its few filters.
+few_filters_grad = _gradient(_strips(across_groups=True, gradient=True, lanewise=False))
+
+
+@compiled
+def permute(zero: Any, table: int, source: int, to: int) -> None:
+    (places, sources, targets), held, size = _permutation(table, 0), stack(), size_of(zero)
+    for i in range(length(places)):
+        for j in range(length(sources)):
+            store(held + j * size, load(zero, source + word(places, i) + word(sources, j)))
+        for j in range(length(sources)):
+            store(to + word(places, i) + word(targets, j), load(zero, held + j * size))

@@ -1,25 +1,31 @@
 """The direct kernel's schedule, and the two sides of its matrix product."""
 
+import itertools
 from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
-from transom.kernels.cpu.conv.problem import (
+from transom.kernels.cpu.conv.problem import Problem, convolution_job, total_cycles
+from transom.kernels.cpu.conv.tables import (
     CHANNEL,
     EXAMPLE,
     FILTER,
+    GEMM_ROWS,
     SPACE,
-    Problem,
-    convolution_job,
-    total_cycles,
+    DirectTable,
+    Gemm,
+    Reach,
+    Tap,
+    TapwiseTable,
+    WeightBlocks,
 )
-from transom.kernels.cpu.conv.tables import GEMM_ROWS, DirectTable, Gemm, WeightBlocks
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
 from transom.kernels.cpu.tiles.regions import (
     as_is,
+    inside_range,
     is_inside,
     lay_out,
     outer_sum,
@@ -30,39 +36,88 @@ from transom.kernels.cpu.tiles.regions import (
 )
 from transom.kernels.cpu.tiles.tables import Loop, Region, Span
 
+#: The most that a weight block takes, in caches, if it has all channels and if it has some.
+_BLOCK_CACHES, _CHUNK_CACHES = 2, 0.6
+#: The cycles to pack a vector of weights.
+_PACKING_CYCLES = 8
 
-def direct(p: Problem) -> Job:
-    totals, size, workspace = p.totals(), p.itemsize, Workspace()
-    terms = p.taps * p.depth
 
-    def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        examples, space, filters = blocks[EXAMPLE], blocks[SPACE:], blocks[FILTER]
-        lengths = [packing(axis, n).length(n) for axis, n in zip(p.axes, space)]
-        rows, vectors = examples * prod(space), pieces(filters, p.lanes)
-        task: float = round_up(rows, GEMM_ROWS) * (terms + 4) * vectors + TASK_CYCLES
-        task += p.traffic(examples, lengths, p.depth, False)
-        task += p.traffic(examples, space, filters, True)
-        touched = (examples * prod(lengths) * p.depth + rows * vectors * p.lanes) * size + 16 * rows
-        return touched, total_cycles(p, totals, blocks, task, 4 * terms * vectors)
-
-    start = [1, 1, 1, p.block_filters(terms * size, 2 * target().cache), *totals[CHANNEL:]]
-    units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
-    blocks, cycles = cut(totals, start, units, measure, target().cache / 2)
-
-    x, offsets, starts = windows(p, blocks, workspace)
+def direct(p: Problem, tapwise: bool = False) -> Job:
+    """One product for the whole window, or `tapwise` one for each tap, which skips the padding."""
+    (blocks, cycles), size, workspace = _cut(p, tapwise), p.itemsize, Workspace()
+    x, taps, channels, starts = windows(p, blocks, workspace, tapwise)
+    kernels, *tap_spans, channel, group, filters = p.weight_spans(blocks[CHANNEL])
+    # Terms keep the order that they have in the kernel, so that it is transposed in whole blocks.
+    taps_last = not p.packed and abs(channel.stride) > max(
+        abs(s.stride) for s in [*tap_spans, filters]
+    )
+    terms = [channel, *tap_spans] if taps_last else [*tap_spans, channel]
     block = Workspace(0)
-    packed, panel_pitch = panels(p, p.weight_spans(), p.weights.base, blocks, block)
+    packed, panel_pitch = panels(
+        p, [kernels, group, *terms, filters], p.weights.base, blocks, block
+    )
     weights = WeightBlocks((), packed, p.bias_row(blocks[FILTER], block), block.size)
+
     in_place = p.out.filter == size and p.filters % p.lanes == 0
     spans = p.out_spans()
     spans, length = (as_is(spans), 0) if in_place else lay_out(spans, blocks, size, target().vector)
     out = region(spans, p.out.base, None if in_place else workspace.take(length), size)
     targets = [Loop(span.axis, span.pitch) for span in spans[:-2]]
-    gemm = Gemm(offsets, p.panel, panel_pitch)
     walks = workspace.walk(starts, blocks), workspace.walk(targets, blocks)
-    own = DirectTable(gemm, FILTER, *walks, x.in_place)
-    parts = x, weights, out, spans, "direct", own
-    return convolution_job(p, totals, blocks, cycles, workspace, *parts)
+    row = p.panel * size
+    own: DirectTable | TapwiseTable
+    if tapwise:
+        tap_pitch, pitch = (row, p.taps * row) if taps_last else (len(channels) * row, row)
+        indices = itertools.product(*[range(axis.window) for axis in p.axes])
+        reaches = [
+            [
+                Reach(*inside_range(a, i), s.step, t.step)
+                for a, i, s, t in zip(p.axes, index, starts[2:], targets[2:])
+            ]
+            for index in indices
+        ]
+        rows = [Tap(i * tap_pitch, *each) for i, each in enumerate(zip(taps.tolist(), reaches))]
+        own = TapwiseTable(
+            DirectTable(Gemm(channels, p.panel, pitch, panel_pitch), *walks, False), rows
+        )
+    else:
+        offsets = outer_sum([channels, taps] if taps_last else [taps, channels])
+        own = DirectTable(Gemm(offsets, p.panel, row, panel_pitch), *walks, x.in_place)
+    parts = x, weights, out, spans, "tapwise" if tapwise else "direct", own
+    return convolution_job(p, p.totals(), blocks, cycles, workspace, *parts)
+
+
+def weight_block(p: Problem) -> tuple[int, int]:
+    """The filters and channels of a weight block."""
+    cache, filters = target().cache, p.least_filters
+    channel_bytes = p.taps * round_up(filters, p.panel) * p.itemsize
+    if p.packed or channel_bytes * p.depth <= _BLOCK_CACHES * cache:
+        return p.block_filters(p.taps * p.depth * p.itemsize, 2 * cache), p.depth
+    return filters, p.block_channels(channel_bytes, _CHUNK_CACHES * cache)
+
+
+def _cut(p: Problem, tapwise: bool) -> tuple[list[int], float]:
+    totals, (filters, depth) = p.totals(), weight_block(p)
+    terms = p.taps * depth
+
+    def measure(blocks: Sequence[int]) -> tuple[float, float]:
+        examples, space, filters = blocks[EXAMPLE], blocks[SPACE:], blocks[FILTER]
+        lengths = [packing(axis, n).length(n) for axis, n in zip(p.axes, space)]
+        if tapwise:
+            lengths = [min(n, axis.size) for n, axis in zip(lengths, p.axes)]
+        rows, vectors = examples * prod(space), pieces(filters, p.lanes)
+        task: float = round_up(rows, GEMM_ROWS) * (terms + 4) * vectors + TASK_CYCLES
+        task += p.traffic(examples, lengths, depth, False)
+        task += p.traffic(examples, space, filters, True) * depth / p.depth
+        touched = (examples * prod(lengths) * depth + rows * vectors * p.lanes) * p.itemsize
+        return touched + 16 * rows, total_cycles(
+            p, totals, blocks, task, _PACKING_CYCLES * terms * vectors
+        )
+
+    units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
+    return cut(
+        totals, [1, 1, 1, filters, depth, *totals[EXAMPLE:]], units, measure, target().cache / 2
+    )
 
 
 def panels(
@@ -75,16 +130,15 @@ def panels(
 
 
 def windows(
-    p: Problem, blocks: Sequence[int], workspace: Workspace
-) -> tuple[Region, np.ndarray, list[Loop]]:
-    """The input's region, the offsets of a window's elements, and the loops over its windows."""
+    p: Problem, blocks: Sequence[int], workspace: Workspace, skips_padding: bool = False
+) -> tuple[Region, np.ndarray, np.ndarray, list[Loop]]:
+    """The input's region, the offsets of a window's taps and channels, and the windows' loops."""
     size, channels = p.itemsize, blocks[CHANNEL]
-    in_place = (p.x.channel == size or p.depth == 1) and all(map(is_inside, p.axes))
-    in_place = in_place and p.depth % channels == 0
+    in_place = (p.x.channel == size or p.depth == 1) and p.depth % channels == 0
+    in_place = in_place and (skips_padding or all(map(is_inside, p.axes)))
     forms = [plain(a) if in_place else packing(a, n) for a, n in zip(p.axes, blocks[SPACE:])]
     spans = p.x_spans(forms, channels)
     spans, length = (as_is(spans), 0) if in_place else lay_out(spans, blocks, size, size)
-    taps = [form.tap_offsets(span) for form, span in zip(forms, spans[2:])]
-    offsets = outer_sum([*taps, np.arange(channels) * spans[-1].pitch])
-    loops = window_starts(spans[:-2])
-    return region(spans, 0, None if in_place else workspace.take(length), size), offsets, loops
+    x = region(spans, p.x.base, None if in_place else workspace.take(length), size)
+    taps = outer_sum([form.tap_offsets(span) for form, span in zip(forms, spans[2:])])
+    return x, taps, np.arange(channels) * spans[-1].pitch, window_starts(spans[:-2])

@@ -32,7 +32,7 @@ _WIDEST = target().panel_vectors * VECTOR
 ACCUMULATE = -1
 
 
-def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
+def _panel(vectors: int, narrower: Any) -> Any:
     """Make the product with one panel of `vectors` vectors; `narrower` takes smaller ones."""
     splat = splatter(vectors)
 
@@ -67,12 +67,12 @@ def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
                     prefetch(x + word(starts, r) + word(offsets, k))
                 while k < stop:
                     row, at, k = load(wide, weights + k * pitch), word(offsets, k), k + 1
-                    a0 = a0 + fetch(wide, x0 + at) * row
-                    a1 = a1 + fetch(wide, x1 + at) * row
-                    a2 = a2 + fetch(wide, x2 + at) * row
-                    a3 = a3 + fetch(wide, x3 + at) * row
-                    a4 = a4 + fetch(wide, x4 + at) * row
-                    a5 = a5 + fetch(wide, x5 + at) * row
+                    a0 = a0 + broadcast(wide, x0 + at) * row
+                    a1 = a1 + broadcast(wide, x1 + at) * row
+                    a2 = a2 + broadcast(wide, x2 + at) * row
+                    a3 = a3 + broadcast(wide, x3 + at) * row
+                    a4 = a4 + broadcast(wide, x4 + at) * row
+                    a5 = a5 + broadcast(wide, x5 + at) * row
             y0, y1, y2 = out + word(targets, r0), out + word(targets, r1), out + word(targets, r2)
             y3, y4, y5 = out + word(targets, r3), out + word(targets, r4), out + word(targets, r5)
             if initial == ACCUMULATE:
@@ -89,41 +89,33 @@ def _panel(vectors: int, fetch: Any, narrower: Any) -> Any:
     return multiply
 
 
-def _make_gemm(most_vectors: int, fetch: Any) -> Any:
-    """Make the product whose microtile is so wide, and whose left side is read by `fetch`."""
-    multiply: Any = None
-    for vectors in range(1, most_vectors + 1):
-        multiply = _panel(vectors, fetch, multiply)
-
-    @compiled
-    def gemm(
-        zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int,
-        width: int, pitch: int, panel_pitch: int, columns: int, initial: int, out: int,
-        targets: int, cold: int,
-    ) -> None:  # fmt: skip
-        """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
-
-        `weights` holds panels of (depth, width), whose rows are `pitch` apart. The sums start from
-        the row at `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If
-        the left side is `cold`, not yet in the cache, each microtile fetches the next one's.
-        """
-        panel, size = width * size_of(zero), columns * size_of(zero)
-        blocks = (depth + _BLOCK - 1) // _BLOCK
-        block, at = (depth + blocks - 1) // blocks, 0
-        while at < size:
-            k, start = 0, initial + at if initial > 0 else initial
-            while k < depth:
-                multiply(
-                    zero, min(panel, size - at), x, starts, rows, offsets + 8 * k,
-                    min(block, depth - k), weights + k * pitch, pitch, start, out + at, targets,
-                    cold and at == 0,
-                )  # fmt: skip
-                k, start = k + block, ACCUMULATE
-            at, weights = at + panel, weights + panel_pitch
-
-    return gemm
+_multiply: Any = None
+for _vectors in range(1, target().panel_vectors + 1):
+    _multiply = _panel(_vectors, _multiply)
 
 
-gemm = _make_gemm(target().panel_vectors, broadcast)
-#: A vector of products side by side, with a left side of its own in each lane.
-lanewise_gemm = _make_gemm(1, load)
+@compiled
+def gemm(
+    zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int,
+    width: int, pitch: int, panel_pitch: int, columns: int, initial: int, out: int,
+    targets: int, cold: int,
+) -> None:  # fmt: skip
+    """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
+
+    `weights` holds panels of (depth, width), whose rows are `pitch` apart. The sums start from
+    the row at `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If
+    the left side is `cold`, not yet in the cache, each microtile fetches the next one's.
+    """
+    panel, size = width * size_of(zero), columns * size_of(zero)
+    blocks = (depth + _BLOCK - 1) // _BLOCK
+    block, at = (depth + blocks - 1) // blocks, 0
+    while at < size:
+        k, start = 0, initial + at if initial > 0 else initial
+        while k < depth:
+            _multiply(
+                zero, min(panel, size - at), x, starts, rows, offsets + 8 * k,
+                min(block, depth - k), weights + k * pitch, pitch, start, out + at, targets,
+                cold and at == 0,
+            )  # fmt: skip
+            k, start = k + block, ACCUMULATE
+        at, weights = at + panel, weights + panel_pitch

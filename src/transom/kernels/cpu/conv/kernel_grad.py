@@ -1,19 +1,41 @@
-"""The kernel gradient's schedule. The problem's `out` is the gradient, its `weights` the result."""
+"""The kernel gradient's schedules. A problem's `out` is the gradient, its `weights` the result."""
 
 from collections.abc import Sequence
-from math import prod
+from dataclasses import replace
+from math import inf, prod
+from typing import Any
 
 import numpy as np
 
 from transom.kernels.cpu.compiler.units import Unit
+from transom.kernels.cpu.conv.depthwise import Strips
 from transom.kernels.cpu.conv.direct import panels, windows
-from transom.kernels.cpu.conv.problem import CHANNEL, EXAMPLE, FILTER, GROUP, KERNEL, SPACE, Problem
-from transom.kernels.cpu.conv.tables import KernelGradTable, PartialSums
+from transom.kernels.cpu.conv.problem import WIDE, Problem
+from transom.kernels.cpu.conv.tables import (
+    CHANNEL,
+    EXAMPLE,
+    FILTER,
+    GEMM_ROWS,
+    SPACE,
+    DirectGradTable,
+    KernelGradTable,
+    PartialSums,
+    Permutation,
+)
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import LONG, Workspace, as_grid, count_tasks, pieces, round_up
-from transom.kernels.cpu.tiles.regions import lay_out, outer_sum, packing, region, window_starts
-from transom.kernels.cpu.tiles.tables import Span
+from transom.kernels.cpu.tiles.grid import (
+    LONG,
+    TASK_CYCLES,
+    Workspace,
+    as_grid,
+    count_tasks,
+    cut,
+    pieces,
+    round_up,
+)
+from transom.kernels.cpu.tiles.regions import as_is, lay_out, outer_sum, packing, region
+from transom.kernels.cpu.tiles.tables import Region
 
 #: The partial sums take at most this many bytes.
 _PARTIAL_BYTES = 8 << 20
@@ -21,33 +43,112 @@ _PARTIAL_BYTES = 8 << 20
 _SUMMED_BYTES = 16 << 10
 
 
-def across_groups(p: Problem) -> bool:
-    """Whether the lanes hold groups, since the filters of one would leave them empty."""
-    return p.depth * p.filters <= min(2, p.groups // 4)
-
-
-def _blocks(p: Problem) -> list[int]:
-    blocks, size, cache = p.totals(), p.itemsize, target().cache
-    if across_groups(p):
-        blocks[KERNEL:EXAMPLE] = 1, p.lanes, 1, 1
-        width = target().vector
+def direct_grad(p: Problem, room: int) -> list[Job]:
+    if p.is_pointwise and p.filters < min(p.depth, WIDE):  # Fill the microtile's vectors.
+        return [job.on(1, 0) for job in direct_grad(p.transposed(), room)]
+    (blocks, cycles), size, workspace = _cut(p), p.itemsize, Workspace()
+    x, taps, channels, positions = windows(p, blocks, workspace)
+    starts, spans = outer_sum([taps, channels]), p.out_spans()
+    packed, length = lay_out(spans, p.totals(), size)
+    dense = all(a.stride == b.pitch or a.size == 1 for a, b in zip(spans, packed))
+    if dense and p.groups == 1 and p.filters == p.panel:  # Then the gradient is a panel as it is.
+        grad, panel_pitch = region(as_is(spans), p.out.base, None, size), 0
     else:
-        blocks[KERNEL:CHANNEL] = 1, 1, p.block_filters(1, 128)
-        width = round_up(blocks[FILTER], p.panel) * size
-        blocks[CHANNEL] = pieces(p.depth, pieces(p.depth, max(cache // (2 * p.taps * width), 1)))
+        grad, panel_pitch = panels(p, spans, p.out.base, blocks, workspace)
+    spans, length = lay_out(p.weight_spans(blocks[CHANNEL]), blocks, size, target().vector)
+    out = region(spans, p.weights.base, workspace.take(length), size)
+    targets = np.arange(len(starts)) * spans[-3].pitch
+    own = DirectGradTable(workspace.walk(positions, blocks), starts, targets, p.panel, panel_pitch)
+    return _job(p, blocks, cycles, room, workspace, x, grad, out, length, "direct_grad", own)
 
-    def touched() -> int:
-        lengths = [packing(axis, n).length(n) for axis, n in zip(p.axes, blocks[SPACE:])]
-        image = blocks[EXAMPLE] * prod(lengths) * blocks[GROUP] * blocks[CHANNEL] * size
-        return image + prod(blocks[EXAMPLE:]) * (width + 8)
+
+def _cut(p: Problem) -> tuple[list[int], float]:
+    totals, size, cache = p.totals(), p.itemsize, target().cache
+    filters = p.least_filters
+    channel_bytes = p.taps * round_up(filters, p.panel) * size
+    channels = min(p.block_channels(channel_bytes, cache / 4), max(cache // channel_bytes, 1))
+    blocks = [1, 1, 1, filters, channels, *totals[EXAMPLE:]]
+
+    def measure(blocks: Sequence[int]) -> tuple[float, float]:
+        examples, space, channels = blocks[EXAMPLE], blocks[SPACE:], blocks[CHANNEL]
+        lengths = [packing(axis, n).length(n) for axis, n in zip(p.axes, space)]
+        positions, vectors = examples * prod(space), pieces(blocks[FILTER], p.lanes)
+        task: float = round_up(p.taps * channels, GEMM_ROWS) * (positions + 16) * vectors
+        task += p.traffic(examples, lengths, channels, False) + TASK_CYCLES
+        task += p.traffic(examples, space, blocks[FILTER], True)
+        touched = examples * prod(lengths) * channels * size + positions * (
+            vectors * target().vector + 8
+        )
+        return touched, count_tasks(totals, blocks) * task
 
     # Only the outermost axis that is left may be cut short: the packed gradient has no gaps.
     for axis in range(EXAMPLE, len(blocks)):
-        while blocks[axis] > 1 and touched() > cache / 2 and prod(blocks[EXAMPLE:]) > 64:
+        while blocks[axis] > 1 and measure(blocks)[0] > cache / 2 and prod(blocks[EXAMPLE:]) > 64:
             blocks[axis] = pieces(blocks[axis], 2)
         if blocks[axis] > 1:
             break
-    return blocks
+    return cut(totals, blocks, {axis: 1, CHANNEL: 16, FILTER: p.panel}, measure, inf)
+
+
+def tapwise_grad(p: Problem, _room: int) -> list[Job]:
+    """A job for each tap that meets more than padding, which writes that tap of the result."""
+    return [job for each in p.each_tap() for job in direct_grad(each, 0)]
+
+
+def depthwise_grad(p: Problem, room: int) -> list[Job]:
+    return _in_strips(Strips.of(p, True), room, "depthwise_grad")
+
+
+def few_filters_grad(p: Problem, room: int) -> list[Job]:
+    return _in_strips(Strips.of(channels_as_groups(p), True), room, "few_filters_grad")
+
+
+def channels_as_groups(p: Problem) -> Problem:
+    """The channels of a single group as groups of their own, which all have the same gradient."""
+    return replace(
+        p,
+        groups=p.depth,
+        depth=1,
+        x=p.x._replace(group=p.x.channel),
+        weights=p.weights._replace(group=p.weights.channel),
+        out=p.out._replace(group=0),
+    )
+
+
+def _in_strips(strips: Strips, room: int, unit: str) -> list[Job]:
+    (blocks, cycles), workspace = strips.cut(), Workspace()
+    tile = strips.tile(blocks, workspace, workspace, unit == "few_filters_grad")
+    length = tile.table.weight_bytes
+    own = tile.table._replace(sums=workspace.take(length))
+    if strips.diagonals > 1:
+        places, rows, diagonals = strips.to_diagonals(own)
+        own = own._replace(permutation=Permutation(places, diagonals, rows))
+    parts = tile.x, tile.out, tile.weights, length, unit, own
+    return _job(strips.p, blocks, cycles, room, workspace, *parts)
+
+
+def _job(
+    p: Problem, blocks: Sequence[int], cycles: float, room: int, workspace: Workspace,
+    x: Region, grad: Region, out: Region, out_bytes: int, unit: str, own: Any,
+) -> list[Job]:  # fmt: skip
+    """The job in which `unit` adds up tiles. It writes `row.parts` results, `room` apart.
+
+    With no `room` there is just one. The job's slots are those of the input and the gradient.
+    """
+    totals = p.totals()
+    tiles = count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:])
+    weight_blocks = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
+    each = int(cycles) // weight_blocks + 1
+    wanted = max(16 // weight_blocks, each // LONG)
+    parts = max(min(tiles, wanted, room and _PARTIAL_BYTES // room), 1)
+    # Where there is no room for more parts, tasks take turns at one, so that each stays short.
+    waves, wave = min(pieces(each, 4 * LONG * parts), tiles // parts), weight_blocks * parts
+    row = KernelGradTable(
+        as_grid(totals, blocks), tiles, parts, waves, wave, room, x, grad, out, out_bytes,
+        Unit(unit, p.dtype), own,
+    )  # fmt: skip
+    job = workspace.job(Unit("kernel_grad"), row, waves * wave, cycles)
+    return [job._replace(wave=wave if waves > 1 else 0).on(0, 1)]
 
 
 def add_parts(dtype: str, parts: int, result_bytes: int) -> Job:
@@ -55,45 +156,3 @@ def add_parts(dtype: str, parts: int, result_bytes: int) -> Job:
     row = PartialSums(parts, result_bytes, _SUMMED_BYTES)
     tasks, cycles = pieces(result_bytes, _SUMMED_BYTES), (parts + 1) * result_bytes / 16
     return Workspace().job(Unit("add_parts", dtype), row, tasks, cycles)
-
-
-def kernel_grad(p: Problem, result_bytes: int) -> tuple[Job, int]:
-    """The job, and the number of partial results, each of `result_bytes`, that it writes."""
-    totals, blocks, size, workspace = p.totals(), _blocks(p), p.itemsize, Workspace()
-    if across_groups(p):
-        kernel, lane_axis, width, panel_pitch = "depthwise_grad", GROUP, p.lanes, 0
-        forms = [packing(axis, n) for axis, n in zip(p.axes, blocks[SPACE:])]
-        spans, length = _in_lanes(p, p.x_spans(forms, 1), blocks)
-        x = region(spans, 0, workspace.take(length), size)
-        starts = outer_sum([form.tap_offsets(span) for form, span in zip(forms, spans[2:])])
-        positions = window_starts(spans[:-2])
-        spans, length = _in_lanes(p, p.out_spans(), blocks)
-        grad = region(spans, 0, workspace.take(length), size)
-        spans, out_bytes = _in_lanes(p, p.weight_spans(), blocks)
-    else:
-        kernel, lane_axis, width = "kernel_grad", FILTER, p.panel
-        x, starts, positions = windows(p, blocks, workspace)
-        grad, panel_pitch = panels(p, p.out_spans(), 0, blocks, workspace)
-        spans, out_bytes = lay_out(p.weight_spans(), blocks, size, target().vector)
-    out = region(spans, 0, workspace.take(out_bytes), size)
-    targets = np.arange(len(starts)) * spans[-3].pitch
-
-    tiles = count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:])
-    weight_blocks = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
-    cycles = prod(totals[EXAMPLE:]) * (len(starts) + 8) * pieces(blocks[FILTER], p.lanes)
-    wanted = max(pieces(16, weight_blocks), cycles // LONG)
-    parts = max(min(tiles, wanted, _PARTIAL_BYTES // result_bytes), 1)
-    # Where there is no room for more parts, tasks take turns at one, so that each stays short.
-    waves, wave = min(pieces(cycles, 4 * LONG * parts), tiles // parts), weight_blocks * parts
-    row = KernelGradTable(
-        as_grid(totals, blocks), tiles, parts, waves, wave, result_bytes, x, grad, out, out_bytes,
-        lane_axis, workspace.walk(positions, blocks), starts, targets, width, panel_pitch,
-    )  # fmt: skip
-    job = workspace.job(Unit(kernel, p.dtype), row, waves * wave, weight_blocks * cycles)
-    return job._replace(wave=wave), parts
-
-
-def _in_lanes(p: Problem, spans: Sequence[Span], blocks: Sequence[int]) -> tuple[list[Span], int]:
-    """Lay out spans whose last but one is the group, with a whole vector of groups innermost."""
-    *rest, group, last = spans
-    return lay_out([*rest, last, group._replace(grow=0, halo=p.lanes - 1)], blocks, p.itemsize)

@@ -9,16 +9,16 @@ from math import prod
 
 import numpy as np
 
-from transom.kernels.cpu.conv.problem import (
+from transom.kernels.cpu.conv.problem import Problem, convolution_job, total_cycles
+from transom.kernels.cpu.conv.tables import (
     CHANNEL,
     EXAMPLE,
     FILTER,
+    GEMM_ROWS,
     SPACE,
-    Problem,
-    convolution_job,
-    total_cycles,
+    PlanarTable,
+    WeightBlocks,
 )
-from transom.kernels.cpu.conv.tables import GEMM_ROWS, PlanarTable, WeightBlocks
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
@@ -80,7 +80,7 @@ def planar(p: Problem) -> Job:
 
     weights, starts, offsets = _weights(p, blocks)
     targets = np.arange(blocks[FILTER]) * out_pitch
-    own = PlanarTable(starts, offsets, targets, x_pitch, loops, FILTER, p.has_bias)
+    own = PlanarTable(starts, offsets, targets, x_pitch, loops, p.has_bias)
     return convolution_job(p, totals, blocks, cycles, workspace, x, weights, out, [], "planar", own)
 
 

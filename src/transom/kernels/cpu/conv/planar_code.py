@@ -6,7 +6,7 @@ from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, word
 from transom.kernels.cpu.compiler.jit import compiled
 from transom.kernels.cpu.compiler.vectors import VECTOR, broadcast, size_of, splat, store
 from transom.kernels.cpu.conv.gemm_code import ACCUMULATE
-from transom.kernels.cpu.conv.tables import PlanarTable
+from transom.kernels.cpu.conv.tables import FILTER, PlanarTable
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.tables import Loop
 
@@ -23,7 +23,7 @@ def planar(
     plan, size, columns = _planar(table, 0), size_of(zero), 1
     for i in range(length(plan.lanes)):
         columns += (word(tile, 2 * _loop(plan.lanes, i).axis + 1) - 1) * _loop(plan.lanes, i).step
-    filters = word(tile, 2 * plan.filter_axis + 1)
+    filters = word(tile, 2 * FILTER + 1)
     for i in range(filters if plan.has_bias else 0):
         start = broadcast(splat(zero), bias + i * size)
         for at in range(0, columns * size, VECTOR):

@@ -10,8 +10,19 @@ import numpy as np
 
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
-from transom.kernels.cpu.conv.tables import ConvolutionTable, EpilogueTable, WeightBlocks
+from transom.kernels.cpu.conv.tables import (
+    CHANNEL,
+    EXAMPLE,
+    FILTER,
+    GROUP,
+    KERNEL,
+    SPACE,
+    ConvolutionTable,
+    EpilogueTable,
+    WeightBlocks,
+)
 from transom.kernels.cpu.runtime.launch import Job
+from transom.kernels.cpu.runtime.tables import ALIGNMENT
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
     Workspace,
@@ -21,14 +32,22 @@ from transom.kernels.cpu.tiles.grid import (
     round_up,
     traffic,
 )
-from transom.kernels.cpu.tiles.regions import Packing, elements, lay_out, region, whole
+from transom.kernels.cpu.tiles.regions import (
+    Packing,
+    elements,
+    is_inside,
+    lay_out,
+    positions_inside,
+    region,
+    whole,
+)
 from transom.kernels.cpu.tiles.tables import Region, Span
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
 from transom.spec.epilogue import Activation
 
-#: The axes of the grid; the spatial ones follow. Those before EXAMPLE choose the weight block.
-KERNEL, GROUP, FILTER, CHANNEL, EXAMPLE, SPACE = range(1, 7)
+#: Each weight block reads the input again, so it should have about this many filters.
+WIDE = 64
 
 
 class Strides(NamedTuple):
@@ -41,11 +60,15 @@ class Strides(NamedTuple):
     filter: int = 0
     base: int = 0
 
-    def part(self, firsts: Sequence[int], steps: Sequence[int]) -> "Strides":
-        """A slice of each spatial axis, with channels and filters changing places."""
+    def sliced(self, firsts: Sequence[int], steps: Sequence[int]) -> "Strides":
+        """A slice of each spatial axis."""
         space = tuple([step * stride for step, stride in zip(steps, self.space)])
         base = sum([first * stride for first, stride in zip(firsts, self.space)])
-        return Strides(self.batch, space, self.group, self.filter, self.channel, base)
+        return self._replace(space=space, base=self.base + base)
+
+    def swapped(self) -> "Strides":
+        """With channels and filters changing places."""
+        return self._replace(channel=self.filter, filter=self.channel)
 
 
 @dataclass(frozen=True)
@@ -91,21 +114,62 @@ class Problem:
 
     def adjoint_phases(self) -> Iterator["Problem"]:
         """The transposed convolution, as a forward one for each phase of its result with taps."""
-        rank, strides = len(self.axes), [axis.stride for axis in self.axes]
+        back, strides = self.transposed(), [axis.stride for axis in self.axes]
         for phases in itertools.product(*[axis.phases() for axis in self.axes]):
             firsts, axes = zip(*[axis.phase_axis(p) for axis, p in zip(self.axes, phases)])
             if all(first < axis.size for first, axis in zip(firsts, self.axes)):
                 backwards = [p.taps[-1] for p in phases], [-p.taps.step for p in phases]
                 yield replace(
-                    self,
+                    back,
                     axes=axes,
-                    depth=self.filters,
-                    filters=self.depth,
-                    x=self.out.part([0] * rank, [1] * rank),
-                    weights=self.weights.part(*backwards),
-                    out=self.x.part(firsts, strides),
-                    residual=self.residual and self.residual.part(firsts, strides),
+                    weights=back.weights.sliced(*backwards),
+                    out=back.out.sliced(firsts, strides),
+                    residual=self.residual and self.residual.swapped().sliced(firsts, strides),
                 )
+
+    @property
+    def pads_with_zeros(self) -> bool:
+        """Whether any padding is zeros, near enough to the input for offsets to span it."""
+        near = all(axis.padded_size < axis.size << 20 for axis in self.axes)
+        return near and (self.pad_mode == "constant" or all(map(is_inside, self.axes)))
+
+    def each_tap(self) -> Iterator["Problem"]:
+        """A pointwise problem for each tap that meets more than zeros, on the part that it does."""
+        for taps in itertools.product(*[range(axis.window) for axis in self.axes]):
+            ranges = list(map(positions_inside, self.axes, taps))
+            if all(ranges):
+                firsts, ones = [each.start for each in ranges], [1] * len(taps)
+                starts = [
+                    first * a.stride + tap * a.dilation - a.pad[0]
+                    for first, tap, a in zip(firsts, taps, self.axes)
+                ]
+                yield replace(
+                    self,
+                    axes=tuple([Axis(a.name, len(each), 1) for a, each in zip(self.axes, ranges)]),
+                    x=self.x.sliced(starts, [axis.stride for axis in self.axes]),
+                    weights=self.weights.sliced(taps, ones),
+                    out=self.out.sliced(firsts, ones),
+                )
+
+    def transposed(self) -> "Problem":
+        """With the input and the result changing places. For a pointwise one, the adjoint."""
+        return replace(
+            self, depth=self.filters, filters=self.depth, x=self.out.swapped(),
+            weights=self.weights.swapped(), out=self.x.swapped(),
+        )  # fmt: skip
+
+    def trimmed(self) -> "Problem":
+        """Without the taps at the ends of the window that meet nothing but zeros."""
+        axes, base = [], self.weights.base
+        for axis, stride in zip(self.axes, self.weights.space):
+            (low, high), step = axis.pad, axis.dilation
+            first = max(pieces(low - (axis.output_size - 1) * axis.stride, step), 0)
+            stop = min(pieces(low + axis.size, step), axis.window)
+            if first < stop and self.pad_mode == "constant":
+                pad = low - first * step, high - (axis.window - stop) * step
+                axis, base = replace(axis, window=stop - first, pad=pad), base + first * stride
+            axes.append(axis)
+        return replace(self, axes=tuple(axes), weights=self.weights._replace(base=base))
 
     @property
     def is_pointwise(self) -> bool:
@@ -153,6 +217,17 @@ class Problem:
         even = pieces(self.filters, pieces(self.filters, most))
         return min(round_up(even, self.panel), self.filters)
 
+    @property
+    def least_filters(self) -> int:
+        """Those of a weight block that has to be small."""
+        return self.block_filters(1, WIDE)
+
+    def block_channels(self, channel_bytes: int, budget: float) -> int:
+        """The most channels that fit `budget`, in whole cache lines that cut all of them evenly."""
+        line = ALIGNMENT // self.itemsize
+        most = max(int(budget) // (channel_bytes * line), 1) * line
+        return min(round_up(pieces(self.depth, pieces(self.depth, most)), line), self.depth)
+
     def traffic(self, examples: int, space: Sequence[int], channels: int, output: bool) -> float:
         """The cost of moving a tile of the input or of the output."""
         sizes = self.positions if output else [axis.size for axis in self.axes]
@@ -165,11 +240,15 @@ class Problem:
         kernels, examples = self.totals()[KERNEL], self.totals()[EXAMPLE]
         return [Span(KERNEL, kernels, operand.batch), Span(EXAMPLE, examples, operand.batch)]
 
+    def _channel_span(self, stride: int, channels: int | None) -> Span:
+        """So many channels, or all. A short last block of them is filled up with zeros."""
+        return Span(CHANNEL, self.depth, stride, grow=0, halo=(channels or self.depth) - 1)
+
     def x_spans(self, forms: Sequence[Packing], channels: int | None = None) -> list[Span]:
         """The spans of the kernel batch, the examples, space, the group and the channels."""
         x = self.x
         space = [form.span(SPACE + i, x.space[i], self.pad_mode) for i, form in enumerate(forms)]
-        channel = Span(CHANNEL, self.depth, x.channel, grow=0, halo=(channels or self.depth) - 1)
+        channel = self._channel_span(x.channel, channels)
         return [*self._batch_spans(x), *space, Span(GROUP, self.groups, x.group), channel]
 
     def out_spans(self, like: Strides | None = None) -> list[Span]:
@@ -179,13 +258,13 @@ class Problem:
         group, filters = Span(GROUP, self.groups, out.group), Span(FILTER, self.filters, out.filter)
         return [*self._batch_spans(out), *space, group, filters]
 
-    def weight_spans(self) -> list[Span]:
+    def weight_spans(self, channels: int | None = None) -> list[Span]:
         """The spans of the kernel batch, the taps, the channels, the group and the filters."""
         w = self.weights
         return [
             Span(KERNEL, self.totals()[KERNEL], w.batch),
             *[whole(axis.window, stride) for axis, stride in zip(self.axes, w.space)],
-            Span(CHANNEL, self.depth, w.channel),
+            self._channel_span(w.channel, channels),
             Span(GROUP, self.groups, w.group),
             Span(FILTER, self.filters, w.filter),
         ]
@@ -214,10 +293,11 @@ class Problem:
 def total_cycles(
     p: Problem, totals: Sequence[int], blocks: Sequence[int], task: float, packing: float
 ) -> float:
-    """The cost of all tasks. Where threads meet in a weight block, each of them packs it."""
+    """The cost of all tiles. A thread keeps a weight block only if that has all channels."""
     weight_blocks = count_tasks(totals[:EXAMPLE], blocks[:EXAMPLE])
-    tasks = count_tasks(totals, blocks)
-    return tasks * task + (0 if p.packed else min(tasks, weight_blocks + 1) * packing)
+    tiles = count_tasks(totals, blocks)
+    packings = tiles if blocks[CHANNEL] < p.depth else min(tiles, weight_blocks + 1)
+    return tiles * task + (0 if p.packed else packings * packing)
 
 
 def convolution_job(
@@ -226,12 +306,13 @@ def convolution_job(
 ) -> Job:  # fmt: skip
     """The job in which `unit` computes each tile. `out_spans` lay the tile out, the lanes last."""
     epilogue = _epilogue(p, out_spans, blocks, workspace) if p.residual or p.activation else 0
+    chunks = pieces(p.depth, blocks[CHANNEL])
     row = ConvolutionTable(
-        as_grid(totals, blocks), count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:]), x,
+        as_grid(totals, blocks), count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:]), chunks, x,
         weights._replace(grid=as_grid(totals[:EXAMPLE], blocks[:EXAMPLE])), p.packed,
         0 if p.packed else workspace.take(weights.size), out, Unit(unit, p.dtype), own, epilogue,
     )  # fmt: skip
-    return workspace.job(Unit("convolve"), row, count_tasks(totals, blocks), cycles)
+    return workspace.job(Unit("convolve"), row, count_tasks(totals, blocks) // chunks, cycles)
 
 
 def _epilogue(

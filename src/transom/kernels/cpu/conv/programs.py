@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.conv import choice
-from transom.kernels.cpu.conv.kernel_grad import across_groups, add_parts, kernel_grad
+from transom.kernels.cpu.conv.kernel_grad import add_parts
 from transom.kernels.cpu.conv.problem import Problem, Strides
 from transom.kernels.cpu.conv.tables import PackingTable
 from transom.kernels.cpu.runtime.launch import Job, Schedule
@@ -43,7 +43,7 @@ def convolution(
     problems = _problems(call, x, kernel, bias, residual, out)
     given = [replace(p, packed=packed) for p in problems]
     names = [choice.choose(p, _algorithm(call)) for p in given]
-    jobs = [choice.SCHEDULES[name](p) for name, p in zip(names, given)]
+    jobs = [choice.KERNELS[name].schedule(p) for name, p in zip(names, given)]
     packing = None
     if packed:
         jobs, packing = _place_blocks(jobs, rest[0])
@@ -63,11 +63,17 @@ def kernel_gradient(call: Call, operands: Sequence[Any], out: Sequence[int]) -> 
     size = prod(call.result_shape) * x.itemsize
     if call.batch == 0:
         return Schedule([[add_parts(x.dtype, 0, size).on(ZERO, 2)]])
-    job, parts = kernel_grad(Problem.of(call, x, x.strides, out, grad.strides), size)
-    if parts == 1:
-        return Schedule([[job.on(0, 1, 2)]])
-    stages = [[job.on(0, 1, TEMPORARY)], [add_parts(x.dtype, parts, size).on(TEMPORARY, 2)]]
-    return Schedule(stages, temporary=parts * size)
+    p = Problem.of(call, x, x.strides, out, grad.strides)
+    name = choice.choose_gradient(p)
+    jobs = choice.GRADIENT_KERNELS[name].schedule(p, size)
+    parts = max([job.row.parts for job in jobs], default=1)
+    sums = [job.on(*job.slots, TEMPORARY if parts > 1 else 2) for job in jobs]
+    if parts > 1:
+        stages = [sums, [add_parts(x.dtype, parts, size).on(TEMPORARY, 2)]]
+        return Schedule(stages, temporary=parts * size)
+    if name == "tapwise" and len(jobs) < p.taps:  # The other taps meet only zeros.
+        return Schedule([[add_parts(x.dtype, 0, size).on(ZERO, 2)], sums])
+    return Schedule([sums])
 
 
 def describe_convolution(call: Call, x: Operand) -> str:
@@ -80,7 +86,7 @@ def describe_convolution(call: Call, x: Operand) -> str:
 
 def describe_kernel_gradient(call: Call, x: Operand) -> str:
     problem = Problem.of(call, x, x.strides, [0] * len(call.kernel_shape), x.strides)
-    return "depthwise" if across_groups(problem) else "direct"
+    return choice.choose_gradient(problem)
 
 
 def _algorithm(call: Call) -> str:
@@ -88,7 +94,7 @@ def _algorithm(call: Call) -> str:
 
 
 def _direct_job(p: Problem) -> Any:
-    return choice.SCHEDULES[choice.choose(p, "direct")](p)
+    return choice.KERNELS[choice.choose(p, "direct")].schedule(p)
 
 
 def _problems(call: Call, x: Any, kernel: Any, bias: Any, residual: Any, out: Any) -> list[Problem]:
@@ -96,10 +102,10 @@ def _problems(call: Call, x: Any, kernel: Any, bias: Any, residual: Any, out: An
     if not call.op.transposed:
         p = Problem.of(call, x, x.strides, kernel.strides, out)
         like = residual and Problem.of(call, x, x.strides, kernel.strides, residual.strides).out
-        return [_with_epilogue(p, call, bias, like)]
+        return [_with_epilogue(p, call, bias, like).trimmed()]
     p = Problem.of(call, x, out, kernel.strides, x.strides)
     like = residual and Problem.of(call, x, residual.strides, kernel.strides, x.strides).x
-    return list(_with_epilogue(p, call, bias, like).adjoint_phases())
+    return [each.trimmed() for each in _with_epilogue(p, call, bias, like).adjoint_phases()]
 
 
 def _bias_alone(call: Call, x: Any, bias: Any, residual: Any, out: Sequence[int]) -> Problem:
@@ -126,7 +132,7 @@ def _place_blocks(jobs: Sequence[Any], bias: int) -> tuple[list[Job], WeightPack
     """Give the weight blocks of each job a place in one buffer."""
     buffer, placed, packers = Workspace(0), [], []
     for job in jobs:
-        blocks, count = job.row.blocks, job.tasks // job.row.tasks_per_block
+        blocks, count = job.row.blocks, job.tasks // job.row.tasks_per_block * job.row.chunks
         place = buffer.take(count * blocks.size)
         placed.append(job._replace(row=job.row._replace(place=place)))
         row, cycles = PackingTable(blocks, place), count * blocks.size / 8

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+#: The axes of the grid; the spatial ones follow. Those before EXAMPLE choose the weight block.
+KERNEL, GROUP, FILTER, CHANNEL, EXAMPLE, SPACE = range(1, 7)
 #: Rows of the microtile, the part of a matrix product that is summed in registers.
 GEMM_ROWS = 6
 #: Rows of a depthwise strip of registers, and the most taps that share their loads in it.
@@ -46,6 +48,8 @@ class ConvolutionTable(NamedTuple):
 
     grid: Any
     tasks_per_block: int
+    #: A task sums so many blocks of channels, each with a weight block of its own.
+    chunks: int
     x: Any
     blocks: Any
     #: Whether the weights come `packed`, with the first block at `place` in them. If not, each
@@ -60,21 +64,46 @@ class ConvolutionTable(NamedTuple):
 
 
 class Gemm(NamedTuple):
-    """The fixed part of a matrix product, whose right side is in panels of `width` columns."""
+    """The fixed part of a matrix product, whose right side is in panels of `width` columns.
+
+    Their rows are `pitch` apart.
+    """
 
     #: The offset of each element within a row of the left side.
     offsets: Any
     width: int
+    pitch: int
     panel_pitch: int
 
 
 class DirectTable(NamedTuple):
     gemm: Any
-    filter_axis: int
     starts: Any
     targets: Any
     #: Whether the input is read where it lies, so that no copy has brought it into the cache.
     in_place: int
+
+
+class Tap(NamedTuple):
+    #: Where its weights and the first window's element are.
+    weight: int
+    offset: int
+    reaches: Any
+
+
+class Reach(NamedTuple):
+    """The positions along an axis at which a tap is not in the padding, and their pitches."""
+
+    first: int
+    stop: int
+    x_pitch: int
+    out_pitch: int
+
+
+class TapwiseTable(NamedTuple):
+    #: With the offsets of one tap's channels.
+    direct: Any
+    taps: Any
 
 
 class PlanarTable(NamedTuple):
@@ -85,7 +114,6 @@ class PlanarTable(NamedTuple):
     #: The pitch of the input's rows, and the loops along one, in elements.
     x_pitch: int
     lanes: Any
-    filter_axis: int
     has_bias: int
 
 
@@ -95,44 +123,72 @@ class TapRun(NamedTuple):
     offset: int
     weight: int
     taps: int
+    #: The positions along the strip's axis at which the first tap is not in the padding.
+    first: int
+    stop: int
+
+
+class Border(NamedTuple):
+    """An axis across the strips whose padding is not in the input's region."""
+
+    axis: int
+    #: A walk that gives each line's index on the axis.
+    indices: Any
+    #: For each run, the `first` and `stop` of the positions at which it is not in the padding.
+    limits: Any
 
 
 class DepthwiseTable(NamedTuple):
     runs: Any
     #: The weights of a run's taps are this far apart.
     tap_pitch: int
-    #: Walks over the strips, giving each one's input, weights, output and index on their axis.
+    borders: Any
+    #: The place for a list of the runs that a line needs.
+    needed: int
+    #: Walks over the lines of strips, giving each one's input, weights and output.
     starts: Any
     weights: Any
     targets: Any
-    indices: Any
     strip_axis: int
     strip_unit: int
     x_pitch: int
     out_pitch: int
-    #: The grid axis of the vectors side by side, and whether each lane has weights of its own.
+    #: The grid axis of the vectors side by side.
     lane_axis: int
-    lane_weights: int
+    #: The lanes of a group, each of which has a diagonal of its weights; and the diagonals' pitch.
+    diagonals: int
+    diagonal_pitch: int
+    weight_bytes: int
+    #: For the gradient: the place of one tile's sums, and any permutation of their diagonals.
+    sums: int = 0
+    permutation: Any = 0
+
+
+class Permutation(NamedTuple):
+    """Moves elements from `sources` to `targets`, at each of `places`."""
+
+    places: Any
+    sources: Any
+    targets: Any
 
 
 class WinogradWeights(NamedTuple):
     #: The sides of the window, within one phase of the stride.
     rows: int
     columns: int
-    #: The size of one tap of the packed weights, and the pitch of their planes.
+    #: The size of one tap of the packed weights, and the pitch of their planes, before and after.
     tap_bytes: int
     plane: int
 
 
 class WinogradTable(NamedTuple):
     gemm: Any
-    filter_axis: int
-    #: The sides of the window, within one phase of the stride.
-    rows: int
-    columns: int
+    weights: Any
+    depth: int
     channel_bytes: int
-    #: The pitches of the planes of weights, inputs and products, and the last two's places.
-    u_plane: int
+    #: The place of the transformed weights, or 0 if the weight block holds them.
+    u: int
+    #: The places of the transformed inputs and of the products, and the pitches of their planes.
     v: int
     v_plane: int
     m: int
@@ -163,7 +219,12 @@ class KernelGradTable(NamedTuple):
     grad: Any
     out: Any
     out_bytes: int
-    lane_axis: int
+    #: The unit that adds a tile to the sums, and its table.
+    compute: Any
+    own: Any
+
+
+class DirectGradTable(NamedTuple):
     positions: Any
     starts: Any
     targets: Any

@@ -8,17 +8,12 @@ import numpy as np
 
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
-from transom.kernels.cpu.conv.problem import (
-    CHANNEL,
+from transom.kernels.cpu.conv.problem import Problem, convolution_job, total_cycles
+from transom.kernels.cpu.conv.tables import (
     EXAMPLE,
     FILTER,
-    SPACE,
-    Problem,
-    convolution_job,
-    total_cycles,
-)
-from transom.kernels.cpu.conv.tables import (
     GEMM_ROWS,
+    SPACE,
     Gemm,
     WeightBlocks,
     WinogradTable,
@@ -36,28 +31,36 @@ from transom.kernels.cpu.tiles.regions import (
     region,
     window_starts,
 )
-from transom.kernels.cpu.tiles.tables import Span
+from transom.kernels.cpu.tiles.tables import Loop, Span
 
 #: The cycles to transform one vector of a cell's input, of its output, or of the weights.
-INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES = 240, 200, 550
+INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES = 240, 200, 300
 #: The cycles to bring what one vector of weights was transformed to from memory.
 READING_CYCLES = 300
-#: The most that a transformed weight block, and the other planes of a tile, should take.
-_BLOCK_BYTES, _TILE_BYTES = 5 << 19, 2 << 20
+#: The most that a transformed weight block should take, in caches, and the other planes of a tile.
+_BLOCK_CACHES, _TILE_BYTES = 2, 2 << 20
 
 
 def serves(axes: Sequence[Axis]) -> bool:
     """Whether each phase of the stride has from 2 to 5 taps on the last two axes."""
-    fits = [a.dilation == 1 and a.stride < a.window <= 5 * a.stride for a in axes[-2:]]
+    fits = [1 in (a.stride, a.dilation) and a.stride < a.window <= 5 * a.stride for a in axes[-2:]]
     return fits == [True, True]
 
 
 class Cells(NamedTuple):
-    """A problem as Winograd sees it, with the phases of the stride among the channels."""
+    """A problem as Winograd sees it, with the phases of the stride among the channels.
+
+    On a dilated axis a step of the grid has a cell for each phase of the dilation, interleaved.
+    """
 
     sides: list[int]
+    #: On the last two axes: the outputs of one step of the grid, and the number of steps.
     outputs: list[int]
-    cells: list[int]
+    steps: list[int]
+    #: The cells in one step along both.
+    interleaved: int
+    #: The channels of a weight block, and the same times the phases of the stride.
+    depth: int
     channels: int
     #: The length of each sum in the matrix product.
     terms: int
@@ -67,59 +70,72 @@ class Cells(NamedTuple):
     @classmethod
     def of(cls, p: Problem) -> "Cells":
         sides = [pieces(axis.window, axis.stride) for axis in p.axes[-2:]]
-        outputs = [7 - side for side in sides]
-        channels = p.depth * prod([axis.stride for axis in p.axes[-2:]])
-        terms = channels * prod([axis.window for axis in p.axes[:-2]])
-        filters = p.block_filters(36 * terms * p.itemsize, _BLOCK_BYTES)
+        outputs = [(7 - side) * axis.dilation for side, axis in zip(sides, p.axes[-2:])]
+        phases = prod([axis.stride for axis in p.axes[-2:]])
+        taps = phases * prod([axis.window for axis in p.axes[:-2]])
+        weight_bytes, depth = 36 * taps * p.itemsize, p.depth
+        filters = p.least_filters
+        channel_bytes = weight_bytes * round_up(filters, p.panel)
+        if (
+            channel_bytes * depth > _BLOCK_CACHES * target().cache
+        ):  # Then a tile sums a few channels at a time.
+            depth = p.block_channels(channel_bytes, 0.6 * target().cache)
+        else:
+            filters = p.block_filters(weight_bytes * depth, _BLOCK_CACHES * target().cache)
         return cls(
-            sides, outputs, list(map(pieces, p.positions[-2:], outputs)), channels, terms, filters
-        )
+            sides, outputs, list(map(pieces, p.positions[-2:], outputs)),
+            prod([axis.dilation for axis in p.axes[-2:]]), depth, depth * phases, depth * taps,
+            filters,
+        )  # fmt: skip
 
 
 def _cut(p: Problem, t: Cells) -> tuple[list[int], list[int], float]:
-    totals, vector = [*p.totals()[:-2], *t.cells], target().vector
-    channel_vectors = pieces(t.channels, p.lanes)
+    totals, vector = [*p.totals()[:-2], *t.steps], target().vector
+    channel_vectors, chunked = pieces(t.channels, p.lanes), t.depth < p.depth
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        examples, cells, filters = blocks[EXAMPLE], blocks[-2:], blocks[FILTER]
+        examples, steps, filters = blocks[EXAMPLE], blocks[-2:], blocks[FILTER]
         planes = [plain(axis).length(n) for axis, n in zip(p.axes, blocks[SPACE:-2])]
-        read, written = examples * prod(planes) * prod(cells), prod(blocks[EXAMPLE:])
-        vectors, outputs = pieces(filters, p.lanes), [n * m for n, m in zip(cells, t.outputs)]
+        read = examples * prod(planes) * prod(steps) * t.interleaved
+        written = prod(blocks[EXAMPLE:]) * t.interleaved
+        vectors, outputs = pieces(filters, p.lanes), [n * m for n, m in zip(steps, t.outputs)]
         inputs = [plain(axis).length(n) for axis, n in zip(p.axes[-2:], outputs)]
         # Every task streams the whole weight block, from further away than the level 2 cache.
-        task: float = (round_up(written, GEMM_ROWS) + 3) * 36 * (
-            t.terms + 4
-        ) * vectors + TASK_CYCLES
-        task += read * channel_vectors * INPUT_CYCLES + written * vectors * OUTPUT_CYCLES
-        task += p.traffic(examples, [*planes, *inputs], p.depth, False)
-        task += p.traffic(examples, [*blocks[SPACE:-2], *outputs], filters, True)
+        task: float = 36 * (round_up(written, GEMM_ROWS) + 3) * (t.terms + 4) * vectors
+        task += read * channel_vectors * INPUT_CYCLES + TASK_CYCLES
+        task += p.traffic(examples, [*planes, *inputs], t.depth, False)
+        writing = p.traffic(examples, [*blocks[SPACE:-2], *outputs], filters, True)
+        task += (writing + written * vectors * OUTPUT_CYCLES) * t.depth / p.depth
+        weights = WEIGHT_CYCLES * t.terms * vectors
         touched = 36 * vector * (read * channel_vectors + written * vectors)
-        return touched, total_cycles(p, totals, blocks, task, WEIGHT_CYCLES * t.terms * vectors)
+        task, weights = (task + weights, 0) if chunked else (task, weights)
+        return touched, total_cycles(p, totals, blocks, task, weights)
 
-    start = [1, 1, 1, t.filters, *totals[CHANNEL:]]
+    start = [1, 1, 1, t.filters, t.depth, *totals[EXAMPLE:]]
     units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
     # However many the channels, a tile needs a few microtiles of rows to be worth its weights.
     least = 36 * vector * 4 * GEMM_ROWS * (channel_vectors + pieces(t.filters, p.lanes))
-    return totals, *cut(totals, start, units, measure, max(target().cache, min(least, _TILE_BYTES)))
+    budget = max(target().cache * (1 + chunked), min(least, _TILE_BYTES))
+    return totals, *cut(totals, start, units, measure, budget)
 
 
 def winograd(p: Problem) -> Job:
     size, vector, workspace, t = p.itemsize, target().vector, Workspace(), Cells.of(p)
     totals, blocks, cycles = _cut(p, t)
-    forms = [plain(axis) for axis in p.axes[:-2]] + [
-        Packing(a, a.stride, a.stride) for a in p.axes[-2:]
-    ]
-    row_bytes = pieces(t.channels, p.lanes) * vector
+    earlier, last = [plain(axis) for axis in p.axes[:-2]], p.axes[-2:]
+    forms = earlier + [Packing(a, a.stride, a.stride) for a in last]
 
-    *outer, rows, columns, group, channels = p.x_spans(forms)
+    *outer, rows, columns, group, channels = p.x_spans(forms, t.depth)
     # A cell mixes all its elements, so those past the last window must not be in it.
     in_cells = [
-        span._replace(scale=n * a.stride, grow=n, halo=5, runs=1, stop=a.reach - a.pad[0])
-        for span, n, a in zip((rows, columns), t.outputs, p.axes[-2:])
+        span._replace(
+            scale=n * a.stride, grow=n, halo=6 * a.dilation - 1, runs=1, stop=a.reach - a.pad[0]
+        )
+        for span, n, a in zip((rows, columns), t.outputs, last)
     ]
     phases = Span(0, 0, 0, halo=t.channels - 1)
     x_spans, length = lay_out([*outer, *in_cells, group, phases], blocks, size, vector)
-    spans = _with_phases(p, x_spans[-4:-2], size)
+    spans = _with_phases(p, x_spans[-4:-2], t.depth * size)
     spans += [*x_spans[:-4], group, channels._replace(pitch=size)]
     x = region(spans, 0, workspace.take(length), size)
 
@@ -132,38 +148,49 @@ def winograd(p: Problem) -> Job:
     weights, panel_pitch = _weights(p, t, blocks)
 
     # A plane of v or m has one row for each cell.
-    cells = [Span(axis, 0, 0) for axis in (len(totals) - 2, len(totals) - 1)]
+    cells = [
+        Span(span.axis, 0, 0, grow=a.dilation, halo=a.dilation - 1)
+        for span, a in zip(in_cells, last)
+    ]
     v_spans, v_size = lay_out([*x_spans[:-4], *cells, phases], blocks, size, vector)
     m_spans, m_size = lay_out([*out_spans[:-4], *cells, out_spans[-1]], blocks, size, vector)
-    earlier_taps = [form.tap_offsets(span) for form, span in zip(forms[:-2], v_spans[2:])]
+    earlier_taps = [form.tap_offsets(span) for form, span in zip(earlier, v_spans[2:])]
     offsets = outer_sum([*earlier_taps, np.arange(t.channels) * size])
 
     walks = [
-        elements(x_spans[:-4]) + window_starts(x_spans[-4:-2]),
+        elements(x_spans[:-4]) + _cell_starts(last, x_spans[-4:-2]),
         elements(v_spans[:-1]),
-        window_starts(v_spans[:-1]),
-        window_starts(m_spans[:-1]),
-        window_starts(out_spans[:-2]),
+        window_starts(v_spans[:-3]) + elements(v_spans[-3:-1]),
+        elements(m_spans[:-1]),
+        elements(out_spans[:-4]) + _cell_starts(last, out_spans[-4:-2]),
     ]
     planes = [_plane(v_size), _plane(m_size)]
     fields: list[Any] = [
-        Gemm(offsets, p.panel, panel_pitch),
-        FILTER,
-        *t.sides,
-        row_bytes,
-        weights.own.plane,
+        Gemm(offsets, p.panel, p.panel * size, panel_pitch),
+        weights.own,
+        p.depth,
+        pieces(t.channels, p.lanes) * vector,
+        0 if weights.transform else workspace.take(36 * weights.own.plane),
         *[value for plane in planes for value in (workspace.take(36 * plane), plane)],
-        *[span.pitch for span in (*x_spans[-4:-2], *out_spans[-4:-2])],
+        *[s.pitch * a.dilation for s, a in zip((*x_spans[-4:-2], *out_spans[-4:-2]), last * 2)],
         *[workspace.walk(loops, blocks) for loops in walks],
     ]
     parts = x, weights, out, out_spans, "winograd", WinogradTable(*fields)
     return convolution_job(p, totals, blocks, cycles, workspace, *parts)
 
 
-def _with_phases(p: Problem, spans: Sequence[Span], channel_pitch: int) -> list[Span]:
+def _cell_starts(axes: Sequence[Axis], spans: Sequence[Span]) -> list[Loop]:
+    """On each axis, the loops over the steps of the grid and over the phases of the dilation."""
+    return [
+        loop
+        for axis, span in zip(axes, spans)
+        for loop in (*window_starts([span]), Loop(0, span.pitch, halo=axis.dilation - 1))
+    ]
+
+
+def _with_phases(p: Problem, spans: Sequence[Span], pitch: int) -> list[Span]:
     """The last two spatial spans with a run for each phase, placed just outside the channels."""
     rows, columns = [axis.stride for axis in p.axes[-2:]]
-    pitch = p.depth * channel_pitch
     return [
         spans[0]._replace(step=rows, runs=rows, gap=1, run_pitch=columns * pitch),
         spans[1]._replace(step=columns, runs=columns, gap=1, run_pitch=pitch),
@@ -173,9 +200,10 @@ def _with_phases(p: Problem, spans: Sequence[Span], channel_pitch: int) -> list[
 def _weights(p: Problem, t: Cells, blocks: Sequence[int]) -> tuple[WeightBlocks, int]:
     """How the weights are packed, and the pitch of their panels.
 
-    The taps go in the first of the 36 planes of (panels, terms, panel), and are transformed there.
+    Each tap goes in a plane of (panels, terms, panel). A block with all channels is then
+    transformed where it lies, to 36 planes. The others are transformed as they are used.
     """
-    kernels, *earlier, rows, columns, channels, group, filters = p.weight_spans()
+    kernels, *earlier, rows, columns, channels, group, filters = p.weight_spans(t.depth)
     row = p.panel * p.itemsize
     earlier, panel_pitch = lay_out(earlier, blocks, t.channels * row)
     filters = p.in_panels(filters, blocks[FILTER], panel_pitch)
@@ -186,7 +214,7 @@ def _weights(p: Problem, t: Cells, blocks: Sequence[int]) -> tuple[WeightBlocks,
         for span, side, pitch in zip((rows, columns), t.sides, (t.sides[1] * plane, plane))
     ]
     spans = [
-        *_with_phases(p, taps, row),
+        *_with_phases(p, taps, t.depth * row),
         kernels,
         group,
         *earlier,
@@ -194,8 +222,13 @@ def _weights(p: Problem, t: Cells, blocks: Sequence[int]) -> tuple[WeightBlocks,
         filters,
     ]
     block, own = Workspace(0), WinogradWeights(t.sides[0], t.sides[1], tap_bytes, plane)
-    packed = region(spans, p.weights.base, block.take(36 * plane), p.itemsize)
-    bias, transform = p.bias_row(blocks[FILTER], block), Unit("winograd_weights", p.dtype)
+    kept = t.depth == p.depth
+    place = block.take((36 if kept else prod(t.sides)) * plane)
+    packed, bias = (
+        region(spans, p.weights.base, place, p.itemsize),
+        p.bias_row(blocks[FILTER], block),
+    )
+    transform = Unit("winograd_weights", p.dtype) if kept else 0
     return WeightBlocks((), packed, bias, block.size, transform, own), panel_pitch
 
 

@@ -5,7 +5,7 @@ F(4x4, 3x3). The same six points serve any side from 2 to 5, with `7 - side` out
 
 Inputs (v) and weights (u) are transformed to 6x6 planes, each plane is one matrix product (m), and
 the products are transformed back. The phases of a stride, and taps on any earlier axes, join the
-channels in that product.
+channels in that product. A dilated axis has a cell for each phase of the dilation.
 
 The interpolation points are 0, +-A, +-B and infinity. With A = 1 / B = 2 / 3 the rounding error is
 smaller than with the usual 1 and 2, at the same cost.
@@ -16,7 +16,8 @@ from typing import Any
 from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import VECTOR, any_nan, load, size_of, splat, store
-from transom.kernels.cpu.conv.tables import Gemm, WinogradTable, WinogradWeights
+from transom.kernels.cpu.conv.gemm_code import ACCUMULATE
+from transom.kernels.cpu.conv.tables import CHANNEL, FILTER, Gemm, WinogradTable, WinogradWeights
 from transom.kernels.cpu.tiles.grid_code import walk
 
 A, B = 2 / 3, 3 / 2
@@ -25,7 +26,7 @@ _A_SCALE, _B_SCALE = 1 / (2 * _A2 * (_A2 - _B2)), 1 / (2 * _B2 * (_B2 - _A2))
 #: The pitch of the rows of a half-transformed cell.
 _ROW = 6 * VECTOR
 
-_multiply = linked("gemm")
+_multiply, _transform = linked("gemm"), linked("winograd_weights")
 _winograd, _gemm = reader(WinogradTable), reader(Gemm)
 _weights = reader(WinogradWeights)
 
@@ -89,12 +90,12 @@ def _contract(bias: Any, outputs: int, to: int, pitch: int, source: int, step: i
 
 
 @compiled
-def winograd_weights(zero: Any, table: int, u: int) -> None:
-    """Transform the taps, which lie in the first of the 36 planes at `u`."""
+def winograd_weights(zero: Any, table: int, taps: int, u: int) -> None:
+    """Transform the planes at `taps` to the 36 at `u`, which may be the same place."""
     (rows, columns, tap_bytes, plane), half, zeros = _weights(table, 0), stack(), splat(zero)
     for at in range(0, tap_bytes, VECTOR):
         for j in range(columns):
-            source = u + at + j * plane
+            source = taps + at + j * plane
             _expand_weights(zeros, rows, half + j * VECTOR, _ROW, source, columns * plane)
         for i in range(6):
             _expand_weights(zeros, columns, u + at + 6 * i * plane, plane, half + i * _ROW, VECTOR)
@@ -107,8 +108,8 @@ def winograd(
 ) -> None:  # fmt: skip
     plan, half, zeros = _winograd(table, 0), stack(), splat(zero)
     u, v, m = weights, workspace + plan.v, workspace + plan.m
-    rows, columns = plan.rows, plan.columns
-    u_plane, v_plane, m_plane = plan.u_plane, plan.v_plane, plan.m_plane
+    rows, columns, _, u_plane = _weights(plan.weights, 0)
+    v_plane, m_plane, channel = plan.v_plane, plan.m_plane, word(tile, 2 * CHANNEL)
 
     sources, cells = walk(plan.x_cells, tile, workspace)
     targets = walk(plan.v_cells, tile, workspace)[0]
@@ -121,13 +122,20 @@ def winograd(
             for i in range(6):
                 _expand_input(zeros, to + 6 * i * v_plane, v_plane, half + i * _ROW, VECTOR)
 
-    offsets, width, panel_pitch = _gemm(plan.gemm, 0)
+    offsets, width, pitch, panel_pitch = _gemm(plan.gemm, 0)
     starts, cells = walk(plan.starts, tile, workspace)
-    sources, filters = walk(plan.m_cells, tile, workspace)[0], word(tile, 2 * plan.filter_axis + 1)
+    sources, filters = walk(plan.m_cells, tile, workspace)[0], word(tile, 2 * FILTER + 1)
+    if plan.u:
+        u = workspace + plan.u
+        _transform((zero, plan.weights, weights, u))
     for i in range(36):
         left = (v + i * v_plane, starts, cells, offsets, length(offsets))
-        right = (u + i * u_plane, width, width * size_of(zero), panel_pitch, filters)
-        _multiply((zero,) + left + right + (0, m + i * m_plane, sources, 0))
+        right = (u + i * u_plane, width, pitch, panel_pitch, filters)
+        _multiply(
+            (zero,) + left + right + (ACCUMULATE if channel else 0, m + i * m_plane, sources, 0)
+        )
+    if channel + word(tile, 2 * CHANNEL + 1) < plan.depth:
+        return
 
     # An inf or NaN spreads over its whole cell, so any at all hands the call to the direct kernel.
     targets, suspect = walk(plan.out_cells, tile, workspace)[0], zeros

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from math import gcd, inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from transom.geometry.axis import Axis
 from transom.geometry.padding import PAD_MODES
 from transom.kernels.cpu.runtime.tables import ALIGNMENT
-from transom.kernels.cpu.tiles.grid import round_up
+from transom.kernels.cpu.tiles.grid import pieces, round_up
 from transom.kernels.cpu.tiles.tables import Loop, Region, Span
 
 
@@ -74,6 +74,21 @@ def packing(axis: Axis, windows: int, adjacent: bool = False, even_taps: bool = 
 def is_inside(axis: Axis) -> bool:
     """Whether no window reads padding."""
     return axis.pad[0] <= 0 and axis.reach - axis.pad[0] <= axis.size
+
+
+def inside_range(axis: Axis, taps: Any) -> tuple[Any, Any]:
+    """The first position, and the last plus one, at which each of `taps` is not in the padding.
+
+    Positions go on past the windows that there are, in both directions.
+    """
+    start = axis.pad[0] - taps * axis.dilation
+    return pieces(start, axis.stride), pieces(start + axis.size, axis.stride)
+
+
+def positions_inside(axis: Axis, tap: int) -> range:
+    """The windows whose `tap` is not in the padding."""
+    first, stop = inside_range(axis, tap)
+    return range(max(first, 0), min(stop, axis.output_size))
 
 
 def whole(size: int, stride: int, pitch: int = 0) -> Span:

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+#: A position past the end of every axis.
+FAR = 1 << 62
+
 
 class Cut(NamedTuple):
     """An axis of the grid of tasks. A task is a tile: an origin and an extent on every axis."""
@@ -32,7 +35,7 @@ class Span(NamedTuple):
     run_pitch: int = 0
     pad_mode: int = 0
     #: From this position on, in the array or in its padding, there is only the constant.
-    stop: int = 1 << 62
+    stop: int = FAR
 
 
 class Region(NamedTuple):
