@@ -49,5 +49,20 @@ NETWORKS = {
 }
 
 
+def settled(model: Any, x: Any) -> Any:
+    """The model in evaluation mode, with the statistics that its batch norms find for `x`.
+
+    Untrained statistics would let the values shrink layer by layer, into denormal numbers.
+    """
+    import torch
+
+    for module in model.modules():
+        if hasattr(module, "running_mean"):
+            module.momentum = 1.0
+    with torch.no_grad():
+        model.train()(torch.cat([x, -x]))
+    return model.eval()
+
+
 def logits(output: Any) -> Any:
     return getattr(output, "logits", output)

@@ -7,7 +7,7 @@ from typing import Any
 import transom as tr
 
 from ..contests import TORCH, peer
-from ..networks import NETWORKS, logits
+from ..networks import NETWORKS, logits, settled
 from ..rows import Contest, Cost, Runner, compare, normal
 from ..timing import Effort
 
@@ -23,14 +23,7 @@ def variants(name: str, training: bool) -> dict[str, tuple[Any, Any]]:
     torch.manual_seed(0)
     build, shape, batch = NETWORKS[name]
     model, x = build(), torch.tensor(normal(batch if training else shape[0], *shape[1:]))
-    if not training:
-        # Untrained statistics would let the values shrink layer by layer, into denormal numbers.
-        for module in model.modules():
-            if hasattr(module, "running_mean"):
-                module.momentum = 1.0
-        with torch.no_grad():
-            model.train()(torch.cat([x, -x]))
-    model.train(training)
+    model = model.train() if training else settled(model, x)
     last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
     return {
         "transom": (tr.accelerate(copy.deepcopy(model)), x),

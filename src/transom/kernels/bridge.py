@@ -81,7 +81,7 @@ class Bridge(ABC):
         fixed = [0 if x is None else self.address(x) for x in constants]
         weights = None
         if packed is not None:
-            weights = engine().packed_weights(executable, packed, self.team, *fixed)
+            weights = engine().packed_weights(executable.packing, packed, self.team, *fixed)
         return Prepared(self, executable, shape, call.return_indices, fixed, constants, weights)
 
 

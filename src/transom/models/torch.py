@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
 from transom.models.torch_functions import FUNCTIONS, on_kernel
+from transom.spec import engines
 
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _pop_mode, _push_mode = torch._C._pop_torch_function_stack, torch._C._push_on_torch_function_stack
@@ -92,7 +93,7 @@ class _OnKernels(TorchFunctionMode):
         if func in FUNCTIONS and not torch.compiler.is_compiling() and self._has_the_say():
             if any(each is not torch.Tensor for each in types):
                 return NotImplemented  # A subclass goes first, and what it passes on comes here.
-            result = on_kernel(func, args, kwargs or {}, self.scope[0])
+            result = on_kernel(func, args, kwargs or {}, self.scope[0], engines.current())
             if result is not None:
                 return result
         return func(*args, **kwargs) if kwargs else func(*args)

@@ -18,7 +18,6 @@ from transom.backends.torch.context import NAMES, Context, can_launch, can_take_
 from transom.conventions import torch as convention
 from transom.conventions.operation import Shapes, image_layout
 from transom.ops.choice import choose, run
-from transom.spec import engines
 from transom.spec.cache import as_key, recall
 from transom.spec.call import Call
 from transom.spec.operations import OPERATIONS, plan_from_shapes
@@ -62,31 +61,39 @@ def _functions(rank: int) -> dict[Any, _Function]:
 FUNCTIONS = _functions(1) | _functions(2) | _functions(3)
 
 
-def on_kernel(
-    func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], winograd: bool
-) -> Any:
-    """The result of `func`, or `None` if PyTorch is to compute it."""
+def arguments(
+    func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], list[Any] | None]:
+    """A call's input with any weight and bias, and its settings, or `None` if they are unusual."""
     names = FUNCTIONS[func].names
     if kwargs or len(args) != len(names):
         given = {"input": None, **FUNCTIONS[func].parameters, **dict(zip(names, args)), **kwargs}
         if len(given) != len(names) or len(args) > len(names):
-            return None
+            return (), None
         args = list(given.values())
     count = 3 if names[1] == "weight" else 1
-    tensors, settings, signatures = args[:count], as_key(args[count:]), []
+    return args[:count], as_key(args[count:])
+
+
+def on_kernel(
+    func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], winograd: bool,
+    engine: str,
+) -> Any:  # fmt: skip
+    """The result of `func`, or `None` if PyTorch is to compute it."""
+    (tensors, settings), signatures = arguments(func, args, kwargs), []
     for x in tensors:
         if x is not None and not (isinstance(x, Tensor) and x.is_cpu and is_dense(x)):
             return None
     if settings is None or tensors[0] is None:
         return None
-    b: Any = adopt("input", tensors[0], engines.current())[0]
+    b: Any = adopt("input", tensors[0], engine)[0]
     if b.context.autocast or b.context.exported:
         return None
     if not (can_take_operator if b.context.traced else can_launch)(tensors):
         return None
     for x in tensors:
         signatures.append(None if x is None else (x.dtype, x.shape, x.stride()))
-    call = recall(_read, func, winograd, b.context, b.engine, tuple(signatures), *settings)
+    call = recall(_gaining, func, winograd, b.context, b.engine, tuple(signatures), *settings)
     if call is None:
         return None
     if b.context.traced:
@@ -94,10 +101,19 @@ def on_kernel(
     return autograd.apply(run, b, call, *tensors)
 
 
-def _read(
+def _gaining(
     func: Any, winograd: bool, context: Context, engine: str, signatures: Any, *values: Any
 ) -> Call | None:
-    """The call that `func` makes, if it gains on a kernel. Its result lies as PyTorch's would."""
+    """The call that `func` makes, if it gains on a kernel."""
+    call = read(func, winograd, signatures, *values)
+    gains = call and choose(TorchBackend(context, engine), call, NAMES[signatures[0][0]]).preparable
+    return call if gains else None
+
+
+def read(func: Any, winograd: bool, signatures: Any, *values: Any) -> Call | None:
+    """The call that `func` makes on tensors of such dtypes, shapes and strides, with `values` for
+    its settings. Its result lies as PyTorch's would.
+    """
     function, (dtype, shape, _) = FUNCTIONS[func], signatures[0]
     settings = dict(zip([name for name in function.parameters if name not in _WEIGHTS], values))
     same = all(each is None or each[0] == dtype for each in signatures)
@@ -109,9 +125,7 @@ def _read(
         call = (_convolution if len(tensors) > 1 else _pooling)(function, settings, *tensors)
     except (TypeError, ValueError, RuntimeError):
         return None
-    call = call and replace(call, winograd=winograd)
-    gains = call and choose(TorchBackend(context, engine), call, NAMES[dtype]).preparable
-    return call if gains else None
+    return call and replace(call, winograd=winograd)
 
 
 def _convolution(
@@ -144,10 +158,10 @@ def _pooling(function: _Function, settings: Any, x: Tensor) -> Call | None:
             function, x, convention.adaptive_size(shapes, settings["output_size"]), **keywords
         )
     else:
-        read = getattr(convention, function.op)(shapes, **settings)
-        if read.divisor is not None:
+        spec = getattr(convention, function.op)(shapes, **settings)
+        if spec.divisor is not None:
             return None
-        call = _plan(function, x, read.window.shape, **read.keywords(), **keywords)
+        call = _plan(function, x, spec.window.shape, **spec.keywords(), **keywords)
     if function.rank == 1:
         return call if x.is_contiguous() else None
     keeps_format = function.rank == 2 or function.op == "max_pool"

@@ -130,13 +130,14 @@ def launch(call: Call, tensors: Sequence[Tensor | None]) -> Any:
     return y
 
 
+def as_operand(
+    dtype: torch.dtype, strides: Sequence[int], form: Form | None, call: Call
+) -> Operand:
+    """A tensor whose axes are in PyTorch's order, as a kernel sees it."""
+    own = [dtype.itemsize * strides[i] for i in axes_of(form, call, len(strides))]
+    return Operand(NAMES[dtype], dtype.itemsize, tuple(own))
+
+
 def _prepare(call: Call, *key: Any) -> tuple[Any, list[int], list[int]]:
-    operands: list[Operand | None] = []
-    for found, form in zip(key, forms_of(call)):
-        if found is None:
-            operands.append(None)
-            continue
-        dtype, strides = found
-        own = [dtype.itemsize * strides[i] for i in axes_of(form, call, len(strides))]
-        operands.append(Operand(NAMES[dtype], dtype.itemsize, tuple(own)))
+    operands = [x and as_operand(x[0], x[1], form, call) for x, form in zip(key, forms_of(call))]
     return engine().prepare(call, operands), *result_layout(call)

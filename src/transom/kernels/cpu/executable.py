@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transom.kernels import threads
+from transom.kernels.cpu.buffers import connect
 from transom.kernels.cpu.conv import programs
 from transom.kernels.cpu.patches.patches import fold, patches
 from transom.kernels.cpu.pool.argmax import argmax
@@ -15,11 +16,13 @@ from transom.kernels.cpu.pool.unpool import unpool
 from transom.kernels.cpu.runtime import memory, pool
 from transom.kernels.cpu.runtime.launch import Executable, Schedule, Team
 from transom.kernels.cpu.runtime.tables import ZERO
+from transom.kernels.link import Link
 from transom.kernels.operand import Operand
 from transom.spec import plan_convolutions, plan_windows
+from transom.spec.cache import recall
 from transom.spec.call import Call
 
-__all__ = ["describe", "packed_weights", "pool", "prepare"]
+__all__ = ["chain", "describe", "packed_weights", "pool", "prepare"]
 
 
 def prepare(call: Call, operands: Sequence[Any], packed: bool = False) -> Executable:
@@ -32,30 +35,29 @@ def prepare(call: Call, operands: Sequence[Any], packed: bool = False) -> Execut
     memory.check_fits(shape, x.itemsize + 8 * call.return_indices, "The result")
     out = [x.itemsize * step for step in call.result_strides]
     pointers = len(operands) + packed + 1 + call.return_indices
-    input_bytes = prod(call.op.operands[call.op.names[0]].shape(call)) * x.itemsize
     with threads.preparing:
-        if not prod(shape):
-            return Executable(Schedule([]), pointers)
-        if packed:
-            return Executable(
-                programs.convolution(call, operands, out, True), pointers, input_bytes
-            )
-        return Executable(
-            _FAMILIES[call.op.planner].schedule(call, operands, out), pointers, input_bytes
-        )
+        schedule = _schedule(call, operands, out, packed) if prod(shape) else Schedule([])
+        return Executable(schedule, pointers, _input_bytes(call, x))
+
+
+def chain(links: Sequence[Link], pointers: int) -> Executable:
+    """The executable that runs supported calls one after another, on so many pointers.
+
+    Its `packing` is a list, with that of each link whose weights are packed.
+    """
+    with threads.preparing:
+        schedules = [recall(_schedule, *link[:-1]) for link in links]
+        input_bytes = max([_input_bytes(link.call, link.operands[0]) for link in links])
+        return Executable(connect(schedules, links), pointers, input_bytes)
 
 
 def packed_weights(
-    executable: Executable,
-    kept: MutableMapping[str, np.ndarray],
-    team: Team,
-    kernel: int,
-    bias: int,
+    packing: Any, kept: MutableMapping[str, np.ndarray], team: Team, kernel: int, bias: int
 ) -> np.ndarray:
-    """The weights of an executable that takes them packed, from `kept` if they are there."""
-    if executable.packing is None:  # It has nothing to compute.
+    """The weights that `packing` gives, from `kept` if they are there."""
+    if packing is None:  # It has nothing to compute.
         return np.zeros(1, np.uint8)
-    layout, (jobs, size) = executable.packing.layout, executable.packing
+    layout, (jobs, size) = packing.layout, packing
     weights = kept.get(layout)
     if weights is None:
         weights = memory.aligned(size)
@@ -70,6 +72,16 @@ def describe(call: Call, dtype: str) -> str:
     """Name the kernel that runs a supported call."""
     x = Operand(dtype, 4 if dtype == "float32" else 8, (0,) * (call.rank + 2))
     return _FAMILIES[call.op.planner].describe(call, x)
+
+
+def _schedule(call: Call, operands: Sequence[Any], out: Sequence[int], packed: bool) -> Schedule:
+    if packed:
+        return programs.convolution(call, operands, out, True)
+    return _FAMILIES[call.op.planner].schedule(call, operands, out)
+
+
+def _input_bytes(call: Call, x: Operand) -> int:
+    return prod(call.op.operands[call.op.names[0]].shape(call)) * x.itemsize
 
 
 def _patches(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:

@@ -48,12 +48,16 @@ class Job(NamedTuple):
         return self._replace(slots=slots)
 
 
+class Retry(list[Job]):
+    """The jobs of a stage that runs only if an earlier one has failed."""
+
+
 class Schedule(NamedTuple):
     """All that a call runs."""
 
     #: The jobs of each stage.
     stages: Sequence[Sequence[Job]]
-    #: The jobs of a last stage, which runs only if an earlier one has failed.
+    #: The jobs of a last stage, which is a `Retry`.
     retry: Sequence[Job] = ()
     #: The bytes of partial results.
     temporary: int = 0
@@ -68,10 +72,12 @@ class Executable:
         """`pointers` counts the operands and results. The input's size bounds the workspace."""
         stages, retry, temporary, self.packing = schedule
         jobs = [job for stage in (*stages, retry) for job in stage]
+        #: The pointers that some job is given.
+        self.slots = {slot for job in jobs for slot in job.slots}
         self._thread_bytes = max([job.workspace for job in jobs], default=ALIGNMENT)
         self._shared_bytes = HEADER_BYTES + temporary + -temporary % ALIGNMENT
         memory.check_fits((self._thread_bytes,), 1, "The workspace")
-        rows = [_stage(each, each is retry) for each in (*stages, retry) if each]
+        rows = [_stage(each) for each in (*stages, Retry(retry)) if each]
         self._table = Table(Program(rows, self._shared_bytes, self._thread_bytes))
         self.program, self.entry_point = self._table.address, load(Unit("run"))
         self.tasks = sum([job.tasks for job in jobs])
@@ -79,8 +85,7 @@ class Executable:
         self.single_pass = len(rows) <= 1
         affordable = (_WORKSPACE_BYTES + input_bytes) // self._thread_bytes
         self.most_threads = max(1, min(affordable, max([row.threads for row in rows], default=1)))
-        longest = max([job.cycles // job.tasks for job in jobs], default=0)
-        self._longest_run = max(1, _LONGEST_RUN // max(longest, 1))
+        self._pauses = _pauses(jobs)
         self._run = EntryPoint(self.entry_point)
         self._pack = struct.Struct(f"{len(Launch._fields) + pointers}Q").pack
         self._least_bytes = self.workspace_bytes(1)
@@ -97,8 +102,7 @@ class Executable:
             size = self.workspace_bytes(threads)
         _, workspace = borrowed = memory.borrow(size)
         program, first = self.program, 0
-        while first < self.tasks:
-            last = first + threads * self._longest_run
+        for last in (*self._pauses[threads - 1 :: threads], self.tasks):
             self._run(
                 self._pack(program, workspace, threads, loop, context, first, last, *pointers)
             )
@@ -106,8 +110,23 @@ class Executable:
         memory.give_back(borrowed)
 
 
-def _stage(jobs: Sequence[Job], retries: bool) -> StageRow:
+def _pauses(jobs: Sequence[Job]) -> list[int]:
+    """The tasks before which a single thread gives Python control back."""
+    pauses: list[int] = []
+    first = spent = 0
+    for job in jobs:
+        each = min(max(job.cycles // job.tasks, 1), _LONGEST_RUN)
+        start, step = (_LONGEST_RUN - spent) // each, _LONGEST_RUN // each
+        found = range(start, job.tasks, step)
+        pauses += [first + task for task in found]
+        spent = (job.tasks - found[-1]) * each if found else spent + job.tasks * each
+        first += job.tasks
+    return pauses
+
+
+def _stage(jobs: Sequence[Job]) -> StageRow:
     tasks, cycles = sum([job.tasks for job in jobs]), sum([job.cycles for job in jobs])
     rows = [JobRow(job.kernel, job.row, list(job.slots), job.tasks) for job in jobs]
     wave = min([job.wave or tasks for job in jobs])
-    return StageRow(rows, tasks, wave, max(1, min(wave, cycles // _CYCLES_PER_THREAD)), retries)
+    threads = max(1, min(wave, cycles // _CYCLES_PER_THREAD))
+    return StageRow(rows, tasks, wave, threads, isinstance(jobs, Retry))

@@ -1,0 +1,91 @@
+"""The functions that a segment may hold.
+
+Each gives one tensor, whose shape follows from its arguments' shapes and whose values do not depend
+on their strides. That tensor is new, or else it is the first argument itself.
+"""
+
+import inspect
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch.nn import functional
+
+from transom.models.torch_functions import FUNCTIONS
+
+_ARITHMETIC = ("add", "clamp", "clip", "div", "mul", "pow", "sub", "truediv")
+_OTHERS = """abs amax cat elu exp gelu hardsigmoid hardswish hardtanh leaky_relu maximum mean
+minimum mish neg pixel_shuffle prelu relu relu6 rsqrt selu sigmoid silu softmax softplus sqrt sum
+tanh"""
+_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
+#: `torch` has functions of these names too, with other parameters.
+_FUNCTIONAL = ("batch_norm", "group_norm", "instance_norm", "interpolate", "pad", *_DROPOUTS)
+#: The parameters that fusion reads, of functions that Python cannot inspect.
+_BUILT_IN = {
+    "add": ("input", "other"),
+    "cat": ("tensors", "dim"),
+    "hardtanh": ("input", "min_val", "max_val"),
+    "leaky_relu": ("input", "negative_slope"),
+    "pad": ("input", "pad", "mode", "value"),
+}
+WINDOW, UNCHANGED = "window", "unchanged"
+
+
+class Meaning(NamedTuple):
+    #: That of the function; or `WINDOW` for one of `FUNCTIONS`, or `UNCHANGED` for the identity.
+    name: str
+    #: Whether it writes its result into its first argument.
+    in_place: bool
+
+    @property
+    def gives_operand(self) -> bool:
+        return self.in_place or self.name == UNCHANGED
+
+
+def _meanings() -> dict[Any, Meaning]:
+    """By function, or by the name of a method."""
+    found: dict[Any, Meaning] = dict.fromkeys(FUNCTIONS, Meaning(WINDOW, False))
+    for name in (*_ARITHMETIC, *_OTHERS.split()):
+        for spelling, in_place in ((name, False), (f"{name}_", True), (f"i{name}", True)):
+            targets = [getattr(owner, spelling, None) for owner in (torch, functional, operator)]
+            found |= dict.fromkeys([*targets, spelling], Meaning(name, in_place))
+    found |= {getattr(functional, name): Meaning(name, False) for name in _FUNCTIONAL}
+    found |= {torch._C._nn.pad: found[functional.pad], torch.concat: found[torch.cat]}
+    del found[None]
+    return found
+
+
+_MEANINGS = _meanings()
+
+
+def meaning(node: fx.Node) -> Meaning | None:
+    """What a node does, or `None` if it may do anything else than these functions do."""
+    found = _MEANINGS.get(node.target) if node.op in ("call_function", "call_method") else None
+    if found is None or not node.args or "out" in node.kwargs:
+        return None
+    examples = [each.meta.get("example_value") for each in node.all_input_nodes]
+    if found.name in _ARITHMETIC and any(
+        isinstance(x, torch.SymInt | torch.SymFloat) for x in examples
+    ):
+        return None  # That number may change with every call, and each value would need a plan.
+    given = named(node.target, found.name, node.args, node.kwargs)
+    if found.name in _DROPOUTS:
+        return Meaning(UNCHANGED, False) if given["training"] is False else None
+    updates = given.get("training") or given.get("use_input_stats")
+    if updates and given.get("running_mean") is not None:
+        return None
+    return found._replace(in_place=True) if given.get("inplace") else found
+
+
+def named(target: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments by the names of their parameters, with the defaults that Python knows."""
+    defaults = _defaults(target) if inspect.isfunction(target) else {}
+    return {**defaults, **dict(zip(defaults or _BUILT_IN.get(name, ("input",)), args)), **kwargs}
+
+
+@cache
+def _defaults(function: Any) -> dict[str, Any]:
+    return {name: each.default for name, each in inspect.signature(function).parameters.items()}

@@ -1,0 +1,181 @@
+"""Gives a segment's steps to the kernels, and merges each convolution with its neighbours.
+
+Padding may come before it. Batch norms, a residual and an activation may follow, in that order.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import fx
+
+from transom import kernels
+from transom.backends.torch.context import NAMES
+from transom.conventions.torch import PAD_MODES
+from transom.geometry.axis import Axis
+from transom.kernels.cpu.support import FLOATS
+from transom.models import torch_functions
+from transom.models.compile.functions import WINDOW
+from transom.models.compile.steps import JoinStep, KernelStep, Step, TorchStep, Value, values_in
+from transom.models.compile.weights import Folding, Norm
+from transom.spec import operations as ops
+from transom.spec.call import Call
+from transom.spec.epilogue import ACTIVATIONS, Activation, Epilogue
+
+_KERNELS = {each.op: each for each in kernels.IMPLEMENTATIONS}
+
+
+def fuse(
+    steps: Sequence[TorchStep], outputs: Sequence[Any], frozen: Sequence[Value], winograd: bool
+) -> list[Step]:
+    """Steps that give the same outputs. `frozen` are the inputs that are weights to keep."""
+    steps = _needed(_skip_empty_padding(steps), outputs)
+    fuser = _Fuser(Counter(values_in([outputs, [step.reads for step in steps]])), frozen, winograd)
+    for step in steps:
+        fuser.add(step)
+    return _needed(list(fuser.steps.values()), outputs)
+
+
+def _skip_empty_padding(steps: Sequence[TorchStep]) -> list[TorchStep]:
+    sources: dict[Value, Value] = {}
+    skipping = []
+    for step in steps:
+        args, kwargs = fx.node.map_aggregate(
+            (step.args, step.kwargs), lambda x: sources.get(x, x) if isinstance(x, Value) else x
+        )
+        skipping.append(step._replace(args=args, kwargs=kwargs))
+        if step.name == "pad" and not any(step.named["pad"]):
+            sources[step.result] = args[0]
+    return skipping
+
+
+def _needed(steps: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+    wanted, kept = set(values_in(outputs)), []
+    for step in reversed(steps):
+        if step.result in wanted:
+            wanted.update(step.reads)
+            kept.append(step)
+    return kept[::-1]
+
+
+class _Fuser:
+    def __init__(self, uses: Counter[Value], frozen: Sequence[Value], winograd: bool) -> None:
+        self._uses, self._winograd = uses, winograd
+        self._places: dict[Value | None, int] = {value: i for i, value in enumerate(frozen)}
+        #: By their results, in the order in which they run.
+        self.steps: dict[Value, Step] = {}
+
+    def add(self, step: TorchStep) -> None:
+        rules = {WINDOW: self._window, "batch_norm": self._norm, "add": self._sum, "cat": _join}
+        dtype, tensors = step.result.dtype, (step.result, *step.reads)
+        served = all(x.dtype == dtype and x.shape and all(x.shape) for x in tensors)
+        served = served and NAMES[dtype] in FLOATS
+        fused = rules.get(step.name, self._activate)(step) if served else None
+        self.steps[step.result] = fused._replace(result=step.result) if fused else step
+
+    def _window(self, step: TorchStep) -> KernelStep | None:
+        tensors, settings = torch_functions.arguments(step.target, step.args, step.kwargs)
+        if settings is None:
+            return None
+        signatures = [
+            x and (x.dtype, x.shape, torch.empty(x.shape, device="meta").stride()) for x in tensors
+        ]
+        call = torch_functions.read(step.target, self._winograd, signatures, *settings)
+        if call is None or _KERNELS[call.op].unsupported(None, call, NAMES[step.result.dtype]):
+            return None
+        x, *weights = tensors
+        if call.op is ops.CONV:
+            call, x = _with_padding(call, self.steps.get(x)) or (call, x)
+        if weights and self._are_frozen(weights):
+            kernel, bias = map(self._places.get, weights)
+            folding = Folding(kernel, bias, call.groups if call.op.transposed else None)
+            return KernelStep(step.result, call, x, folding=folding)
+        return KernelStep(step.result, call, x, tuple(weights))
+
+    def _norm(self, step: TorchStep) -> KernelStep | None:
+        given, x = step.named, step.args[0]
+        tensors = [given[name] for name in ("running_mean", "running_var", "weight", "bias")]
+        if given["training"] or len(x.shape) < 3 or not self._are_frozen(tensors):
+            return None
+        norm = Norm(tuple(map(self._places.get, tensors)), given["eps"])
+        before = self._open_convolution(x)
+        if before and before.folding and not before.call.epilogue:
+            norms = (*before.folding.norms, norm)
+            return before._replace(folding=before.folding._replace(norms=norms))
+        # By itself, it is a depthwise convolution with one tap.
+        call = pointwise(ops.CONV, x.shape, groups=x.shape[1])
+        return KernelStep(step.result, call, x, folding=Folding(None, None, None, (norm,)))
+
+    def _sum(self, step: TorchStep) -> KernelStep | None:
+        terms = [x for x in step.args if isinstance(x, Value) and x.shape == step.result.shape]
+        if step.kwargs or not len(terms) == len(step.args) == 2:
+            return None
+        for x, residual in (terms, terms[::-1]):
+            before = self._open_convolution(x)
+            if before and not before.call.epilogue:
+                call = replace(before.call, epilogue=Epilogue(residual=True))
+                return before._replace(call=call, residual=residual)
+        return None
+
+    def _activate(self, step: TorchStep) -> KernelStep | None:
+        activation = _activation(step)
+        before = self._open_convolution(step.args[0]) if activation else None
+        if before is None:
+            return None
+        epilogue = Epilogue(before.residual is not None, activation)
+        return before._replace(call=replace(before.call, epilogue=epilogue))
+
+    def _open_convolution(self, x: Value) -> KernelStep | None:
+        """The convolution that gives `x`, if it has no activation and nothing else reads `x`."""
+        step = self.steps.get(x)
+        if not (isinstance(step, KernelStep) and step.call.op.convolves and self._uses[x] == 1):
+            return None
+        return None if step.call.epilogue and step.call.epilogue.activation else step
+
+    def _are_frozen(self, tensors: Sequence[Value | None]) -> bool:
+        return all(x is None or x in self._places for x in tensors)
+
+
+def pointwise(op: Any, shape: Sequence[int], **fields: Any) -> Call:
+    """The call with a window of one element, on a tensor of `shape`."""
+    batch, channels, *sizes = shape
+    return Call(op, batch, channels, channels, tuple([Axis("", n, 1) for n in sizes]), **fields)
+
+
+def _with_padding(call: Call, pad: Step | None) -> tuple[Call, Value] | None:
+    """A convolution that does the step before it too, if that pads; and its input."""
+    if not (isinstance(pad, TorchStep) and pad.name == "pad"):
+        return None
+    given, x = pad.named, pad.args[0]
+    widths, mode = given["pad"], PAD_MODES.get(given.get("mode", "constant"), "constant")
+    if given.get("value") or min(widths) < 0 or any(widths[2 * call.rank :]):
+        return None
+    if mode != "constant" and any(axis.pad != (0, 0) for axis in call.axes):
+        return None
+    widths = [*widths, *[0] * 2 * call.rank]  # PyTorch begins with the last axis.
+    axes = [
+        replace(axis, size=axis.size - low - high, pad=(axis.pad[0] + low, axis.pad[1] + high))
+        for axis, low, high in zip(call.axes[::-1], widths[::2], widths[1::2])
+    ]
+    return replace(call, axes=tuple(axes[::-1]), pad_mode=mode), x
+
+
+def _activation(step: TorchStep) -> Activation | None:
+    given = step.named
+    if step.name == "hardtanh":
+        return (
+            Activation("relu6") if (given.get("min_val"), given.get("max_val")) == (0, 6) else None
+        )
+    if step.name == "leaky_relu":
+        return Activation(step.name, (float(given.get("negative_slope", 0.01)),))
+    exact = given.get("approximate", "none") == "none"
+    return Activation(step.name) if step.name in ACTIVATIONS and exact else None
+
+
+def _join(step: TorchStep) -> JoinStep | None:
+    rank, given = len(step.result.shape), step.named
+    if rank < 3 or given.get("dim") not in (1, 1 - rank):
+        return None
+    return JoinStep(step.result, step.reads)

@@ -1,0 +1,140 @@
+"""Consecutive kernels as one executable, whose intermediate results stay in the workspace."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from transom.backends.torch import team
+from transom.backends.torch.bridge import as_operand, axes_of
+from transom.geometry.arrangement import inverse_order, packed_strides
+from transom.kernels.bridge import engine
+from transom.kernels.link import Buffer, Link, Place
+from transom.models.compile.fusion import pointwise
+from transom.models.compile.steps import JoinStep, KernelStep, Value
+from transom.spec import operations as ops
+from transom.spec.call import BIAS, IMAGE, KERNEL, Call
+
+Strides = tuple[int, ...]
+
+
+def channels_last(shape: Sequence[int]) -> Strides:
+    return tuple(packed_strides(shape, (0, *range(2, len(shape)), 1), 1))
+
+
+class Launch:
+    def __init__(self, steps: Sequence[Any], spent: set[Value], strides: Mapping[Value, Strides]):
+        """`spent` values are not needed afterwards. `strides` are those of the steps' results."""
+        made = {step.result: strides[step.result] for step in steps}
+        self._steps, self._made = steps, made
+        self._inputs = list({x: None for step in steps for x in step.reads if x not in made})
+        self._outputs = [x for x in made if x not in spent]
+        #: By the strides of the inputs, some of which PyTorch has chosen.
+        self._chains: dict[Any, _Chain] = {}
+
+    def __call__(
+        self, tensors: dict[Value, Tensor], frozen: Any, weights: Sequence[Tensor]
+    ) -> None:
+        arrays = [tensors[x] for x in self._inputs]
+        key = tuple(map(Tensor.stride, arrays))
+        chain = self._chains.get(key)
+        if chain is None:
+            strides = {**self._made, **dict(zip(self._inputs, key))}
+            chain = self._chains[key] = _Chain(self._steps, self._inputs + self._outputs, strides)
+        for x in self._outputs:
+            tensors[x] = torch.empty_strided(x.shape, self._made[x], dtype=x.dtype, device="cpu")
+            arrays.append(tensors[x])
+        pointers, _owners = chain.bind(frozen, weights)
+        parts = [arrays[i].data_ptr() + offset for i, offset in chain.parts]
+        chain.executable.launch(team.team, pointers + parts)
+
+
+class _Chain:
+    """The executable of some steps. It takes the pointers from `bind`, then those to `parts`."""
+
+    def __init__(
+        self, steps: Sequence[Any], arrays: Sequence[Value], strides: Mapping[Value, Strides]
+    ) -> None:
+        self._strides, self._indices = strides, {x: i for i, x in enumerate(arrays)}
+        self._buffers = {x: Buffer(prod(x.shape) * x.dtype.itemsize) for x in strides}
+        #: Each of these has three pointers: to its kernel, to its bias and to both packed.
+        self._folded = [step for step in steps if getattr(step, "folding", None)]
+        #: The index of one of `arrays`, and a place in it in bytes.
+        self.parts: list[tuple[int, int]] = []
+        links: list[Link] = []
+        for step in steps:
+            links += self._copies(step) if isinstance(step, JoinStep) else [self._link(step)]
+        self.executable = engine().chain(links, 3 * len(self._folded) + len(self.parts))
+
+    def bind(self, frozen: Any, weights: Sequence[Tensor]) -> tuple[list[int], list[Any]]:
+        """The pointers to the frozen weights, and the arrays that lie there."""
+        bound: Any = frozen.bound.get(self) if self._folded else ([], [])
+        if bound is not None:
+            return bound
+        pointers: list[int] = []
+        owners: list[Any] = []
+        for step, packing in zip(self._folded, self.executable.packing, strict=True):
+            forms = frozen.forms[step.folding]
+            folded = step.folding.fold(weights, _kernel_shape(step.call))
+            addresses = [0 if x is None else x.data_ptr() for x in folded]
+            packed = engine().packed_weights(packing, forms, team.team, *addresses)
+            for name, x in zip(("kernel", "bias"), folded):
+                # Only Winograd's retry reads a kernel that is not packed.
+                is_read = len(pointers) in self.executable.slots
+                owners.append(forms.setdefault(name, x.clone()) if is_read else None)
+                pointers.append(owners[-1].data_ptr() if is_read else 0)
+            owners.append(packed)
+            pointers.append(packed.ctypes.data)
+        frozen.bound[self] = pointers, owners
+        return pointers, owners
+
+    def _link(self, step: KernelStep) -> Link:
+        dtype, call = step.result.dtype, self._in_order(step.call, step.result)
+        reads = [(step.x, IMAGE), *zip(step.weights, (KERNEL, BIAS))]
+        reads += [(step.residual, IMAGE)] if step.residual else []
+        operands = [x and as_operand(dtype, self._strides[x], form, call) for x, form in reads]
+        arrays = [self._find(x) if x else 0 for x, _ in reads]
+        if step.folding:
+            shape = _kernel_shape(call)
+            kernel = as_operand(dtype, packed_strides(shape, range(len(shape)), 1), KERNEL, call)
+            bias = as_operand(dtype, (1,), BIAS, call) if step.folding.has_bias else None
+            first = 3 * self._folded.index(step)
+            operands[1:1], arrays[1:1] = (kernel, bias), (first, first + 1)
+            arrays.append(first + 2)
+        out = as_operand(dtype, self._strides[step.result], IMAGE, call).strides
+        return Link(
+            call, tuple(operands), out, bool(step.folding), (*arrays, self._find(step.result))
+        )
+
+    def _copies(self, step: JoinStep) -> list[Link]:
+        """Patches of one element each are a copy."""
+        links, y, offset = [], step.result, 0
+        for x in step.reads:
+            call = pointwise(ops.PATCHES, x.shape)
+            source, target = [as_operand(y.dtype, self._strides[v], IMAGE, call) for v in (x, y)]
+            *outer, pitch = target.strides
+            out = (*outer, *[0] * call.rank, pitch)
+            links.append(Link(call, (source,), out, False, (self._find(x), self._find(y, offset))))
+            offset += x.shape[1] * pitch
+        return links
+
+    def _find(self, x: Value, offset: int = 0) -> Place | int:
+        if x not in self._indices:
+            return Place(self._buffers[x], offset)
+        self.parts.append((self._indices[x], offset))
+        return 3 * len(self._folded) + len(self.parts) - 1
+
+    def _in_order(self, call: Call, y: Value) -> Call:
+        """The call with the memory order of its result."""
+        strides = [self._strides[y][i] for i in axes_of(IMAGE, call, len(y.shape))]
+        return replace(
+            call, memory_order=tuple(sorted(range(len(strides)), key=lambda i: -strides[i]))
+        )
+
+
+def _kernel_shape(call: Call) -> list[int]:
+    """In PyTorch's order of axes."""
+    return [call.kernel_shape[i] for i in inverse_order(axes_of(KERNEL, call, call.rank + 2))]

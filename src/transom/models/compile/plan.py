@@ -1,0 +1,74 @@
+"""Runs a segment's steps: neighbouring kernels as one launch, and PyTorch's functions between."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from transom.models.compile.launches import Launch, channels_last
+from transom.models.compile.steps import Step, TorchStep, Value, values_in
+from transom.models.compile.weights import Frozen
+
+
+class Plan:
+    def __init__(
+        self, inputs: Sequence[Any], steps: Sequence[Step], outputs: Sequence[Any]
+    ) -> None:
+        self._inputs = [(x, i) for i, x in enumerate(inputs) if isinstance(x, Value)]
+        self._outputs = outputs
+        strides, last = _strides(steps, outputs), {x: step for step in steps for x in step.reads}
+        kept = set(values_in([inputs, outputs]))
+        #: Each function of the tensors at hand, and the tensors that are not needed after it.
+        self._turns: list[tuple[Any, list[Value]]] = []
+        for in_torch, group in groupby(steps, lambda step: isinstance(step, TorchStep)):
+            for some in [[step] for step in group] if in_torch else [list(group)]:
+                spent = {x for step in some for x in step.reads if last[x] is step} - kept
+                if in_torch:
+                    turn: Any = _InTorch(some[0], spent, some[0].result in kept)
+                else:
+                    turn = Launch(some, spent, strides)
+                self._turns.append((turn, list(spent)))
+        self._inputs = [(x, i) for x, i in self._inputs if x in last or x in outputs]
+
+    def run(
+        self, args: Sequence[Any], frozen: Frozen | None, weights: Sequence[Tensor]
+    ) -> tuple[Any, ...]:
+        tensors = {x: args[i] for x, i in self._inputs}
+        for turn, spent in self._turns:
+            turn(tensors, frozen, weights)
+            for x in spent:
+                tensors.pop(x, None)
+        return tuple([tensors[x] if isinstance(x, Value) else x for x in self._outputs])
+
+
+def _strides(steps: Sequence[Step], outputs: Sequence[Any]) -> dict[Value, tuple[int, ...]]:
+    """How the kernels' results lie: channels-last, unless they are for PyTorch alone."""
+    eager, on_the_way = set(values_in(outputs)), set()
+    for step in reversed(steps):
+        if not isinstance(step, TorchStep):
+            on_the_way.update(step.reads)
+        elif step.result in on_the_way and all(len(x.shape) != 3 for x in step.reads):
+            on_the_way.update(step.reads)  # To another kernel, and PyTorch knows the format.
+        else:
+            eager.update(step.reads)
+    results = [step.result for step in steps if not isinstance(step, TorchStep)]
+    return {x: x.strides if x in eager else channels_last(x.shape) for x in results}
+
+
+class _InTorch:
+    def __init__(self, step: Any, spent: set[Value], is_output: bool) -> None:
+        self._step, self._is_output = step, is_output
+        self._copies = step.in_place and step.args[0] not in spent
+
+    def __call__(self, tensors: dict[Value, Tensor], *_: Any) -> None:
+        result, target, _name, _in_place, args, kwargs = self._step
+        (x, *args), kwargs = fx.node.map_aggregate(
+            (args, kwargs), lambda each: tensors[each] if isinstance(each, Value) else each
+        )
+        function = getattr(Tensor, target) if isinstance(target, str) else target
+        y = function(x.clone() if self._copies else x, *args, **kwargs)
+        if self._is_output and y.stride() != result.strides:
+            y = torch.empty_strided(y.shape, result.strides, dtype=y.dtype, device="cpu").copy_(y)
+        tensors[result] = y
