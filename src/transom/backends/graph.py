@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from typing import Any
 
-from transom.geometry.arguments import Size, product
+from transom.geometry.arguments import Size, known, product
+from transom.lowering.axes import pad_axes, resplit
 from transom.spec.backend import Array, Backend
 
 #: A window of up to this many taps may have nodes for each in a graph.
@@ -27,6 +28,21 @@ class GraphBackend(Backend):
             return value
         entries = [self.sizes_in(entry) for entry in value]
         return tuple(entries) if isinstance(value, tuple) else entries
+
+    def sum_in_blocks(self, x: Array, axis: int, most: int = 256) -> Array:
+        size = self.shape(x)[axis]
+        if known(size):
+            return super().sum_in_blocks(x, axis, most)
+        # Four nested levels, whose counts are 1 until the axis is long enough to need them.
+        counts, block = [], size
+        for power in (3, 2, 1):
+            counts.append(block // most**power + 1)
+            block = (block + counts[-1] - 1) // counts[-1]
+        x = pad_axes(self, x, {axis: (0, product(counts) * block - size)})
+        while counts:
+            x = self.sum(resplit(self, x, axis, 1, [product(counts), block]), axis + 1)
+            block = counts.pop()
+        return self.sum(x, axis)
 
     def take_along(self, x: Array, indices: Array, axis: int) -> Array:
         shape, wanted = self.shape(x), self.shape(indices)

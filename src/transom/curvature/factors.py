@@ -152,7 +152,7 @@ def _add_bias_row(
     """The last row is the sum of all patches times `weight`, and then `corner`."""
     groups, length = call.groups, result.shape[1] - 1
     if length:
-        row = sum([sums.total(b, vectors, 0) for vectors in sums.patch_sums(b, call, x, budget)])
+        row = sum([b.sum_in_blocks(vectors, 0) for vectors in sums.patch_sums(b, call, x, budget)])
         result.add(b.reshape(row, [groups, 1, length]) * weight, [0, length, 0])
     corner = b.cast(b.arange(1), budget.dtype) + corner
     result.add(b.broadcast(corner, [groups, 1, 1]), [0, length, length])

@@ -65,13 +65,13 @@ def diagonal_factor(
     for groups_run, filters, tile in layer.tiles():
         squares = None
         for gradients in tile.gradients():
-            term = sums.total(b, gradients * gradients, 0)
+            term = b.sum_in_blocks(gradients * gradients, 0)
             squares = term if squares is None else squares + term
         squares = resplit(b, squares, rank + 1, 1, [groups_run.length, filters.length])
         squares = b.permute(squares, [rank + 1, *patch_order(call), rank + 2])
         result.add(resplit(b, squares, 1, rank + 1, [length]), [groups_run.start, 0, filters.start])
     if bias and width:
-        row = sum([sums.total(b, each * each, 0) for each in layer.bias_gradients()])
+        row = sum([b.sum_in_blocks(each * each, 0) for each in layer.bias_gradients()])
         result.add(b.reshape(row, [call.groups, 1, width]), [0, length, 0])
     result.divide(sums.as_number(b, call.batch, layer.budget.dtype))
     return b.cast(result.array, layer.dtype)
@@ -132,7 +132,7 @@ def _dot(b: Backend, first: Array, second: Array) -> Array:
     products = first * second
     # One axis at a time: each sum is short, and a transposed array needs no copy.
     for _ in rest:
-        products = sums.total(b, products, 1)
+        products = b.sum_in_blocks(products, 1)
     return b.reshape(products, [examples])
 
 

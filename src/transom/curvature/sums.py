@@ -20,20 +20,6 @@ from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
 from transom.spec.operations import CONV_KERNEL_GRAD, PATCHES
 
-#: The most terms that a library is trusted to add up one by one.
-_MOST_TERMS = 256
-
-
-def total(b: Backend, x: Array, dim: int) -> Array:
-    """Sum over one axis in blocks, as NumPy does by itself only along the innermost."""
-    size = b.shape(x)[dim]
-    if not known(size) or size <= _MOST_TERMS:
-        return b.sum(x, dim)
-    blocks, rest = divmod(size, _MOST_TERMS)
-    most = resplit(b, b.slice(x, dim, 0, size - rest), dim, 1, [blocks, _MOST_TERMS])
-    result = total(b, b.sum(most, dim + 1), dim)
-    return result + b.sum(b.slice(x, dim, size - rest, rest), dim) if rest else result
-
 
 def as_number(b: Backend, size: Size, dtype: str) -> Array:
     """A size that arrays of `dtype` can be multiplied or divided by."""
@@ -65,7 +51,7 @@ def patch_vectors(b: Backend, call: Call, x: Array) -> Array:
 
 def patch_sums(b: Backend, call: Call, x: Array, budget: Budget) -> Iterator[Array]:
     """For a few examples at a time, (examples, groups, length): the sums of their patches."""
-    # `total` keeps long sums accurate, so only memory limits a piece.
+    # Long sums go in blocks, so only memory limits a piece.
     roomy = replace(budget, positions=budget.elements)
     batches, boxes = divide(call, roomy, 0, prod(call.window) * call.channels)
     # Small results are gathered, so that whoever takes them can work on many at once.
@@ -91,7 +77,7 @@ def _tap_sums(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
         last = start + (segment.size - 1) * axis.stride
         if known(last) and (start < 0 or last >= axis.size):  # It lies wholly in the padding.
             start, padded = segment.start, pad_axes(b, x, {dim: axis.pad})
-        return total(b, b.slice(padded, dim, start, segment.size, axis.stride), dim)
+        return b.sum_in_blocks(b.slice(padded, dim, start, segment.size, axis.stride), dim)
 
     return stack(b, sum_by_tap(bundles(axis, "constant"), value), dim)
 

@@ -3,7 +3,7 @@
 from transom.geometry.arguments import known
 from transom.geometry.axis import Bins
 from transom.lowering.axes import along, resplit, stack, take_grid
-from transom.lowering.pooling import flat_indices
+from transom.lowering.pooling import BLOCK, flat_indices
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
 
@@ -16,18 +16,19 @@ def adaptive_avg_pool(b: Backend, call: Call, x: Array) -> Array:
     for dim, bins in enumerate(call.bins, 1):
         start, stop = bins.bounds(b.arange(bins.output_size))
         if _is_even(bins):
-            x = b.sum(_rows(b, x, dim, bins), dim + 1)
+            x = b.sum_in_blocks(_rows(b, x, dim, bins), dim + 1, BLOCK)
         elif known(bins.size, bins.output_size) and bins.output_size <= _MOST_SLICES:
             spans = [bins.bounds(i) for i in range(bins.output_size)]
-            x = stack(b, [b.sum(b.slice(x, dim, at, end - at), dim) for at, end in spans], dim)
+            parts = [b.slice(x, dim, at, end - at) for at, end in spans]
+            x = stack(b, [b.sum_in_blocks(part, dim, BLOCK) for part in parts], dim)
         else:
             ndim = call.rank + 3
             offsets = along(b, b.arange(bins.longest), dim + 1, ndim)
             inside = offsets < along(b, stop - start, dim, ndim)
             # Select, don't multiply by the mask: 0 * inf is NaN.
-            x = b.sum(b.where(inside, _rows(b, x, dim, bins), 0), dim + 1)
-        counts = along(b, stop - start, dim, call.rank + 2) * counts
-    return x / b.cast(counts, b.dtype(x))
+            x = b.sum_in_blocks(b.where(inside, _rows(b, x, dim, bins), 0), dim + 1, BLOCK)
+        counts = along(b, b.cast(stop - start, b.dtype(x)), dim, call.rank + 2) * counts
+    return x / counts
 
 
 def adaptive_max_pool(b: Backend, call: Call, x: Array) -> Array | tuple[Array, Array]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import gcd
 from typing import Any
 
 import numpy as np
 
-from transom.geometry.arguments import product
+from transom.geometry.arguments import known, product
 from transom.geometry.axis import Axis
 from transom.lowering.axes import along, is_zero, resplit, tap
 from transom.lowering.padding import pad_constant
@@ -16,13 +17,35 @@ from transom.spec.operations import MAX_POOL, SUM_POOL
 
 #: Up to this many taps are combined one by one; wider windows are built by doubling.
 _MOST_TAPS = 6
+#: A float32 mean of one sign is within 1e-5 if so many of its terms are added one by one.
+_MOST_TERMS = 160
+#: Longer sums go in blocks of so many, which leaves room for several axes and levels of them.
+BLOCK = 32
+
+
+def drifts(terms: int, dtype: str) -> str | None:
+    """Why a library's own pooling, which adds so many terms one by one, may not serve."""
+    long = terms > _MOST_TERMS and dtype != "float64"
+    return "its sums lose digits over so many taps" if long else None
 
 
 def sum_pool(b: Backend, call: Call, x: Array) -> Array:
     for dim, axis in enumerate(call.axes, 1):
-        padded = pad_constant(b, x, {dim: axis})
-        (x,) = _reduce_windows(b, (padded,), dim, axis, lambda p, q: (p[0] + q[0],))
+        x, axis = _sum_shared_blocks(b, pad_constant(b, x, {dim: axis}), dim, axis)
+        (x,) = _reduce_windows(b, (x,), dim, axis, lambda p, q: (p[0] + q[0],))
     return _own(b, call, x)
+
+
+def _sum_shared_blocks(b: Backend, x: Array, dim: int, axis: Axis) -> tuple[Array, Axis]:
+    """Where all windows are made of the same long blocks, sum those, and give the axis of sums."""
+    alone = known(axis.size) and axis.output_size == 1
+    block = axis.window if alone else gcd(axis.window, axis.stride)
+    if axis.dilation > 1 or block <= 2 * _MOST_TAPS or not known(axis.size):
+        return x, axis
+    count = axis.reach // block
+    blocks = resplit(b, b.slice(x, dim, 0, axis.reach), dim, 1, [count, block])
+    coarse = Axis(axis.name, count, axis.window // block, max(axis.stride // block, 1))
+    return b.sum_in_blocks(blocks, dim + 1, BLOCK), coarse
 
 
 def avg_pool(b: Backend, call: Call, x: Array) -> Array:

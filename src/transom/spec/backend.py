@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from transom.geometry.arguments import Shape, Size
+from transom.geometry.arguments import Shape, Size, known
 from transom.geometry.padding import Pair
 from transom.spec.implementation import Tuning
 
@@ -182,6 +182,20 @@ class Backend(ABC):
         """`count` elements of one axis, all in range."""
         stop = start + (count - 1) * step + 1
         return x[(slice(None),) * axis + (slice(start, stop, step), ...)]
+
+    def sum_in_blocks(self, x: Array, axis: int, most: int = 256) -> Array:
+        """`sum` of at most `most` terms at a time. Libraries that add them one by one drift."""
+        shape = self.shape(x)
+        size = shape[axis]
+        if not known(size) or size <= most:
+            return self.sum(x, axis)
+        # A block that divides the axis saves slicing it, which may be a copy.
+        block = ([n for n in range(most, most // 4, -1) if size % n == 0] or [most])[0]
+        count, rest = size // block, size % block
+        whole = self.slice(x, axis, 0, size - rest)
+        blocks = self.reshape(whole, [*shape[:axis], count, block, *shape[axis + 1 :]])
+        total = self.sum_in_blocks(self.sum(blocks, axis + 1), axis, most)
+        return total + self.sum(self.slice(x, axis, size - rest, rest), axis) if rest else total
 
     def flip(self, x: Array, axis: int) -> Array:
         size = self.shape(x)[axis]

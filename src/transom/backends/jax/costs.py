@@ -24,8 +24,6 @@ _WIDE = 512
 _MOST_PHASES = 64
 #: Where more windows hold each element, going one axis at a time beats visiting every tap.
 _MOST_OVERLAP = 256
-#: The kernel's running sums lose digits over longer windows.
-_LONGEST_SUM = 4096
 
 
 def is_fixed(call: Call) -> bool:
@@ -81,7 +79,7 @@ def _pooling(call: Call) -> bool:
         return True
     # The gradient of strided sums is a transposed convolution, which visits every tap.
     strided = any(axis.stride > 1 for axis in call.axes)
-    return max(call.window) <= _LONGEST_SUM and not (strided and _overlap(call) > _MOST_OVERLAP)
+    return not (strided and _overlap(call) > _MOST_OVERLAP)
 
 
 def _patches(call: Call) -> bool:

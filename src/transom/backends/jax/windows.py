@@ -11,6 +11,7 @@ from jax import lax
 
 from transom.backends.jax.context import Context
 from transom.geometry.arguments import known
+from transom.lowering.pooling import drifts
 from transom.spec.backend import Array
 from transom.spec.call import Call
 
@@ -35,7 +36,7 @@ def unsupported_pool(context: Context, call: Call, dtype: str) -> str | None:
         return "JAX's windowed reductions give no indices"
     if "float" not in dtype or any(axis.dilation > 1 for axis in call.axes):
         return "JAX differentiates windowed reductions of floats, without dilation"
-    return _unfit_axes(call)
+    return _unfit_axes(call) or (None if call.op.selects else drifts(prod(call.window), dtype))
 
 
 def _unfit_axes(call: Call) -> str | None:

@@ -11,7 +11,7 @@ from transom.lowering.padded import padded
 from transom.spec.call import Call
 from transom.spec.engines import KERNELS
 from transom.spec.implementation import Cost, Steps, Tuning, by_operation, widen_half
-from transom.spec.operations import ADAPTIVE_MAX_POOL, AVG_POOL, FOLD, MAX_POOL, SUM_POOL
+from transom.spec.operations import ADAPTIVE_MAX_POOL, FOLD, MAX_POOL
 
 #: From so many elements or taps on, integers are worth converting for the kernels' sake.
 _LARGE = 20_000
@@ -55,10 +55,7 @@ def _working_dtype(engine: Any, call: Call, dtype: str) -> str:
         # An empty window's -inf would not convert back to the lowest integer.
         large = engine == KERNELS or call.batch * prod(call.sizes) * call.channels > _LARGE
         return "float32" if large and all(map(_has_no_empty_window, call.axes)) else dtype
-    # Overlapping windows share sums that grow one term at a time, and very long ones drift.
-    summed = dtype == "float32" and call.op in (AVG_POOL, SUM_POOL)
-    long = summed and any(min(a.window, a.size) > max(4096, 8 * a.stride) for a in call.axes)
-    return "float64" if long else dtype
+    return dtype
 
 
 #: Products go to the kernels, because the threads of BLAS would go on spinning against theirs.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import openvino.opset14 as ops
 
 from transom.backends.openvino.value import Value
 from transom.geometry.arguments import known
+from transom.lowering.pooling import drifts
 from transom.spec.backend import Backend
 from transom.spec.call import Call
 
@@ -44,6 +46,9 @@ def unsupported_pool(context: None, call: Call, dtype: str) -> str | None:
         return reason
     if any(axis.dilation > 1 for axis in call.axes):
         return "OpenVINO's own does not take a dilation"
+    # The runtime computes float64 in float32 too.
+    if not call.op.selects and (reason := drifts(prod(call.window), "float32")):
+        return reason
     return None if all(max(axis.pad) < axis.window for axis in call.axes) else _NO_PADDING
 
 

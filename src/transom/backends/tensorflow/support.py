@@ -1,9 +1,12 @@
 """Why TensorFlow's own operations, or their gradients, would refuse a call or get it wrong."""
 
+from math import prod
+
 from transom.backends.tensorflow.context import Context
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.padding import named_padding
+from transom.lowering.pooling import drifts
 from transom.spec.call import Call
 
 _NO_PADDING = "TensorFlow's own does not take this padding"
@@ -76,6 +79,14 @@ def conv_adjoint(context: Context, call: Call, dtype: str) -> str | None:
 
 
 def avg_pool(context: Context, call: Call, dtype: str) -> str | None:
+    return _unfit_means(call, dtype) or drifts(prod(call.window), dtype)
+
+
+def avg_pool_by_axes(context: Context, call: Call, dtype: str) -> str | None:
+    return _unfit_means(call, dtype) or drifts(sum(call.window), dtype)
+
+
+def _unfit_means(call: Call, dtype: str) -> str | None:
     if reason := unfit_arrays(call, dtype):
         return reason
     padding = padding_name(call)

@@ -33,7 +33,7 @@ _CONVOLUTIONS = [
 ]
 _PADDED = {each.op: padded(each) for each in _CONVOLUTIONS}
 _MEANS_BY_AXES = Implementation(
-    ops.AVG_POOL, "native by axes", partial(own.by_axes, own.avg_pool), support.avg_pool
+    ops.AVG_POOL, "native by axes", partial(own.by_axes, own.avg_pool), support.avg_pool_by_axes
 )
 _MAXIMA = Implementation(
     ops.MAX_POOL, "checked native", partial(own.checked, own.max_pool), support.max_pool
@@ -69,7 +69,10 @@ def _suits_maxima_by_axes(context: Context, call: Call, dtype: str) -> bool:
 
 
 def _suits_means_by_axes(context: Context, call: Call, dtype: str) -> bool:
-    return context.cpu and not context.xla and _overlap(call) >= _WIDE_MEANS
+    if context.xla:
+        return False
+    wide = context.cpu and _overlap(call) >= _WIDE_MEANS
+    return wide or (call.rank == 2 and support.avg_pool(context, call, dtype) is not None)
 
 
 def _suits_separable_means(context: Context, call: Call, dtype: str) -> bool:

@@ -13,6 +13,7 @@ from transom.backends.torch.context import FLOATS, Context, channels_first, chan
 from transom.geometry.arguments import known
 from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
+from transom.lowering.pooling import drifts
 from transom.spec.call import Call
 
 _ADAPTIVE_MAX = (
@@ -61,7 +62,11 @@ def unsupported_adaptive(context: Context, call: Call, dtype: str) -> str | None
     uneven = any(bins.size % bins.output_size for bins in call.bins)
     if context.platform == "mps" and (uneven or call.rank == 3):
         return "on Apple's GPUs, PyTorch has only even bins, on at most 2 spatial axes"
-    return _unfit_arrays(call, dtype)
+    if reason := _unfit_arrays(call, dtype):
+        return reason
+    if call.op.selects or prod(call.positions) == 1:  # One bin goes to `mean`, which sums pairwise.
+        return None
+    return drifts(prod([bins.longest for bins in call.bins]), dtype)
 
 
 def unsupported_sums(context: Context, call: Call, dtype: str) -> str | None:
@@ -77,7 +82,8 @@ def unsupported(context: Context, call: Call, dtype: str) -> str | None:
         return "PyTorch's pooling cannot pad or dilate so"
     if context.exported and not _rounds_alike(call, [slide for slide in slides if slide]):
         return "other runtimes read this `ceil_mode` differently"
-    return None
+    terms = sum(call.window) if is_tuned(context, call) and separates(call) else prod(call.window)
+    return None if call.op.selects else drifts(terms, dtype)
 
 
 def _rounds_alike(call: Call, slides: list[_Slide]) -> bool:

@@ -69,6 +69,7 @@ _SOURCES = {
     "add_parts": _Source("conv.kernel_grad_code"),
     **dict.fromkeys(["identity", *ACTIVATIONS], _Source("conv.epilogue_code")),
     **dict.fromkeys(["maxima", "sums"], _Source("pool.separable_code", ("transfer",))),
+    "wide_sums": _Source("pool.separable_code", ("transfer",), ("float32",)),
     "argmax": _Source("pool.argmax_code", ("transfer",)),
     **dict.fromkeys(["max_unpool", "scatter_add"], _Source("pool.unpool_code", ("transfer",))),
 }

@@ -32,6 +32,8 @@ _REDUCTIONS: dict[Any, tuple[str, bool]] = {
 }
 #: Sharing partial results pays once each element is read by this many windows.
 _SHARED_OVERLAP = 4
+#: With so many additions in float32, and a division, a mean of one sign is still within 1e-6.
+_MOST_ROUNDINGS = 15
 
 
 def _cut(dimensions: Sequence[Dimension], itemsize: int) -> tuple[list[int], list[int], float]:
@@ -69,6 +71,8 @@ def pool(call: Call, image: Operand, out: Sequence[int]) -> Job:
     totals, blocks, cycles = _cut(dimensions, itemsize)
     workspace = Workspace()
     steps = _steps(dimensions, blocks[1:], itemsize, workspace)
+    if unit == "sums" and itemsize == 4 and _roundings(dimensions, steps) > _MOST_ROUNDINGS:
+        unit = "wide_sums"
 
     inner = len(dimensions) - 1
     while inner > 0 and blocks[inner + 1] == totals[inner + 1] and prod(blocks[inner + 1 :]) < 64:
@@ -80,6 +84,12 @@ def pool(call: Call, image: Operand, out: Sequence[int]) -> Job:
     grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, workspace)
     row = PoolTable(grid, axes, steps, divides, inner, workspace.walk(rows, blocks), *counts)
     return workspace.job(Unit(unit, image.dtype), row, count_tasks(totals, blocks), cycles)
+
+
+def _roundings(dimensions: Sequence[Dimension], steps: Sequence[PoolStep]) -> int:
+    """The most additions between an element and a window's sum. Shared totals go by pairs."""
+    reducing = [(dimensions[step.axis].taps, step.shares) for step in steps if step.axis >= 0]
+    return sum([taps // 2 + 1 if shares else taps - 1 for taps, shares in reducing])
 
 
 def _steps(

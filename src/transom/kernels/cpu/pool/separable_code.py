@@ -6,13 +6,23 @@ last axis of a channels-first image, the schedule first has the tile transposed.
 Wide windows that overlap share their work (van Herk): all those that straddle one point are a
 suffix of what lies before it and a prefix of what follows. A running sum would be as cheap, but it
 drifts, and it carries a NaN on to later windows.
+
+`join(a, b)` may return a wider type than the elements have. Totals keep that until they are stored.
 """
 
 import math
 import operator
 from typing import Any
 
-from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, set_word, stack, word
+from transom.kernels.cpu.compiler.intrinsics import (
+    allocator,
+    length,
+    linked,
+    reader,
+    set_word,
+    stack,
+    word,
+)
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import (
     VECTOR,
@@ -26,88 +36,146 @@ from transom.kernels.cpu.compiler.vectors import (
 )
 from transom.kernels.cpu.pool.dimensions_code import list_windows, read_axis, taps_between
 from transom.kernels.cpu.pool.tables import INPUT, OUTPUT, PoolStep, PoolTable
+from transom.kernels.cpu.pool.widening_code import narrow, widen
 from transom.kernels.cpu.tiles.grid_code import find_tile, walk
 from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop, simplify
 
 _transfer = linked("transfer")
 _pool, _step = reader(PoolTable), reader(PoolStep)
 _splat4 = splatter(4)
+#: A long window is read in blocks of so many taps and columns, which keeps few streams open.
+_BLOCK_TAPS, _BLOCK_COLUMNS = 8, 16
+#: Room for the totals of a block's columns, each of at most four widened vectors.
+_totals = allocator(_BLOCK_COLUMNS * VECTOR)
 
 
 @inlined
-def _combine(join: Any, neutral: Any, seed: int, source: int, step: int, taps: int) -> Any:
-    """Reduce `taps` scalars or vectors, and then the one at `seed` unless that is 0."""
-    total = load(neutral, source) if taps > 0 else neutral
-    while taps > 1:
+def _pair(join: Any, a: Any, b: Any) -> Any:
+    """Join two in their own type. LLVM then leaves out any widening."""
+    return narrow(a, join(a, b))
+
+
+@inlined
+def _extend(join: Any, total: Any, like: Any, source: int, step: int, taps: int) -> Any:
+    """Join `taps` more elements like `like` to a total; by fours, since widening is slow."""
+    while taps >= 4:
+        early = _pair(join, load(like, source), load(like, source + step))
+        late = _pair(join, load(like, source + 2 * step), load(like, source + 3 * step))
+        total = join(total, _pair(join, early, late))
+        source, taps = source + 4 * step, taps - 4
+    while taps > 0:
+        total = join(total, load(like, source))
         source, taps = source + step, taps - 1
-        total = join(total, load(neutral, source))
-    return join(total, load(neutral, seed)) if seed else total
+    return total
+
+
+@inlined
+def _combine(join: Any, neutral: Any, source: int, step: int, taps: int) -> Any:
+    """Reduce `taps` scalars or vectors."""
+    if taps < 2:
+        return load(neutral, source) if taps > 0 else neutral
+    pair = join(load(neutral, source), load(neutral, source + step))
+    return narrow(neutral, _extend(join, pair, neutral, source + 2 * step, step, taps - 2))
 
 
 @compiled
 def _reduce_run(
-    join: Any, neutral: Any, to: int, seed: int, source: int, step: int, taps: int, run: int
+    join: Any, neutral: Any, to: int, source: int, step: int, taps: int, run: int
 ) -> None:
-    """`_combine` for each element of runs of `run` bytes. `seed` may be `to`."""
+    """`_combine` for each element of runs of `run` bytes."""
     at = 0
     if run < VECTOR:
         while at < run:
-            store(to + at, _combine(join, neutral, seed and seed + at, source + at, step, taps))
+            store(to + at, _combine(join, neutral, source + at, step, taps))
             at += size_of(neutral)
         return
-    one, four = splat(neutral), _splat4(neutral)
-    # The last vector overlaps the one before, so it is read before anything is written.
-    last, end = one, run - VECTOR
-    if run % VECTOR:
-        last = _combine(join, one, seed and seed + end, source + end, step, taps)
     while at + 4 * VECTOR <= run:
-        store(to + at, _combine(join, four, seed and seed + at, source + at, step, taps))
+        store(to + at, _combine(join, _splat4(neutral), source + at, step, taps))
         at += 4 * VECTOR
-    while at <= end:
-        store(to + at, _combine(join, one, seed and seed + at, source + at, step, taps))
+    while at < run:
+        at = min(at, run - VECTOR)  # The last vector overlaps the one before.
+        store(to + at, _combine(join, splat(neutral), source + at, step, taps))
         at += VECTOR
-    if run % VECTOR:
-        store(to + end, last)
+
+
+@inlined
+def _reduce_blocks(
+    join: Any, neutral: Any, width: int, to: int, source: int, step: int, taps: int, run: int
+) -> None:
+    """`_reduce_run` block by block, in columns of the `width` bytes that `neutral` has."""
+    empty, totals, first = join(neutral, neutral), _totals(), 0
+    while first < run:
+        tap, end = 0, min(first + _BLOCK_COLUMNS * width, run)
+        while tap < taps:
+            column, count = first, min(_BLOCK_TAPS, taps - tap)
+            while column < end:
+                at, kept = min(column, run - width), totals + 2 * (column - first)
+                total = load(empty, kept) if tap else empty
+                here = source + tap * step + at
+                total = _extend(join, total, neutral, here, step, count)
+                if tap + count < taps:
+                    store(kept, total)
+                else:
+                    store(to + at, narrow(neutral, total))
+                column += width
+            tap += count
+        first = end
 
 
 @compiled
 def _reduce_many(
     join: Any, neutral: Any, to: int, source: int, step: int, taps: int, run: int
 ) -> None:
-    """Reduce a long window in blocks, which keeps a sum accurate and few streams open."""
-    size, seed = size_of(neutral), 0
-    lanes, spare = VECTOR // size, stack()
-    across = step == size and run == size  # Then the taps themselves fill the lanes.
-    total, pitch, width = (spare, VECTOR, VECTOR) if across else (to, step, run)
-    left = taps // lanes if across else taps
-    block = max(8, int(math.sqrt(left)))
-    while left > 0:
-        _reduce_run(join, neutral, total, seed, source, pitch, min(block, left), width)
-        source, left, seed = source + min(block, left) * pitch, left - block, total
-    if across:
-        _reduce_run(join, neutral, to, 0, spare, size, lanes, size)
-        _reduce_run(join, neutral, to, to, source, size, taps % lanes, size)
+    """`_reduce_run` for a long window."""
+    size, one = size_of(neutral), splat(neutral)
+    if step == size and run == size:  # Then the taps themselves fill the lanes.
+        total, lanes, spare = join(neutral, neutral), VECTOR // size, stack()
+        store(spare, _extend(join, join(one, one), one, source, VECTOR, taps // lanes))
+        total = _extend(join, total, total, spare, size_of(total), lanes)
+        rest = source + taps // lanes * VECTOR
+        store(to, narrow(neutral, _extend(join, total, neutral, rest, size, taps % lanes)))
+    elif run >= 4 * VECTOR:
+        _reduce_blocks(join, _splat4(neutral), 4 * VECTOR, to, source, step, taps, run)
+    elif run >= VECTOR:
+        _reduce_blocks(join, one, VECTOR, to, source, step, taps, run)
+    else:
+        _reduce_blocks(join, neutral, size, to, source, step, taps, run)
+
+
+@inlined
+def _scan(join: Any, state: Any, element: Any) -> Any:
+    """Take one more element into a running total, the first entry of `state`.
+
+    The total moves on by pairs, which halves its roundings. Between pairs it is provisional.
+    """
+    _, settled, held, holding = state
+    if not holding:
+        return join(settled, element), settled, element, True
+    total = join(settled, _pair(join, held, element))
+    return total, total, held, False
 
 
 @inlined
 def _straddle(join: Any, neutral: Any, group: Any, to: int, source: int) -> None:
     """Reduce one column of the windows that straddle a pivot, in registers."""
     windows, first, end, skip, pivot, dilation, to_pitch, pitch = group
-    total, at, j = neutral, pivot, end - skip
+    empty = join(neutral, neutral), join(neutral, neutral), neutral, False
+    state, at, j = empty, pivot, end - skip
     while j >= first:
         start = word(windows, 2 * j)
         while at > start:
             at -= dilation
-            total = join(total, load(neutral, source + at * pitch))
-        store(to + j * to_pitch, total)
+            state = _scan(join, state, load(neutral, source + at * pitch))
+        store(to + j * to_pitch, narrow(neutral, state[0]))
         j -= skip
-    total, at, j = neutral, pivot, first + skip
+    state, at, j = empty, pivot, first + skip
     while j < end:
         stop = word(windows, 2 * j) + word(windows, 2 * j + 1) * dilation
         while at < stop:
-            total = join(total, load(neutral, source + at * pitch))
+            state = _scan(join, state, load(neutral, source + at * pitch))
             at += dilation
-        store(to + j * to_pitch, join(total, load(neutral, to + j * to_pitch)))
+        there = to + j * to_pitch
+        store(there, narrow(neutral, join(state[0], load(neutral, there))))
         j += skip
 
 
@@ -161,17 +229,17 @@ def _reduce_line(
             while word(windows, 2 * (i + alike) - 1) != whole:
                 alike -= 1
         if axis.stride * pitch == run and to_pitch == run and taps <= 2 * VECTOR:
-            _reduce_run(join, neutral, there, 0, here, step, taps, alike * run)
+            _reduce_run(join, neutral, there, here, step, taps, alike * run)
         elif taps > 16:
             alike = 1
             _reduce_many(join, neutral, there, here, step, taps, run)
         elif run == size_of(neutral):
             for _ in range(alike):
-                store(there, _combine(join, neutral, 0, here, step, taps))
+                store(there, _combine(join, neutral, here, step, taps))
                 there, here = there + to_pitch, here + axis.stride * pitch
         else:
             for _ in range(alike):
-                _reduce_run(join, neutral, there, 0, here, step, taps, run)
+                _reduce_run(join, neutral, there, here, step, taps, run)
                 there, here = there + to_pitch, here + axis.stride * pitch
         i += alike
 
@@ -279,3 +347,13 @@ def maxima(zero: Any, table: int, arrays: int, workspace: int, first: int, last:
 @compiled
 def sums(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
     _pool_tiles(operator.add, zero, table, arrays, workspace, first, last)
+
+
+@inlined
+def _add_wide(a: Any, b: Any) -> Any:
+    return widen(a) + widen(b)
+
+
+@compiled
+def wide_sums(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
+    _pool_tiles(_add_wide, zero, table, arrays, workspace, first, last)
