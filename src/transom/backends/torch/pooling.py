@@ -66,7 +66,9 @@ def unsupported_adaptive(context: Context, call: Call, dtype: str) -> str | None
         return reason
     if call.op.selects or prod(call.positions) == 1:  # One bin goes to `mean`, which sums pairwise.
         return None
-    return drifts(prod([bins.longest for bins in call.bins]), dtype)
+    # Half precision would be rounded between one axis and the next.
+    lengths = [bins.longest for bins in call.bins]
+    return drifts(sum(lengths) if dtype == "float32" else prod(lengths), dtype)
 
 
 def unsupported_sums(context: Context, call: Call, dtype: str) -> str | None:
@@ -112,7 +114,11 @@ def sum_pool(b: Any, call: Call, x: Tensor) -> Tensor:
 def adaptive_avg_pool(b: Any, call: Call, x: Tensor) -> Tensor:
     if all(count == 1 for count in call.positions):
         return x.mean(tuple(range(1, call.rank + 1)), keepdim=True)
-    return channels_last(_ADAPTIVE_AVG[call.rank - 1](channels_first(x), call.positions))
+    pool, x = _ADAPTIVE_AVG[call.rank - 1], channels_first(x)
+    if drifts(prod([bins.longest for bins in call.bins]), b.dtype(x)):
+        for i in range(call.rank - 1, 0, -1):
+            x = pool(x, (*call.sizes[:i], *call.positions[i:]))
+    return channels_last(pool(x, call.positions))
 
 
 def adaptive_max_pool(b: Any, call: Call, x: Tensor) -> Any:
