@@ -32,7 +32,7 @@ def drifts(terms: int, dtype: str) -> str | None:
 def sum_pool(b: Backend, call: Call, x: Array) -> Array:
     for dim, axis in enumerate(call.axes, 1):
         x, axis = _sum_shared_blocks(b, pad_constant(b, x, {dim: axis}), dim, axis)
-        (x,) = _reduce_windows(b, (x,), dim, axis, lambda p, q: (p[0] + q[0],))
+        (x,) = reduce_windows(b, (x,), dim, axis, lambda p, q: (p[0] + q[0],))
     return _own(b, call, x)
 
 
@@ -93,7 +93,7 @@ def max_pool(b: Backend, call: Call, x: Array) -> Array | tuple[Array, Array]:
         if index is None and not b.differentiable:
             x = _overlapping_maxima(b, items[0], dim, axis)
             continue
-        x, *rest = _reduce_windows(b, tuple(items), dim, axis, larger)
+        x, *rest = reduce_windows(b, tuple(items), dim, axis, larger)
         index = rest[0] if rest else None
     x = _own(b, call, x)
     if not call.return_indices:
@@ -172,7 +172,7 @@ def _own(b: Backend, call: Call, x: Array) -> Array:
     return b.concat([x], 0) if all(size == 1 for size in call.window) else x
 
 
-def _reduce_windows(
+def reduce_windows(
     b: Backend,
     items: tuple[Array, ...],
     dim: int,

@@ -1,20 +1,20 @@
 """Pooling over sliding windows and adaptive bins."""
 
-import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Literal, overload
 
 from transom.backends import backend_of, companion
 from transom.geometry.arguments import Ints, known, product, show
 from transom.geometry.padding import Padding
+from transom.lowering.blocks import in_tiles
+from transom.lowering.norms import norms
 from transom.lowering.pooling import divide_by_count
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
 from transom.ops.choice import run, working_dtype
 from transom.ops.executable import apply
 from transom.ops.wrappers import wrappable
-from transom.spec.backend import Array, Backend
-from transom.spec.call import Plan
+from transom.spec.backend import Array
+from transom.spec.call import Call
 from transom.spec.operations import (
     ADAPTIVE_AVG_POOL,
     ADAPTIVE_MAX_POOL,
@@ -158,7 +158,8 @@ def lp_pool(
 ) -> ArrayT:
     """Take `sum(abs(x) ** p) ** (1 / p)` over each window.
 
-    The other arguments are those of `max_pool`.
+    High powers do not overflow, and the gradient by a zero is 0. The other arguments are those of
+    `max_pool`.
 
     Args:
         p: A positive number; `inf` gives the largest magnitude.
@@ -171,31 +172,14 @@ def lp_pool(
     dtype = LP_POOL.dtype(b, {"x": b.dtype(x)}, {"p": p})
     plan = make_plan(b, LP_POOL, b.shape(x), window, layout, stride, dilation, padding, ceil)
     working = working_dtype(b, plan.call, dtype)
-    if working == "float32" and 4 < p < math.inf:
-        working = b.widest_float  # A pixel of 200 to the power of 17 overflows float32.
-    canonical = to_canonical(b, x, plan.inputs[0], working)
-    return from_canonical(b, _norms(b, plan, canonical, float(p)), plan.result, dtype)
 
+    def pool(call: Call, x: Array) -> Array:
+        return norms(run, b, call, b.cast(x, working), float(p))
 
-def _norms(b: Backend, plan: Plan, x: Array, p: float) -> Array:
-    powers = abs(x)
-    if p == math.inf:
-        largest = run(b, replace(plan.call, op=MAX_POOL), powers)
-        return b.where((largest > 0) | (largest != largest), largest, 0)
-    if p == 1:
-        return run(b, plan.call, powers)
-    if not b.differentiable:
-        powers **= p
-        sums = run(b, plan.call, powers)
-        sums **= 1 / p
-        return sums
-    return _power(b, run(b, plan.call, powers**p if p > 1 else _power(b, powers, p)), 1 / p)
-
-
-def _power(b: Backend, x: Array, exponent: float) -> Array:
-    """`x ** exponent`, with a gradient of 0 at 0, where a root's would be infinite."""
-    nonzero = x != 0
-    return b.where(nonzero, b.where(nonzero, x, 1) ** exponent, 0)
+    x = to_canonical(b, x, plan.inputs[0])
+    tiles = b.cpu and b.tuning.steps(b.context, plan.call, working).in_place
+    y = in_tiles(pool, b, plan.call, x, dtype) if tiles else pool(plan.call, x)
+    return from_canonical(b, y, plan.result, dtype)
 
 
 @wrappable

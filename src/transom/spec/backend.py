@@ -58,6 +58,11 @@ class Backend(ABC):
         """Equal for backends that make equal arrays, so that those can be kept under it."""
         return self.name, self.context
 
+    @property
+    def cpu(self) -> bool:
+        """Whether the call runs on the host, as it does unless `context.cpu` says otherwise."""
+        return getattr(self.context, "cpu", True)
+
     # The dtype, memory and place of results
 
     def autocast(self, dtype: str) -> str:

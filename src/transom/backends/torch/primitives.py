@@ -16,6 +16,7 @@ from transom.backends.torch.context import (
     Context,
     channels_first,
     channels_last,
+    is_ordinary,
     without_autocast,
 )
 from transom.geometry.arguments import Fixable, Shape, Size, known
@@ -194,7 +195,8 @@ class TorchPrimitives(Backend):
         return self.take_along(self.pad(x, [(0, 0), (1, 0)]), winners, 1)
 
     def bounds(self, x: Tensor) -> tuple[int, int] | None:
-        if not self.context.plain or x.is_meta or x.numel() == 0:
+        watched = not is_ordinary([])  # By a dispatch mode, which may be recording a graph.
+        if not self.context.plain or watched or x.is_meta or x.numel() == 0:
             return None
-        least, greatest = self.cast(x, "int64").aminmax()
+        least, greatest = (x.long() if x.dtype in _SIGNED else x).aminmax()
         return int(least), int(greatest)
