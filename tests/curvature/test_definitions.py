@@ -1,5 +1,6 @@
 """Every algorithm gives the definition's values on NumPy arrays, whole or in pieces."""
 
+import importlib
 import json
 import tracemalloc
 from pathlib import Path
@@ -99,9 +100,26 @@ def test_dtypes(op, dtype, result):
     check(case, case.run(curvature), result)
 
 
+@pytest.mark.parametrize("value", [300, 2.0**-14])
+@pytest.mark.parametrize("library", ["numpy", "dask.array", "torch", "jax.numpy", "tensorflow"])
+def test_half_precision_gives_single(library, value):
+    """In float16 these squares are infinite or zero."""
+    module = importlib.import_module(library)
+    x = (getattr(module, "constant", None) or module.asarray)(np.full((2, 9, 1), value, "float16"))
+    results = {
+        value**2: curvature.input_factor(x, 2, layout="NWC"),
+        9 * value**2: curvature.output_factor(x, layout="NWC"),
+        81 * value**4: curvature.diagonal_factor(x, x, 1, layout="NWC"),
+    }
+    norms = curvature.per_example_norms(x, x, 1, layout="NWC")
+    for expected, result in [*results.items(), (9 * value**2, norms)]:
+        assert np.asarray(result).dtype == "float32"
+        np.testing.assert_allclose(np.asarray(result), expected, rtol=1e-6)
+
+
 def test_half_precision_accumulates_in_single():
     factor = curvature.input_factor(np.full((4, 9000, 2), 3, "float16"), 2, layout="NWC")
-    assert_array_equal(factor, np.full((1, 4, 4), 9, "float16"), strict=True)
+    assert_array_equal(factor, np.full((1, 4, 4), 9, "float32"), strict=True)
 
 
 def test_an_integer_input_takes_the_gradients_dtype():

@@ -18,7 +18,7 @@ _TRACED_BYTES = 32 << 20
 class Budget(Steps):
     """The library's steps, and the limits of one call."""
 
-    #: The dtype to compute in.
+    #: The dtype to compute in, which is also that of the result.
     dtype: str
     #: The most elements in one temporary array.
     elements: int
@@ -26,18 +26,17 @@ class Budget(Steps):
     @classmethod
     def of(cls, b: Backend, call: Call, x: Array, dtype: str) -> "Budget":
         """The budget of a call on `x` whose result has `dtype`."""
-        working = "float64" if dtype == "float64" else "float32"
-        itemsize = 8 if working == "float64" else 4
+        itemsize = 8 if dtype == "float64" else 4
         size = prod([size for size in b.shape(x) if known(size)])
-        steps = b.tuning.steps(b.context, call, working)
+        steps = b.tuning.steps(b.context, call, dtype)
         if steps.traced:
             elements = max(_TRACED_BYTES // itemsize, size)
             steps = replace(steps, positions=max(steps.positions, size // 16))
         else:
             # An eighth of the input's bytes, even if its elements are single ones.
-            share = 8 if b.dtype(x) == working else 8 * itemsize
+            share = 8 if b.dtype(x) == dtype else 8 * itemsize
             elements = max(_EAGER_BYTES // itemsize, size // share)
-        return cls(**vars(steps), dtype=working, elements=elements)
+        return cls(**vars(steps), dtype=dtype, elements=elements)
 
 
 #: The cost of writing one element of a temporary array.

@@ -95,8 +95,7 @@ def _factor(
 ) -> Any:
     expand, mean = read_scaling(approximation, positions)
     check_batch(name, plan)
-    dtype = real_dtype(b, {name: b.dtype(x)})
-    budget = Budget.of(b, plan.call, x, dtype)
+    budget = Budget.of(b, plan.call, x, real_dtype(b, {name: b.dtype(x)}))
     counts, sizes = plan.call.positions, plan.call.sizes
     if known(*sizes) and prod(counts) > prod(sizes):
         # No such array is made, but a mistyped padding would take years to work through.
@@ -121,7 +120,7 @@ def _factor(
         _add_bias_row(b, call, x, budget, result, 1.0 if expand else windows, examples * ones)
     result.mirror(ranks)
     result.divide(examples * ones if mean else examples)
-    return b.cast(result.array, dtype)
+    return result.array
 
 
 def _prefers_lags(call: Call, budget: Budget) -> bool:

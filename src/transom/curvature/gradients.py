@@ -74,7 +74,7 @@ def diagonal_factor(
         row = sum([b.sum_in_blocks(each * each, 0) for each in layer.bias_gradients()])
         result.add(b.reshape(row, [call.groups, 1, width]), [0, length, 0])
     result.divide(sums.as_number(b, call.batch, layer.budget.dtype))
-    return b.cast(result.array, layer.dtype)
+    return result.array
 
 
 @wrappable
@@ -106,7 +106,7 @@ def per_example_norms(
     layer, bias = _Layer.of(x, grad, settings), flag("bias", bias)
     b, gram = layer.b, _prefers_gram(layer.call, layer.budget)
     if not b.eager:
-        return b.cast(_root(b, layer.squares(bias, gram)), layer.dtype)
+        return _root(b, layer.squares(bias, gram))
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         squares = layer.squares(bias, gram)
         if gram and fails_somewhere(b, abs(squares) < inf):
@@ -114,10 +114,10 @@ def per_example_norms(
             squares = layer.squares(bias)
         fits = squares != inf
         if not fails_somewhere(b, fits):
-            return b.cast(_root(b, squares), layer.dtype)
+            return _root(b, squares)
         shrink = _SHRINK[layer.budget.dtype]
         roots = _root(b, b.where(fits, squares, layer.squares(bias, scale=shrink)))
-        return b.cast(b.where(fits, roots, roots / shrink), layer.dtype)
+        return b.where(fits, roots, roots / shrink)
 
 
 def _root(b: Backend, squares: Array) -> Array:
@@ -161,7 +161,6 @@ class _Layer:
     call: Call
     x: Array
     grad: Array
-    dtype: str
     budget: Budget
 
     @classmethod
@@ -172,7 +171,7 @@ class _Layer:
         plan = make_plan(b, CONV_KERNEL_GRAD, b.shape(x), b.shape(grad), *settings, True)
         budget = Budget.of(b, plan.call, x, dtype)
         call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))
-        return cls(b, plan, call, x, to_canonical(b, grad, plan.inputs[1]), dtype, budget)
+        return cls(b, plan, call, x, to_canonical(b, grad, plan.inputs[1]), budget)
 
     def tiles(self) -> Iterator[tuple[Run, Run, "_Layer"]]:
         """Runs of groups and of their filters whose kernel fits the budget, each as a layer."""

@@ -9,13 +9,14 @@ from transom.curvature.plans import real_dtype
 from transom.geometry.arguments import show
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array, Backend
+from transom.spec.dtypes import mean_dtype
 
 
 def adopt(name: str, value: Any) -> tuple[Backend, Array, str]:
-    """An argument's backend, its array in at least single precision, and a result's dtype."""
+    """An argument's backend, its array in at least single precision, and its floating dtype."""
     b, array = backend_of(name, underlying(name, value))
-    dtype = real_dtype(b, {name: b.dtype(array)})
-    return b, b.cast(array, "float64" if dtype == "float64" else "float32"), dtype
+    own = b.dtype(array)
+    return b, b.cast(array, real_dtype(b, {name: own})), mean_dtype(b, name, own)
 
 
 def adopt_factor(name: str, value: Any) -> tuple[Backend, Array]:

@@ -77,7 +77,10 @@ def read_scaling(approximation: str, positions: str) -> tuple[bool, bool]:
 
 
 def real_dtype(b: Backend, dtypes: Mapping[str, str]) -> str:
-    """The dtype of the curvature of some arguments: the first floating one, else a mean's."""
+    """The dtype of the curvature of some arguments: the first floating one, else a mean's.
+
+    It is at least float32. Rounded to half precision, a factor is no longer semi-definite.
+    """
     for name, dtype in dtypes.items():
         if dtype.startswith("complex"):
             raise TypeError(
@@ -85,7 +88,8 @@ def real_dtype(b: Backend, dtypes: Mapping[str, str]) -> str:
                 "Pass the real and imaginary parts as separate channels."
             )
     means = [mean_dtype(b, name, dtype) for name, dtype in dtypes.items()]
-    return [*[dtype for dtype in dtypes.values() if not is_integer(dtype)], *means][0]
+    first = [*[dtype for dtype in dtypes.values() if not is_integer(dtype)], *means][0]
+    return "float64" if first == "float64" else "float32"
 
 
 def gradient_shape(call: Call, bias: bool) -> tuple[int, int, int]:
