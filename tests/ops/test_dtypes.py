@@ -1,5 +1,6 @@
 """Which dtype comes out, and that nothing is lost on the way."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -213,3 +214,21 @@ def test_large_integer_maxima_with_indices_agree_with_those_of_a_wide_type(dtype
     assert np.array_equal(
         tr.adaptive_max_pool(x, 70, layout="HW"), tr.adaptive_max_pool(x * 1.0, 70, layout="HW")
     )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("bfloat16", 0.5), ("float8_e4m3fn", 0.5), ("float16", 0.5), ("longdouble", 0.5),
+     ("clongdouble", 0.5j), ("int4", -3)],
+)  # fmt: skip
+@pytest.mark.parametrize("x_dtype", ["float32", "uint8"])
+def test_a_kernel_of_a_dtype_that_the_library_lacks_keeps_its_values(x_dtype, dtype, value):
+    kernel = np.full(2, value, getattr(ml_dtypes, dtype, dtype))
+    y = tr.conv(STRICT.asarray(np.ones(3, x_dtype)), kernel, layout="W")
+    assert STRICT.to_numpy(y).tolist() == [2 * value] * 2
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[s]", "timedelta64[s]", "U1", object])
+def test_a_kernel_that_holds_no_numbers_is_not_taken_for_integers(dtype):
+    with pytest.raises(TypeError, match="has no dtype like"):
+        tr.conv(STRICT.asarray(np.ones(3)), np.ones(2, int).astype(dtype), layout="W")

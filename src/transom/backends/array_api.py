@@ -29,7 +29,7 @@ class ArrayApiBackend(Backend):
 
     def from_numpy(self, x: np.ndarray) -> Array:
         if x.dtype.name not in self._dtypes:
-            x = x.astype(self.widest_float if x.dtype.kind == "f" else self.widest_int)
+            x = x.astype(self._nearest_dtype(x.dtype))
         return self.xp.asarray(np.array(x, x.dtype.name), device=self.device)
 
     def to_numpy(self, x: Array) -> np.ndarray:
@@ -38,6 +38,19 @@ class ArrayApiBackend(Backend):
             if hasattr(x, "__array__"):
                 return np.asarray(x)
         return np.from_dlpack(x, device="cpu")
+
+    def _nearest_dtype(self, dtype: np.dtype) -> str:
+        """What holds the values of a dtype that the library lacks. NumPy's kinds miss bfloat16."""
+        if dtype.name.startswith(("float", "bfloat")):
+            return "float32" if dtype.itemsize <= 4 else self.widest_float
+        if dtype.name.startswith(("int", "uint", "bool")):
+            return self.widest_int
+        complexes = [name for name in ("complex128", "complex64") if name in self._dtypes]
+        if dtype.kind == "c" and complexes:
+            return complexes[0]
+        raise TypeError(
+            f"{self.name} has no dtype like {dtype}. Convert the array to one that it has."
+        )
 
     def constant(self, x: Array) -> Array:
         return self.from_numpy(x) if isinstance(x, np.ndarray) else self.xp.asarray(x, copy=True)
