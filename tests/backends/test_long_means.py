@@ -80,3 +80,18 @@ def test_the_kernels(window, layout, channels):
     spatial = layout.index("H"), layout.index("W")
     expected = x.mean(spatial, "float64", keepdims=True)
     assert_allclose(tr.adaptive_avg_pool(x, 1, layout=layout), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "settings"),
+    [
+        ((6000,), 3000, {}),
+        ((40, 70), (19, 21), {"dilation": (1, 2), "padding": "same", "pad_mode": "reflect"}),
+        ((60, 50), (41, 20), {"stride": (2, 1), "padding": [(3, 5), (0, 0)]}),
+    ],
+)
+def test_the_mean_of_many_overlapping_patches_inverts_them(shape, window, settings):
+    x = np.random.default_rng(0).uniform(280, 290, shape).astype("float32")
+    patches = tr.patches(x, window, layout="*", **settings)
+    y = tr.fold(patches, window, layout="*", output_size=shape, reduce="mean", **settings)
+    assert_allclose(y, x, rtol=1e-5)

@@ -1,9 +1,14 @@
 """Patches and their adjoint, one axis at a time, so the steps grow with the window's sides."""
 
+from dataclasses import replace
+from math import gcd, prod
+
+from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.lowering.axes import along, dilate, pad_axes, resplit, stack, take_grid, tap
 from transom.lowering.padding import pad_image, unpad
-from transom.spec.backend import Array, Backend
+from transom.lowering.pooling import drifts
+from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call
 
 #: Up to this many taps are sliced out one by one; more are gathered in one step.
@@ -55,6 +60,28 @@ def overlap_add(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
         total = placed if total is None else total + placed
         first += count
     return resplit(b, total, dim, 2, [(axis.output_size + last_row) * stride])
+
+
+def fold_pairwise(run: Runner, b: Backend, call: Call, x: Array) -> Array:
+    """`fold` by `run`; where so many taps meet that their sum would drift, by halves of them."""
+    overlaps = [
+        min(
+            -(-a.window * gcd(a.stride, a.dilation) // a.stride),
+            a.output_size if known(a.size) else a.window,
+        )
+        for a in call.axes
+    ]
+    if not drifts(prod(overlaps), b.dtype(x)):
+        return run(b, call, x)
+    i, whole = overlaps.index(max(overlaps)), call.prepadded()
+    axis, halves = whole.axes[i], []
+    for first, last in ((0, axis.window // 2), (axis.window // 2, axis.window)):
+        margins = first * axis.dilation, (axis.window - last) * axis.dilation
+        taps = replace(axis, size=axis.size - sum(margins), window=last - first)
+        half = replace(whole, axes=(*whole.axes[:i], taps, *whole.axes[i + 1 :]))
+        image = fold_pairwise(run, b, half, b.slice(x, call.rank + 1 + i, first, last - first))
+        halves.append(pad_axes(b, image, {i + 1: margins}))
+    return unpad(b, halves[0] + halves[1], call.axes, call.pad_mode)
 
 
 def divide_by_overlap(b: Backend, call: Call, image: Array) -> Array:

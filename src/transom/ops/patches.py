@@ -3,7 +3,7 @@
 from transom.backends import backend_of
 from transom.geometry.arguments import Ints
 from transom.geometry.padding import Padding
-from transom.lowering.patches import divide_by_overlap
+from transom.lowering.patches import divide_by_overlap, fold_pairwise
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
 from transom.ops.choice import run, working_dtype
 from transom.ops.executable import apply
@@ -91,5 +91,6 @@ def fold(
     b, x = backend_of("patches", patches)
     plan = make_plan(b, FOLD, b.shape(x), window, layout, b.read_sizes(output_size), *rest)
     dtype = mean_dtype(b, "patches", b.dtype(x))
-    sums = run(b, plan.call, to_canonical(b, x, plan.inputs[0], working_dtype(b, plan.call, dtype)))
+    x = to_canonical(b, x, plan.inputs[0], working_dtype(b, plan.call, dtype))
+    sums = fold_pairwise(run, b, plan.call, x)
     return from_canonical(b, divide_by_overlap(b, plan.call, sums), plan.result, dtype)
