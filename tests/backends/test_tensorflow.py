@@ -12,6 +12,7 @@ from tests import cases, reference
 from tests.backends.calls import LAST, as_function, make
 from tests.backends.graph_calls import TYPICAL, WINDOWED, open_shapes, with_window
 from tests.backends.libraries.tensorflow import LIBRARY, with_gradients
+from transom.spec.epilogue import ACTIVATIONS
 
 
 def trace(function, shapes, dtypes, **options):
@@ -99,6 +100,33 @@ def test_a_graph_takes_maxima_of_nan_and_minus_infinity_rightly(window, jit_comp
     check_traced(traced, case.map(lambda x: np.full_like(x, -np.inf)))
     spoilt = case.map(lambda x: np.where(np.arange(x.size).reshape(x.shape) == 40, np.nan, x))
     spoilt.check(LIBRARY.run(traced, *spoilt.arrays)[0])
+
+
+@pytest.mark.parametrize("traced_first", [False, True])
+def test_xla_keeps_a_nan_in_every_maximum_wherever_it_lies(traced_first):
+    def maxima(x):
+        pools = [(2, {}), (2, {"dilation": 2}), (9, {"stride": 1, "padding": "same"})]
+        return (
+            *[tr.max_pool(x, window, layout="NW", **more) for window, more in pools],
+            tr.max_pool(x, 3, layout="NW", return_indices=True)[0],
+            tr.adaptive_max_pool(x, 5, layout="NW"),
+            *[tr.lp_pool(x, 3, layout="NW", p=p) for p in (9, np.inf)],
+        )
+
+    x = np.where(np.eye(12), np.nan, np.arange(12)).astype("float32")
+    # As a loaded SavedModel is, which cannot know that XLA will compile it.
+    inner = tf.function(maxima).get_concrete_function(tf.constant(x)) if traced_first else maxima
+    compiled = tf.function(lambda x: inner(x), jit_compile=True, autograph=False)
+    for actual, expected in zip(LIBRARY.run(compiled, x), maxima(x), strict=True):
+        assert_allclose(actual, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("activation", [(n, 0.1) if "leaky" in n else n for n in ACTIVATIONS])
+def test_xla_keeps_a_nan_in_every_activation(activation):
+    x = np.array([np.nan, -1, 7] * 9, "float32")
+    step = tr.prepare(tr.conv, np.ones(1, "float32"), layout="W", activation=activation)
+    (y,) = LIBRARY.run(tf.function(lambda x: step(x), jit_compile=True, autograph=False), x)
+    assert_allclose(y, step(x), rtol=1e-5)
 
 
 @pytest.mark.parametrize("spell", [lambda s: s, lambda s: (s[0], 6)], ids=["vector", "tuple"])

@@ -1,5 +1,6 @@
 """`compat.jax` against `jax.lax`."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -94,3 +95,26 @@ def test_preferred_element_type(dtype, preferred):
 def test_refusals(kwargs, words):
     with pytest.raises(ValueError, match=words):
         compat.conv_general_dilated(np.ones((3, 1, 4)), np.ones((2, 1, 2)), [1], "SAME", **kwargs)
+
+
+@pytest.mark.parametrize("precision", ["float32", lax.Precision.HIGHEST, ("default", "highest")])
+@pytest.mark.parametrize("size", [9, 64], ids=["native", "kernels"])
+def test_precision_reaches_every_product_and_those_of_the_gradients(precision, size):
+    def loss(x, k):
+        y = compat.conv_general_dilated(x, k, (1, 1), "VALID", precision=precision)
+        numbers = ("NCHW", "OIHW", "NCHW")
+        y = compat.conv_transpose(y, k, (2, 2), "VALID", None, numbers, precision=precision)
+        return (y * y).sum()
+
+    arrays = np.ones((1, 8, size, size), "float32"), np.ones((8, 8, 3, 3), "float32")
+    exported = jax.export.export(jax.jit(jax.grad(loss, (0, 1))), platforms=["cuda"])(*arrays)
+    lines = exported.mlir_module().splitlines()
+    products = [line for line in lines if "hlo.convolution" in line or "hlo.dot_general" in line]
+    assert len(products) >= 6 and all("HIGHEST" in line for line in products)
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(ValueError, match="precision='best'"):
+        compat.conv_general_dilated(
+            np.ones((1, 1, 3)), np.ones((1, 1, 3)), [1], "VALID", precision="best"
+        )

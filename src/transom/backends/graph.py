@@ -14,6 +14,8 @@ MOST_TRACED_TAPS = 100
 class GraphBackend(Backend):
     """Neither library's own scatter promises that the last value wins, so it is built here."""
 
+    counts_in_32_bits = True
+
     @abstractmethod
     def sizes_in(self, value: Any) -> Any:
         """The size or sizes in a scalar or vector of the library; any other value as it is."""

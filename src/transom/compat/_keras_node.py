@@ -13,6 +13,7 @@ import numpy as np
 
 from transom import compat
 from transom.compat._shared import dtype_name
+from transom.conventions.jax import precision_name
 from transom.conventions.settings import constant
 from transom.geometry.arguments import option, show
 from transom.ops.wrappers import underlying
@@ -21,7 +22,7 @@ ON_OPENVINO = keras.backend.backend() == "openvino"
 #: The parameters, of any such function, that hold arrays, that hold a dtype, and that do nothing.
 _ARRAYS = ("input", "lhs", "rhs", "X", "I")
 _DTYPES = ("output_dtype", "preferred_element_type")
-_UNUSED = ("name", "precision")
+_UNUSED = ("name",)
 
 
 def call_compat(function: str, *args: Any, **kwargs: Any) -> Any:
@@ -52,6 +53,8 @@ def _storable(name: str, value: Any) -> Any:
     """A setting as JSON has it, so that a loaded model gets what the saved one did."""
     if name in _DTYPES and value is not None:
         return dtype_name(name, value)
+    if name == "precision":
+        return precision_name(value)
     try:
         return json.loads(json.dumps(constant(name, value)))
     except TypeError as error:

@@ -1,8 +1,11 @@
 """The convolutions of `jax.lax`, on any supported array.
 
-`precision` is accepted and unused: the array's own library decides it.
+`precision` holds for JAX's arrays, and for their gradients. Other libraries follow their own
+settings.
 """
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -67,7 +70,8 @@ def conv_general_dilated(
     if batch_groups > 1:
         x = _batch_groups_to_channels(x, layout, batch_groups, operation.groups)
         operation = replace(operation, groups=batch_groups)
-    y = _convolve(operation, _spread(x, layout, lhs_dilation), layout, rhs, preferred_element_type)
+    x = _spread(x, layout, lhs_dilation)
+    y = _convolve(operation, x, layout, rhs, precision, preferred_element_type)
     return _finish(y, layout, result, preferred_element_type)
 
 
@@ -124,7 +128,7 @@ def conv_transpose(
     shapes, layout, result = _describe(lhs, rhs, dimension_numbers)
     settings = rhs_dilation, dimension_numbers, transpose_kernel, use_consistent_padding
     operation = convention.conv_transpose(shapes, strides, padding, *settings)
-    y = _convolve(operation, lhs, layout, rhs, preferred_element_type)
+    y = _convolve(operation, lhs, layout, rhs, precision, preferred_element_type)
     return _finish(y, layout, result, preferred_element_type)
 
 
@@ -140,11 +144,18 @@ def _describe(lhs: Any, rhs: Any, dimension_numbers: Any) -> tuple[Shapes, str, 
 
 
 def _convolve(
-    operation: OperationSpec, x: Any, layout: str, kernel: Any, preferred_element_type: Any
-) -> Any:
+    operation: OperationSpec, x: Any, layout: str, kernel: Any, precision: Any,
+    preferred_element_type: Any,
+) -> Any:  # fmt: skip
     x, kernel = _widen(x, preferred_element_type), _widen(kernel, preferred_element_type)
     y = _empty(operation, x, layout, shape_of("rhs", kernel)[operation.kernel_layout.index("O")])
-    return run(_reordered(operation, layout), x, layout, kernel) if y is None else y
+    with _multiplying_at(convention.precision_name(precision)):
+        return run(_reordered(operation, layout), x, layout, kernel) if y is None else y
+
+
+def _multiplying_at(precision: str | None) -> AbstractContextManager[Any]:
+    jax = sys.modules.get("jax")
+    return jax.default_matmul_precision(precision) if jax and precision else nullcontext()
 
 
 def _reordered(operation: OperationSpec, layout: str) -> OperationSpec:

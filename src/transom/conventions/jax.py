@@ -33,6 +33,11 @@ WINDOW = {
     "patches": "filter_shape",
 }
 _PADDINGS = ("valid", "same", "same_lower")
+_PRECISIONS = {
+    **dict.fromkeys(["default", "bfloat16", "fastest"], 0),
+    **dict.fromkeys(["high", "bfloat16_3x", "tensorfloat32"], 1),
+    **dict.fromkeys(["highest", "float32"], 2),
+}
 
 
 def rank_of(settings: Mapping[str, Any]) -> int | None:
@@ -68,6 +73,18 @@ def kernel_layout(op: str, rank: int) -> str:
 def patch_layout(rank: int) -> str:
     space = spatial_letters(rank)
     return f"N(C{space.lower()}){space}"
+
+
+def precision_name(precision: Any) -> str | None:
+    """JAX's name for any spelling of a precision. Of one for each operand, the higher counts."""
+    if precision is None:
+        return None
+    given = precision if isinstance(precision, tuple | list) else [precision]
+    names = [getattr(each, "name", each or "default") for each in given]
+    if isinstance(names[0], str) and names[0].isupper() and "_" in names[0]:
+        return names[0]  # A `DotAlgorithmPreset`, such as TF32_TF32_F32.
+    levels = [_PRECISIONS[option("precision", name, tuple(_PRECISIONS))] for name in names]
+    return ("default", "high", "highest")[max(levels)]
 
 
 def layouts(dimension_numbers: Any, rank: int) -> tuple[str, str, str]:

@@ -3,6 +3,7 @@
 from transom.geometry.arguments import known
 from transom.geometry.axis import Bins
 from transom.lowering.axes import along, resplit, stack, take_grid
+from transom.lowering.narrowing import of_bins
 from transom.lowering.pooling import BLOCK, flat_indices
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
@@ -14,7 +15,7 @@ _MOST_SLICES = 8
 def adaptive_avg_pool(b: Backend, call: Call, x: Array) -> Array:
     counts: Array = 1
     for dim, bins in enumerate(call.bins, 1):
-        start, stop = bins.bounds(b.arange(bins.output_size))
+        start, stop = of_bins(b, bins, bins.output_size, bins.bounds)
         if _is_even(bins):
             x = b.sum_in_blocks(_rows(b, x, dim, bins), dim + 1, BLOCK)
         elif known(bins.size, bins.output_size) and bins.output_size <= _MOST_SLICES:
@@ -52,6 +53,6 @@ def _rows(b: Backend, x: Array, dim: int, bins: Bins) -> Array:
     """Replace axis `dim` by (bins, longest). A short bin repeats its last element."""
     if _is_even(bins):
         return resplit(b, x, dim, 1, [bins.output_size, bins.size // bins.output_size])
-    start, stop = bins.bounds(along(b, b.arange(bins.output_size), 0, 2))
+    start, stop = [along(b, x, 0, 2) for x in of_bins(b, bins, bins.output_size, bins.bounds)]
     indices = start + along(b, b.arange(bins.longest), 1, 2)
     return take_grid(b, x, dim, b.where(indices < stop, indices, stop - 1))

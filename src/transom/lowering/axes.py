@@ -30,7 +30,11 @@ def pad_axes(b: Backend, x: Array, pads: dict[int, tuple[Size, Size]], value: ob
     """Pad the axes that `pads` names, if there is anything to add."""
     if all(is_zero(low) and is_zero(high) for low, high in pads.values()):
         return x
-    return b.pad(x, [pads.get(dim, (0, 0)) for dim in range(len(b.shape(x)))], value)
+    pairs = [pads.get(dim, (0, 0)) for dim in range(len(b.shape(x)))]
+    if b.counts_in_32_bits:
+        shape = tuple([size + low + high for size, (low, high) in zip(b.shape(x), pairs)])
+        b.check_fits(shape, b.dtype(x), "The padded input")
+    return b.pad(x, pairs, value)
 
 
 def dilate(b: Backend, x: Array, dim: int, step: int) -> Array:

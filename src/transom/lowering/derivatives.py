@@ -11,6 +11,7 @@ from typing import Any
 from transom.geometry.arguments import product
 from transom.geometry.axis import Axis
 from transom.lowering.axes import along, resplit
+from transom.lowering.narrowing import of_bins
 from transom.lowering.pooling import divide_by_count
 from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend, Runner
@@ -123,10 +124,9 @@ def _of_means(run: Runner, b: Backend, call: Call, grad: Array) -> Array:
 def _of_adaptive_means(run: Runner, b: Backend, call: Call, grad: Array) -> Array:
     """Along each axis, an element gets a share of the few bins that touch it."""
     for dim, bins in enumerate(call.bins, 1):
-        start, stop = bins.bounds(b.arange(bins.output_size))
+        start, stop = of_bins(b, bins, bins.output_size, bins.bounds)
         shares = grad / along(b, b.cast(stop - start, b.dtype(grad)), dim, call.rank + 2)
-        elements = b.arange(bins.size)
-        first, last = bins.touching(elements, elements + 1)
+        first, last = of_bins(b, bins, bins.size, lambda i, bins=bins: bins.touching(i, i + 1))  # type: ignore[misc]
         grad = b.take(shares, first, dim)
         most = 1 if bins.size % bins.output_size == 0 else bins.output_size // bins.size + 2
         for i in range(1, most):

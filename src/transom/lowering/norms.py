@@ -67,7 +67,8 @@ def _scaled_sums(b: Backend, call: Call, magnitudes: Array, p: float) -> tuple[A
     """
     x, limits = pad_image(b, call, magnitudes), np.finfo(b.dtype(magnitudes))
     units = b.constant(x) if b.differentiable else x
-    units = b.where(units > 0, b.where(units < inf, units, float(limits.max)), float(limits.tiny))
+    # An infinity or a NaN has the largest unit, so that it always counts.
+    units = b.where(units < inf, b.where(units > 0, units, float(limits.tiny)), float(limits.max))
     parts: tuple[Array, ...] = units, (x / units) ** p
     for dim, axis in enumerate(call.axes, 1):
         parts = reduce_windows(b, parts, dim, axis, partial(_join, b, p))

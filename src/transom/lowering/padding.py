@@ -7,7 +7,7 @@ from transom.geometry.axis import Axis
 from transom.geometry.padding import PAD_MODES, positive_part, source_index
 from transom.lowering.axes import is_zero, pad_axes
 from transom.spec.backend import Array, Backend
-from transom.spec.call import Call
+from transom.spec.call import IMAGE, Call
 
 
 def pad_constant(b: Backend, x: Array, axes: dict[int, Axis], value: object = 0) -> Array:
@@ -33,6 +33,7 @@ def pad_image(b: Backend, call: Call, x: Array, value: object = 0) -> Array:
     """Give a canonical image the call's padding."""
     if call.pad_mode == "constant":
         return pad_constant(b, x, dict(enumerate(call.axes, 1)), value)
+    b.check_fits(IMAGE.shape(call.prepadded()), b.dtype(x), "The padded input")
     for dim, axis in enumerate(call.axes, 1):
         if not (is_zero(axis.pad[0]) and is_zero(axis.pad[1])):
             positions = b.arange(axis.padded_size) - axis.pad[0]

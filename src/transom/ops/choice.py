@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from transom.lowering import catalog, epilogue
+from transom.lowering.narrowing import narrowed
 from transom.spec.backend import Array, Backend
 from transom.spec.cache import recall
 from transom.spec.call import Call
@@ -16,6 +17,8 @@ def run(b: Backend, call: Call, *operands: Any) -> Any:
 
     An epilogue's residual comes after all operands of the operation, with `None` for any left out.
     """
+    if b.counts_in_32_bits:
+        call = narrowed(b, call, b.dtype(operands[0]))
     execute = b.tuning.execute
     return _run(b, call, operands) if execute is None else execute(_run, b, call, operands)
 

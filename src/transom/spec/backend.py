@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from transom.geometry.arguments import Shape, Size, known
+from transom.geometry.arguments import Shape, Size, known, product, show
 from transom.geometry.padding import Pair
 from transom.spec.implementation import Tuning
 
@@ -19,6 +19,8 @@ OVERLAP = (
     "out overlaps x, so the result would overwrite elements that are still to be read. "
     "Pass a separate array."
 )
+#: No array is as large as this, even over many devices.
+_MOST_ELEMENTS = 2**44
 
 
 class Backend(ABC):
@@ -50,6 +52,8 @@ class Backend(ABC):
     differentiable = False
     #: Whether `fold` reads broadcast patches where they lie, and beats a convolution with ones.
     spreads_by_fold = False
+    #: Whether settings and positions along an axis must fit in 32 bits.
+    counts_in_32_bits = False
     widest_int = "int64"
     widest_float = "float64"
 
@@ -69,8 +73,14 @@ class Backend(ABC):
         """The type that mixed precision gives a convolution that would otherwise be `dtype`."""
         return dtype
 
-    def check_fits(self, shape: Shape, dtype: str, what: str) -> None:  # noqa: B027
+    def check_fits(self, shape: Shape, dtype: str, what: str) -> None:
         """Refuse an array that could not be allocated, where the library would not do so well."""
+        # These libraries end the process once the count of an array's bytes overflows.
+        if self.counts_in_32_bits and product([n for n in shape if known(n)]) > _MOST_ELEMENTS:
+            raise ValueError(
+                f"{what} would have shape {show(shape)}, more than {self.name} can hold. "
+                "Check window, stride, dilation, padding and output_size."
+            )
 
     def finish(self, x: Array) -> Array:
         """Put a result in the memory order that the library's users expect."""

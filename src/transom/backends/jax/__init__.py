@@ -1,6 +1,7 @@
 """JAX: its primitives, eager or traced."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -25,6 +26,7 @@ class JaxBackend(Backend):
     tuning = TUNING
     transforms = transforms
     differentiable = True
+    counts_in_32_bits = True
     context: Context
 
     def __init__(self, context: Context, engine: str, orders: Orders) -> None:
@@ -40,13 +42,15 @@ class JaxBackend(Backend):
     def with_orders(self, orders: Orders) -> "JaxBackend":
         return _backend(self.context, self.engine, orders)
 
-    def without_kernels(self, **circumstances: bool) -> "JaxBackend":
+    def without_kernels(self, **circumstances: Any) -> "JaxBackend":
         return _backend(self.context._replace(native=True, **circumstances), NATIVE, ())
 
     def around(self, steps: Callable[..., Any], plan: Any, dtype: str, arrays: Any) -> Any:
         forms = [*plan.call.op.operands.values()][: len(plan.inputs)] + [plan.call.op.result]
         orders = [each.memory_order for each in (*plan.inputs, plan.result)]
         b = self.with_orders(tuple(zip(forms, orders)))
+        if self.context.precision in ("highest", "float32"):
+            plan = replace(plan, call=replace(plan.call, winograd=False))
         # Outside `jit`, each transpose would be a copy.
         return (_as_a_whole(steps) if self.eager else steps)(b, plan, dtype, arrays)
 
@@ -111,7 +115,9 @@ class JaxBackend(Backend):
         return jnp.argmax(x, axis, keepdims=True)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        return jnp.matmul(a, b, out_sharding=sharding.after_matmul(a, b))
+        return jnp.matmul(
+            a, b, precision=self.context.precision, out_sharding=sharding.after_matmul(a, b)
+        )
 
     def eigh(self, x: Array) -> tuple[Array, Array]:
         return tuple(jnp.linalg.eigh(x))

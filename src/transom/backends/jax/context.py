@@ -25,6 +25,8 @@ class Context(NamedTuple):
     spread: bool
     #: Whether the engine rules the kernels out.
     native: bool
+    #: JAX's default for products. Derivatives and fallbacks are traced later, when it may differ.
+    precision: str | None
 
 
 def context_of(x: Array, engine: str) -> Context:
@@ -33,5 +35,5 @@ def context_of(x: Array, engine: str) -> Context:
     platform = jax.default_backend() if traced else next(iter(x.devices())).platform
     alone = (jax.device_count() if traced else len(x.devices())) == 1 and not is_sharded(x)
     spread = is_spread(x) or (not traced and len(x.devices()) > 1)
-    x64 = jax.config.jax_enable_x64
-    return Context(platform == "cpu", not traced, x64, alone, spread, engine == NATIVE)
+    x64, precision = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
+    return Context(platform == "cpu", not traced, x64, alone, spread, engine == NATIVE, precision)

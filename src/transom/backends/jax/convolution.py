@@ -13,6 +13,7 @@ from transom.backends.jax.context import Context
 from transom.backends.jax.sharding import is_sharded, on_mesh_of
 from transom.geometry.arguments import known
 from transom.geometry.padding import Pair
+from transom.lowering.narrowing import too_long_for_eigen
 from transom.spec.backend import Array
 from transom.spec.call import Call
 
@@ -40,13 +41,14 @@ def _unsupported(context: Context, call: Call, dtype: str, pads: list[Pair]) -> 
         return "XLA's convolution takes no empty axis"
     if call.pad_mode != "constant" or not all(known(*pad) and min(pad) >= 0 for pad in pads):
         return "XLA's convolution adds a known number of zeros"
-    return None
+    return too_long_for_eigen(call) if context.cpu else None
 
 
 def _run(
     operation: Callable[..., Array], b: Any, call: Call, x: Array, other: Array, bias: Array = None
 ) -> Array:
     """`other` is the kernel, or the gradient for a kernel gradient."""
+    operation = partial(operation, b.context.precision)
     if call.per_example:
         y = _each_example(operation, b.context, call, x, other)
     else:
@@ -70,25 +72,25 @@ def _each_example(
     return lax.map(one, arrays) if loops else jax.vmap(one)(arrays)
 
 
-def _convolve(call: Call, x: Array, kernel: Array) -> Array:
+def _convolve(precision: str | None, call: Call, x: Array, kernel: Array) -> Array:
     strides, pads = [axis.stride for axis in call.axes], [axis.pad for axis in call.axes]
-    return _general(call, x, kernel, strides, pads, None)
+    return _general(precision, call, x, kernel, strides, pads, None)
 
 
-def _kernel_gradient(call: Call, x: Array, grad: Array) -> Array:
+def _kernel_gradient(precision: str | None, call: Call, x: Array, grad: Array) -> Array:
     # Inside `shard_map` this zero varies over the devices as the arrays do. The gradient by a
     # kernel that did not would be summed over them.
     zero = jnp.zeros_like(x, shape=()) + jnp.zeros_like(grad, shape=())
     kernel = jnp.broadcast_to(zero, call.kernel_shape)
-    return jax.vjp(partial(_convolve, call, x), kernel)[1](grad + zero)[0]
+    return jax.vjp(partial(_convolve, precision, call, x), kernel)[1](grad + zero)[0]
 
 
-def _transpose(call: Call, x: Array, kernel: Array) -> Array:
+def _transpose(precision: str | None, call: Call, x: Array, kernel: Array) -> Array:
     kernel = jnp.flip(kernel, range(call.rank))
     kernel = kernel.reshape(*kernel.shape[:-1], call.groups, call.filters // call.groups)
     kernel = kernel.swapaxes(-1, -3).reshape(*call.window, -1, call.channels)
     strides = [axis.stride for axis in call.axes]
-    return _general(call, x, kernel, [1] * call.rank, _spread_pads(call), strides)
+    return _general(precision, call, x, kernel, [1] * call.rank, _spread_pads(call), strides)
 
 
 def _spread_pads(call: Call) -> list[Pair]:
@@ -100,13 +102,16 @@ def _spread_pads(call: Call) -> list[Pair]:
 
 
 def _general(
-    call: Call, x: Array, kernel: Array, strides: list[int], pads: list, spread: list[int] | None
-) -> Array:
+    precision: str | None, call: Call, x: Array, kernel: Array, strides: list[int], pads: list,
+    spread: list[int] | None,
+) -> Array:  # fmt: skip
     rank, kernel = call.rank, on_mesh_of(x, kernel)
     image = (0, rank + 1, *range(1, rank + 1))
     axes = lax.ConvDimensionNumbers(image, (rank + 1, rank, *range(rank)), image)
     dilation = [axis.dilation for axis in call.axes]
-    return lax.conv_general_dilated(x, kernel, strides, pads, spread, dilation, axes, call.groups)
+    return lax.conv_general_dilated(
+        x, kernel, strides, pads, spread, dilation, axes, call.groups, precision=precision
+    )
 
 
 conv, transpose = partial(_run, _convolve), partial(_run, _transpose)

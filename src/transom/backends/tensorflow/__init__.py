@@ -17,6 +17,7 @@ from transom.backends.tensorflow.context import Context
 from transom.backends.tensorflow.tuning import TUNING
 from transom.geometry.arguments import Shape, Size, known, product, show
 from transom.geometry.padding import Pair
+from transom.kernels.cpu.runtime import memory
 from transom.spec.backend import Array
 
 #: The most axes that every kernel takes.
@@ -65,6 +66,11 @@ class TensorFlowBackend(GraphBackend):
         self._shapes: dict[Any, Shape] = {}
         #: Whether the steps being traced are those of a branch that is seldom taken.
         self.rarely_run = False
+
+    def check_fits(self, shape: Shape, dtype: str, what: str) -> None:
+        super().check_fits(shape, dtype, what)
+        if self.eager and self.cpu:  # oneDNN ends the process where an allocation fails.
+            memory.check_fits(shape, tf.as_dtype(dtype).size, what)
 
     def shape(self, x: Array) -> Shape:
         static = tuple(x.shape.as_list())
@@ -238,7 +244,9 @@ class TensorFlowBackend(GraphBackend):
         return tuple([next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes)])
 
     def maximum(self, a: Array, b: Array) -> Array:
-        return tf.maximum(a, b)
+        if self.eager or not a.dtype.is_floating:
+            return tf.maximum(a, b)
+        return super().maximum(a, b)  # Any graph may yet go to XLA, whose maximum drops a NaN.
 
     def sum(self, x: Array, axis: int) -> Array:
         shape = self.shape(x)

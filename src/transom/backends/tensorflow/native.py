@@ -20,6 +20,7 @@ Spelling: TypeAlias = Callable[..., Array]
 
 
 def _run(spelling: Spelling, b: Any, call: Call, *operands: Array) -> Array:
+    b.check_fits(call.result_shape, b.dtype(operands[0]), "The result with its padding")
     y = _at_any_rank(spelling, call, *operands[:2])
     bias = operands[2] if len(operands) > 2 else None
     y = y if bias is None else tf.nn.bias_add(y, bias)
@@ -139,7 +140,8 @@ def by_axes(pool: Runner, b: Any, call: Call, x: Array) -> Array:
 
 def checked(maxima: Runner, b: Any, call: Call, x: Array) -> Array:
     """`maxima`, unless `x` holds a NaN or a lowest value, which TensorFlow's own gets wrong."""
-    ordinary = tf.reduce_min(x) > x.dtype.min  # The minimum of anything and NaN is NaN.
+    # The minimum of anything and NaN is NaN, but not under XLA, which may yet compile a graph.
+    ordinary = tf.reduce_min(x) > x.dtype.min if b.eager else tf.reduce_all(x > x.dtype.min)
     # oneDNN's gradient is ten times faster, but serves only a pooling outside the branches.
     # It ends the process on an empty array, which an unknown size might turn out to be.
     early = maxima(b, call, x) if x.shape.is_fully_defined() else None

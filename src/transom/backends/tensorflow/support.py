@@ -6,6 +6,7 @@ from transom.backends.tensorflow.context import Context
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.padding import named_padding
+from transom.lowering.narrowing import too_long_for_eigen
 from transom.lowering.pooling import drifts
 from transom.spec.call import Call
 
@@ -65,6 +66,8 @@ def conv(context: Context, call: Call, dtype: str) -> str | None:
     if padding is None or (padding == "EXPLICIT" and call.rank == 3):
         return _NO_PADDING
     onednn = context.onednn and dtype == "float32" and padding != "EXPLICIT"
+    if context.cpu and (context.xla or not onednn) and (reason := too_long_for_eigen(call)):
+        return reason
     general = call.rank < 3 and (onednn or context.xla or not context.cpu)
     return None if general or _is_plain(call) else _NOT_PLAIN
 
@@ -75,6 +78,8 @@ def conv_adjoint(context: Context, call: Call, dtype: str) -> str | None:
         return reason
     if padding_name(call) not in ("SAME", "VALID"):
         return _NO_PADDING
+    if context.cpu and (reason := too_long_for_eigen(call)):
+        return reason
     return None if _is_plain(call) else _NOT_PLAIN
 
 

@@ -112,13 +112,18 @@ def _traces_many_taps(context: Context, call: Call, dtype: str) -> bool:
     return not context.eager and prod(call.window) > MOST_TRACED_TAPS
 
 
+def _keeping_nan(x: Array, y: Array) -> Array:
+    """`y`, or NaN where `x` is. XLA's maximum and minimum drop a NaN."""
+    return tf.where(tf.not_equal(x, x), x, y) if Context.of(x).xla else y
+
+
 def _relu(x: Array) -> Array:
     """TensorFlow's own may make 0 of a NaN. In a tie, the gradient goes to the first operand."""
-    return tf.maximum(tf.zeros((), x.dtype), x)
+    return _keeping_nan(x, tf.maximum(tf.zeros((), x.dtype), x))
 
 
 def _relu6(x: Array) -> Array:
-    return tf.minimum(tf.constant(6, x.dtype), _relu(x))
+    return _keeping_nan(x, tf.minimum(tf.constant(6, x.dtype), _relu(x)))
 
 
 TUNING = Tuning(
