@@ -1,5 +1,6 @@
 """The demo's column for each installed framework."""
 
+import os
 import sys
 
 import numpy as np
@@ -58,3 +59,12 @@ def test_a_broken_framework_is_left_out_unless_asked_for(demo, monkeypatch):
     code, table, err = demo("--framework", "jax")
     assert (code, table) == (1, [])
     assert '".[jax]"' in err
+
+
+def test_the_frameworks_are_kept_off_accelerators(monkeypatch):
+    # There a convolution would round to TF32, and fail the demo's check.
+    wanted = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu", "KERAS_TORCH_DEVICE": "cpu"}
+    for name in wanted:
+        monkeypatch.setenv(name, "cuda")
+    frameworks.load("torch")
+    assert {name: os.environ[name] for name in wanted} == wanted

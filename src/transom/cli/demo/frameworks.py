@@ -69,6 +69,8 @@ def load(name: str) -> Framework:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
     os.environ["CI"] = "true"  # Turns OpenVINO's telemetry off: the demo uses no network.
+    # Every column is a CPU's. On accelerators, convolutions round to TF32 or bfloat16 by default.
+    os.environ.update(CUDA_VISIBLE_DEVICES="-1", JAX_PLATFORMS="cpu", KERAS_TORCH_DEVICE="cpu")
     module = import_module(name)
     if name == "keras" and not hasattr(module, "ops"):
         raise ImportError(f"Keras {module.__version__} is older than Keras 3")
