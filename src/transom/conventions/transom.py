@@ -14,10 +14,10 @@ from transom.conventions.operation import (
     spatial_letters,
 )
 from transom.conventions.settings import constant, longest, number, switch
-from transom.geometry.arguments import LARGEST, integers, option, show
+from transom.geometry.arguments import LARGEST, integers, show
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout, layout_tokens
-from transom.geometry.padding import PAD_MODES
+from transom.geometry.padding import read_mode
 from transom.geometry.patch_layout import PatchLayout
 from transom.geometry.window import Window
 
@@ -50,7 +50,7 @@ def conv(
 ) -> OperationSpec:
     order = _kernel_layout(kernel_layout, _layout(layout, shapes.rank), False)
     window = _window(shapes, shapes.window(order), stride, dilation, padding)
-    mode = option("pad_mode", pad_mode, PAD_MODES)
+    mode = read_mode(pad_mode)
     return OperationSpec("conv", window, order, number("groups", groups), pad_mode=mode)
 
 
@@ -125,7 +125,7 @@ def patches(
     return OperationSpec(
         "patches",
         _window(shapes, window, stride, dilation, padding),
-        pad_mode=option("pad_mode", pad_mode, PAD_MODES),
+        pad_mode=read_mode(pad_mode),
         pad_value=float(value) if isinstance(value, float) else int(value),
         patch_layout="".join([axis if len(axis) == 1 else f"({axis})" for axis in merged]),
     )

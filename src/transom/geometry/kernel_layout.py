@@ -77,7 +77,7 @@ def _match_spatial(text: str, tokens: tuple[str, ...], layout: Layout) -> tuple[
     if spare < 0 or (spare and "*" not in tokens) or (strangers and "*" not in layout.tokens):
         raise ValueError(
             f"kernel_layout={show(text)} does not name the {layout.rank} spatial axes of "
-            f"layout={show(layout.text)}. Use the same letters in both, or '*'."
+            f"the layout {show(layout.text)}. Use the same letters in both, or '*'."
         )
     labels = []
     for token in tokens:

@@ -24,11 +24,45 @@ Pair: TypeAlias = tuple[Size, Size]
 PADDINGS = ("valid", "same", "same_lower", "full", "causal")
 PAD_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
 CONSTANT, REFLECT, SYMMETRIC, EDGE, WRAP = range(len(PAD_MODES))
+#: What PyTorch, SciPy, OpenCV, Flax and others call these modes.
+_SYNONYMS = {
+    "constant": ("zeros", "zero", "fill", "grid-constant"),
+    "reflect": ("reflection", "mirror", "reflect_101", "reflect101"),
+    "symmetric": ("symm", "grid-mirror"),
+    "edge": ("replicate", "replication", "nearest", "border", "clamp", "extend"),
+    "wrap": ("circular", "periodic", "cyclic", "grid-wrap"),
+}
+
+
+def _mode_meant(word: str) -> str | None:
+    return next((mode for mode in PAD_MODES if word.lower() in (mode, *_SYNONYMS[mode])), None)
+
+
+def read_mode(pad_mode: Any) -> str:
+    """Read the `pad_mode` argument."""
+    if isinstance(pad_mode, str) and pad_mode.lower() not in PAD_MODES:
+        if mode := _mode_meant(pad_mode):
+            raise ValueError(
+                f"pad_mode={show(pad_mode)} is another library's word. Use pad_mode={mode!r}."
+            )
+        if pad_mode.lower() in PADDINGS:
+            raise ValueError(
+                f"pad_mode={show(pad_mode)} says how much to pad, not with what. "
+                f"Pass padding={pad_mode.lower()!r}."
+            )
+    return option("pad_mode", pad_mode, PAD_MODES)
 
 
 def read_padding(padding: Any, rank: int) -> str | tuple[Pair, ...]:
     """Read the `padding` argument as a name or as a `(low, high)` pair for each axis."""
     if isinstance(padding, str):
+        if mode := _mode_meant(padding):
+            raise ValueError(
+                f"padding={show(padding)} says what to pad with, not how much. Pass "
+                f"padding='same' or a width, and pad_mode={mode!r} where the operation has one."
+            )
+        if padding.lower() == "same_upper":
+            raise ValueError(f"padding={show(padding)} is ONNX's word. Use padding='same'.")
         return option("padding", padding, PADDINGS)
     if not is_sequence(padding):
         return (_read_pair(padding, padding),) * rank
@@ -106,5 +140,6 @@ def source_index(position: Any, size: Any, mode: int) -> Any:
         return (abs(position) - abs(position - (size - 1)) + (size - 1)) // 2
     if mode == SYMMETRIC:
         return abs(2 * ((position + size) % (2 * size) - size) + 1) // 2
-    period = 2 * size - 2 + 1 // size  # The last term makes it 1 for a single element.
+    # The last term makes it 1 for a single element. ONNX's exporter fails on `1 // size`.
+    period = 2 * size - 2 + (size + 1) // (2 * size)
     return abs((position + (size - 1)) % period - (size - 1))

@@ -41,9 +41,9 @@ class PatchLayout:
         wanted = [*layout.tokens, *offsets]
         if len(found) != len(wanted) or any(token not in found for token in wanted):
             raise ValueError(
-                f"patch_layout={show(text)} does not match layout={show(layout.text)}. Use each of "
-                f"{', '.join(wanted)} exactly once: capitals for the layout's axes, small "
-                "letters for the offsets inside the window."
+                f"patch_layout={show(text)} does not match the layout {show(layout.text)}. Use "
+                f"each of {', '.join(wanted)} exactly once: capitals for the layout's axes, "
+                "small letters for the offsets inside the window."
             )
         dots = [label for label in layout.batch if label != "N"]
         groups: list[list[str]] = []

@@ -47,7 +47,7 @@ class Window:
         for extent in result.extent:
             if extent > LARGEST:
                 raise ValueError(
-                    f"window={show(window)} with dilation={show(dilation)} spans {extent} "
+                    f"A window of {show(window)} with dilation={show(dilation)} spans {extent} "
                     "elements. Use a window that spans at most 2**48."
                 )
         return result

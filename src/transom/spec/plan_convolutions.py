@@ -43,6 +43,13 @@ def plan_convolution(
     form = Layout.of(layout, len(x))
     kernel_form = KernelLayout.of(kernel_layout, form, transposed)
     batch, spatial, given = form.split(x)
+    if kernel_layout is None and len(kernel) != len(kernel_form.labels):
+        remedy = "Reshape the kernel, or name its axes with kernel_layout."
+        raise ValueError(
+            f"kernel has shape {show(kernel)}, but layout={show(layout)} takes one with the "
+            f"{len(kernel_form.labels)} axes {kernel_form.text}. "
+            + (_each_channel_alike(form) if len(kernel) == form.rank else remedy)
+        )
     kernel_batch, window, group_channels, filters = kernel_form.split(kernel)
     window = tuple([fixed(size) for size in window])
     group_channels, filters, given = fixed(group_channels), fixed(filters), fixed(given)
@@ -57,10 +64,15 @@ def plan_convolution(
     check_groups(groups, given, "channels of x")
     if given != needed:
         share = "" if transposed or groups == 1 else f" in each of groups={groups}"
+        remedy = "Check layout, kernel_layout and groups."
+        if needed == produced == 1:
+            remedy = _each_channel_alike(form)
+        elif needed == 1 and filters % max(given, 1) == 0:
+            remedy = f"To filter each channel by itself, pass groups={given}."
         raise ValueError(
             f"kernel of shape {show(kernel)}, read as kernel_layout={show(kernel_form.text)}, "
             f"takes {filters if transposed else group_channels} input channels{share}, but x has "
-            f"{given} channels in layout={show(layout)}. Check layout, kernel_layout and groups."
+            f"{given} channels in layout={show(layout)}. {remedy}"
         )
     check_groups(groups, filters, "output channels of kernel")
     if not form.channel and produced != 1:
@@ -179,6 +191,18 @@ def check_groups(groups: int, count: int, what: str) -> None:
             f"groups={groups} does not divide the {count} {what}. "
             "Use a number of groups that divides both the input and the output channels."
         )
+
+
+def _each_channel_alike(layout: Layout) -> str:
+    """The remedy for one filter on several channels, such as a blur of an RGB image."""
+    free = [batch for batch in ("N", "...") if batch not in layout.tokens]
+    if not free or (free[0] == "..." and "*" in layout.tokens):
+        return "To filter each channel alike, repeat the filter for each, and pass groups."
+    batched = "".join([free[0] if token == "C" else token for token in layout.tokens])
+    return (
+        f"To filter each channel alike, make the channels a batch axis: pass layout={batched!r} "
+        "and a kernel with the spatial axes alone."
+    )
 
 
 def _broadcast(batch: Shape, kernels: Shape, layout: Layout) -> Shape:

@@ -1,9 +1,9 @@
 """Plans for patches and pooling: each takes its operation's arguments, with shapes for arrays."""
 
-from transom.geometry.arguments import Ints, Shape, flag, known, option, product, show, sizes
+from transom.geometry.arguments import Ints, Shape, flag, known, product, show, sizes
 from transom.geometry.axis import Axis, Bins
 from transom.geometry.layout import Layout
-from transom.geometry.padding import PAD_MODES, Padding
+from transom.geometry.padding import Padding, read_mode
 from transom.geometry.patch_layout import PatchLayout
 from transom.geometry.window import Window
 from transom.spec.call import Call, Operation, Plan
@@ -11,7 +11,7 @@ from transom.spec.call import Call, Operation, Plan
 
 def read_pad_mode(pad_mode: str, axes: tuple[Axis, ...]) -> str:
     """Check `pad_mode`. It is "constant" wherever nothing is padded."""
-    mode = option("pad_mode", pad_mode, PAD_MODES)
+    mode = read_mode(pad_mode)
     if mode == "constant" or all(known(*axis.pad) and max(axis.pad) <= 0 for axis in axes):
         return "constant"
     for axis in axes:
