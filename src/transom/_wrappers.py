@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from transom.backends.foreign import is_dask, is_keras
+from transom.backends.foreign import is_dask, is_fx_proxy, is_keras
 from transom.ops.wrappers import register
 
 
@@ -19,5 +19,12 @@ def _dask() -> ModuleType:
     return lazy
 
 
+def _fx() -> ModuleType:
+    import transom.layers._fx as fx
+
+    return fx
+
+
+register(is_fx_proxy, _fx)
 register(is_keras, _keras)
 register(is_dask, _dask)

@@ -16,7 +16,7 @@ from tests.layers import runtimes, zoo
 from transom.layers import torch as layers
 
 STORED = Path(__file__).with_name("layers-0.1.pt")
-EXPORTED = [*zoo.DEPLOYED, *zoo.OPEN, *zoo.OPEN_BEYOND_LITERT]
+EXPORTED = [*zoo.DEPLOYED, *zoo.OPEN, *zoo.OPEN_BEYOND_LITERT, *zoo.OPEN_PAD_MODES]
 
 
 class Parallel(nn.ModuleList):

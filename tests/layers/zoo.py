@@ -109,6 +109,13 @@ OPEN_BEYOND_LITERT = [
     entry("AdaptiveAvgPool", 3, (None, 2), layout="NWC"),
     entry("AdaptiveMaxPool", 3, (2, None), layout="NCW"),
 ]
+#: Padding that repeats an axis of open size, at some sizes more than once.
+OPEN_PAD_MODES = [
+    entry("Conv", 3, (2, None), 2, 3, layout="NCW", padding=1, pad_mode="wrap"),
+    entry("Conv", 3, (2, None), 2, 3, layout="NCW", stride=2, padding="same", pad_mode="reflect"),
+    entry("Patches", 2, (None, 2), layout="NWC", padding=[(9, -1)], pad_mode="symmetric"),
+    entry("Patches", 2, (None, 2), layout="NWC", padding=2, pad_mode="edge"),
+]
 
 
 def inputs(entries, batch):

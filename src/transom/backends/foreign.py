@@ -24,6 +24,11 @@ def is_keras(value: Any) -> bool:
     )
 
 
+def is_fx_proxy(value: Any) -> bool:
+    fx = sys.modules.get("torch.fx.proxy")
+    return fx is not None and isinstance(value, fx.Proxy)
+
+
 def static_value(tensor: Any, partial: bool) -> Any:
     """The value of a constant in a graph, or else `tensor`. With `partial`, `None` fills gaps."""
     tf = sys.modules.get("tensorflow")

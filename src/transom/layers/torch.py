@@ -192,6 +192,11 @@ class Conv(_Convolution):
         return conv(x, self.weight, bias=self.bias, **self._arguments())
 
 
+@torch.fx.wrap  # A traced argument may turn out to be `None` only when the graph runs.
+def _either(given: Any, default: Any) -> Any:
+    return default if given is None else given
+
+
 class ConvTranspose(_Convolution):
     """`transom.conv_transpose` with the parameters of `torch.nn.ConvTranspose2d`, at any rank.
 
@@ -237,6 +242,5 @@ class ConvTranspose(_Convolution):
     def forward(self, x: Tensor, output_size: Ints | None = None) -> Tensor:
         """`output_size`, the result's spatial sizes, replaces the constructor's for this call."""
         arguments = self._arguments()
-        if output_size is not None:
-            arguments["output_size"] = output_size
+        arguments["output_size"] = _either(output_size, arguments["output_size"])
         return conv_transpose(x, self.weight, bias=self.bias, **arguments)

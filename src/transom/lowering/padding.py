@@ -37,7 +37,9 @@ def pad_image(b: Backend, call: Call, x: Array, value: object = 0) -> Array:
     for dim, axis in enumerate(call.axes, 1):
         if not (is_zero(axis.pad[0]) and is_zero(axis.pad[1])):
             positions = b.arange(axis.padded_size) - axis.pad[0]
-            x = b.take(x, source_index(positions, axis.size, PAD_MODES.index(call.pad_mode)), dim)
+            # ONNX's exporter takes a remainder by an array, but not by a traced size.
+            size = axis.size if known(axis.size) else b.arange(1) + axis.size
+            x = b.take(x, source_index(positions, size, PAD_MODES.index(call.pad_mode)), dim)
     return x
 
 

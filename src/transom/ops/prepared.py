@@ -207,6 +207,8 @@ class Step:
         return constants
 
     def _call_wrapped(self, wrapper: Any, x: Any, residual: Any, out: Any) -> Any:
+        if hasattr(wrapper, "call_step"):
+            return wrapper.call_step(self, x, residual, out)
         if out is not None:
             raise TypeError(
                 f"out cannot be written to in place, since x is a {type(x).__name__}. "

@@ -4,7 +4,8 @@ A wrapper is a module, imported when its first array arrives, with three functio
 
 - `call(function, args, kwargs)` gets the function without this hook, so it cannot lead back here.
 - `underlying(name, value)` gives the array that one of its own holds.
-- `finish(y, residual, activation)` applies an epilogue to one of its own.
+- `finish(y, residual, activation)` applies an epilogue to one of its own. A wrapper whose arrays
+  have no shape to check has `call_step(step, x, residual, out)` instead.
 """
 
 from collections.abc import Callable
