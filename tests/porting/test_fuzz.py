@@ -3,6 +3,7 @@
 import ast
 import inspect
 import random
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -62,18 +63,20 @@ def settings_for(rng, names, usual):
 def test_translate(source):
     rng, written = random.Random(source), 0
     for _ in range(round(700 * SCALE)):
-        op = rng.choice(OPERATIONS)
-        _, *parameters = inspect.signature(getattr(CONVENTIONS[source], op)).parameters.values()
+        op = rng.choice([*OPERATIONS, "depthwise_conv"])
+        reader = getattr(CONVENTIONS[source], op.removeprefix("depthwise_"))
+        _, *parameters = inspect.signature(reader).parameters.values()
         required = {"padding": "SAME", "output_shape": (1, 4, 4, 2)}
         usual = {p.name: required.get(p.name, (2, 2)) for p in parameters if p.default is p.empty}
         usual["kernel_shape"] = (2,) * (4 if "conv" in op else 2)
         usual["input_shape"] = rng.choice([None, (1, 2, 2, 2)])
         names = [*[p.name for p in parameters], "kernel_shape", "input_shape"]
+        settings = settings_for(rng, names, usual)
         try:
-            found = tr.translate(
-                op, source, rng.choice(LIBRARIES), **settings_for(rng, names, usual)
-            )
+            found = tr.translate(op, source, rng.choice(LIBRARIES), **settings)
         except (ValueError, TypeError) as error:
+            cause = re.split(r"(?<=[^.]\.) (?=[A-Z])", str(error))[0]
+            assert set(re.findall(r"(?<!, )\b([a-z_]+)=", cause)) <= {*settings, "target"}, error
             assert len(str(error)) < 700
         else:
             ast.parse(found.code)

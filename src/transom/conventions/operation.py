@@ -84,6 +84,8 @@ class OperationSpec:
     window: Window
     kernel_layout: str = ""
     groups: int = 1
+    #: Whether to use a library's depthwise convolution, whose kernel is (*window, groups, outputs).
+    depthwise: bool = False
     #: Whether the kernel's taps are used in reverse.
     flipped: bool = False
     output_size: tuple[int, ...] | None = None

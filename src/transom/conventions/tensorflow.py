@@ -164,6 +164,8 @@ def write(operation: OperationSpec, shapes: Shapes) -> Arguments | None:
         padding = [[0, 0], *map(list, operation.pads or ()), [0, 0]]
     if not padding:
         return None
+    if operation.depthwise:
+        return {"strides": strides, "padding": padding, "dilations": list(window.dilation)}
     if op == "conv":
         name = "stride" if rank == 1 else "strides"
         return {name: strides, "padding": padding, "dilations": dilations}

@@ -64,8 +64,8 @@ def conv_transpose(
     window = replace(window, padding=tuple(crop))
     if transposed_padding(window) is None:
         raise ValueError(
-            f"output_padding={show(output_padding)} must be less than stride={show(stride)} or "
-            f"dilation={show(dilation)} on each axis. Use a smaller one."
+            f"output_padding={show(output_padding)} must be less than the stride, "
+            f"{window.stride}, or the dilation, {window.dilation}, on each axis. Use a smaller one."
         )
     return OperationSpec("conv_transpose", window, layout, number("groups", groups))
 

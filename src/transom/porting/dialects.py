@@ -47,6 +47,13 @@ class Dialect:
         """Whether the library's convolution takes these groups, on every device."""
         return True
 
+    def has_depthwise(self, operation: OperationSpec) -> bool:
+        """Whether TensorFlow's depthwise convolution, which Keras may run on too, takes this."""
+        strides = set(operation.window.stride)
+        return (
+            operation.rank == 2 and len(strides) == 1 and not (operation.dilated and strides != {1})
+        )
+
     def pad(self, x: str, pads: Sequence[Pair], value: float = 0, mode: str = "") -> str:
         extra: Arguments = {"mode": mode} if mode else {"constant_values": value} if value else {}
         return call(f"{self.module}.pad", x, literal(list(pads)), **extra)
@@ -157,6 +164,8 @@ class TensorFlow(Dialect):
         op, rank = operation.op, operation.rank
         if op == "patches":
             return "tf.image.extract_patches" if rank == 2 else "tf.extract_volume_patches"
+        if operation.depthwise:
+            return "tf.nn.depthwise_conv2d"
         return "tf.nn." + op.replace("conv", f"conv{rank}d")
 
     def call(self, operation: OperationSpec, arguments: Arguments, *operands: str) -> str:
@@ -191,7 +200,7 @@ class Keras(Dialect):
 
     def function(self, operation: OperationSpec) -> str:
         names = {"avg_pool": "average_pool", "patches": "image.extract_patches"}
-        return "ops." + names.get(operation.op, operation.op)
+        return "ops." + "depthwise_" * operation.depthwise + names.get(operation.op, operation.op)
 
     def has_dilation(self, operation: OperationSpec) -> bool:
         return operation.op == "conv"

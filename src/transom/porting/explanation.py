@@ -24,6 +24,8 @@ from transom.spec.implementation import Cost
 from transom.spec.operations import CONV, CONV_TRANSPOSE, FOLD, OPERATIONS, infer, plan_from_shapes
 from transom.spec.plan_convolutions import kernel_arrangement
 
+#: The cost models count in floats, and list a transposed convolution's phases one by one.
+_MOST_BITS, _MOST_PHASES = 256, 4096
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = (
     "float16",
@@ -155,6 +157,12 @@ def _explain(
         )
 
     _, result = infer(b, op, {name: (sizes, dtype) for name, sizes in arrays.items()}, settings)[0]
+    operations, sizes = _operations(op, call), _bytes(op, plan, shape, dtype, result)
+    if max(operations[0], *sizes.values()).bit_length() > _MOST_BITS:
+        raise ValueError(
+            f"input_shape={show(shape)} with these settings takes more than 2**{_MOST_BITS} bytes "
+            "or operations, too many to explain. Check the sizes."
+        )
     if call.bins:
         coverage: list[Cover] = [BinCoverage(bins) for bins in call.bins]
     else:
@@ -166,8 +174,8 @@ def _explain(
         shape,
         plan.result.shape,
         tuple([_report(call, i, cover) for i, cover in enumerate(coverage)]),
-        *_operations(op, call),
-        _bytes(op, plan, shape, dtype, result),
+        *operations,
+        sizes,
         b.name,
         _algorithm(b, call, dtype_to_compute_in(b, plan, result) or result),
         tuple(coverage),
@@ -276,6 +284,9 @@ def _bytes(op: Operation, plan: Plan, shape: Shape, dtype: str, result: str) -> 
 def _algorithm(b: Backend, call: Call, dtype: str) -> str:
     call = call if known(call.batch) else replace(call, batch=1)
     chosen = choose(b, call, dtype)
+    phases = prod([min(a.stride // gcd(a.stride, a.dilation), a.window) for a in call.axes])
+    if call.op is CONV_TRANSPOSE and chosen.compiled and phases > _MOST_PHASES:
+        return f"a kernel for each of {phases:,} output phases"
     if chosen.describe is not None:
         return chosen.describe(b, call, dtype)
     reason = None

@@ -1,15 +1,16 @@
 """Reads what `translate` is asked: a library's settings and shapes, as an `OperationSpec`."""
 
 import inspect
+import re
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 from transom.conventions import jax, keras, onnx, tensorflow, torch, transom
 from transom.conventions.operation import Arguments, OperationSpec, Shapes, image_layout
-from transom.conventions.settings import constant, each_axis
-from transom.geometry.arguments import LARGEST, Shape, integer, known, show
-from transom.geometry.shapes import output_shape
+from transom.conventions.settings import constant, each_axis, number
+from transom.geometry.arguments import Shape, integer, known, show
+from transom.porting.checks import Given, check_channels, check_sizes
 
 CONVENTIONS: dict[str, ModuleType] = {
     "torch": torch,
@@ -19,43 +20,100 @@ CONVENTIONS: dict[str, ModuleType] = {
     "onnx": onnx,
     "transom": transom,
 }
-OPERATIONS = ("conv", "conv_transpose", "max_pool", "avg_pool", "patches")
+OPERATIONS = ("conv", "depthwise_conv", "conv_transpose", "max_pool", "avg_pool", "patches")
+#: Libraries whose depthwise kernels are (*window, channels, multiplier). The others use groups.
+OWN_DEPTHWISE = ("tensorflow", "keras")
 
 
 def read(
     op: str, source: str, kernel_shape: Any, input_shape: Any, settings: Arguments
-) -> tuple[OperationSpec, Shapes]:
-    """The operation that `source` computes, in its simplest form, and what is known of shapes."""
-    convention, convolves = CONVENTIONS[source], op.startswith("conv")
+) -> tuple[OperationSpec, Shapes, Shape]:
+    """What `source` computes, in its simplest form; what is known of shapes; and `kernel_shape`.
+
+    A depthwise convolution comes as one in groups, with the kernel that such a one has.
+    """
+    convention, convolves = CONVENTIONS[source], "conv" in op
+    reader = getattr(convention, op.removeprefix("depthwise_"))
     kernel: Shape = ()
+    stand_in: Arguments = {}
     if convolves:
         kernel = _read_shape("kernel_shape", kernel_shape, f"of the kernel array in {source}")
         if not known(*kernel):
             raise ValueError(f"kernel_shape={show(kernel)} has an unknown size. Give them all.")
-    elif kernel_shape is not None and "ksizes" not in settings:
-        settings = {convention.WINDOW[op]: kernel_shape, **settings}
-    _check_names(op, source, settings)
+    elif kernel_shape is not None and not settings.keys() & {"ksizes", convention.WINDOW[op]}:
+        stand_in = {convention.WINDOW[op]: kernel_shape}
+    names = _check_names(op, source, reader, settings | stand_in)
+    if input_shape is not None:
+        input_shape = _read_shape("input_shape", input_shape, f"of the input in {source}")
+    groups_name = next((name for name in names if "group" in name), None)
+    given = Given(source, convention.CHANNELS_FIRST, kernel, input_shape, settings, groups_name)
 
-    if input_shape is None:
-        rank = len(kernel) - 2 if convolves else convention.rank_of(settings)
+    try:
+        shapes = _shapes(convention, given, settings | stand_in)
+        if op == "depthwise_conv":
+            operation, shapes = _depthwise(reader, shapes, given)
+        else:
+            operation = reader(shapes, **settings, **stand_in)
+    except (TypeError, ValueError) as error:
+        for name in stand_in:  # The caller knows the window by another name.
+            raise type(error)(re.sub(rf"\b{name}=", "kernel_shape=", str(error))) from None
+        raise
+    window, repeated = operation.window.shape, not convolves and kernel_shape is not None
+    if repeated and not stand_in and each_axis("kernel_shape", kernel_shape, shapes.rank) != window:
+        raise ValueError(
+            f"kernel_shape={show(kernel_shape)} is not the window that the settings give, "
+            f"{window}. Leave kernel_shape out."
+        )
+    if convolves:
+        check_channels(operation, shapes, given)
+    check_sizes(operation, shapes, given)
+    return *_simplify(operation, shapes), kernel
+
+
+def _shapes(convention: ModuleType, given: Given, settings: Arguments) -> Shapes:
+    kernel = given.kernel_shape
+    if given.input_shape is None:
+        rank = len(kernel) - 2 if kernel else convention.rank_of(settings)
         shapes = Shapes((None,) * (2 if rank is None else rank), kernel=kernel)
+    elif kernel and len(kernel) != len(given.input_shape):
+        raise ValueError(
+            f"{given.quote('kernel_shape')} and {given.quote('input_shape')} differ in their "
+            "number of axes. Give both in full: the input's with its batch and channels."
+        )
     else:
-        batch, *rest = _read_shape("input_shape", input_shape, f"of the input in {source}")
+        batch, *rest = given.input_shape
         channels = rest.pop(0 if convention.CHANNELS_FIRST else -1)
         shapes = Shapes(tuple(rest), channels, batch, kernel)
     image_layout(shapes.rank, True)  # Refuses an absurd rank.
     if hasattr(convention, "check_layout"):
         convention.check_layout(settings, shapes.rank)
+    return shapes
 
-    operation: OperationSpec = getattr(convention, op)(shapes, **settings)
-    window, given = operation.window.shape, not convolves and kernel_shape is not None
-    if given and each_axis("kernel_shape", kernel_shape, shapes.rank) != window:
+
+def _depthwise(reader: Any, shapes: Shapes, given: Given) -> tuple[OperationSpec, Shapes]:
+    """A convolution with a group for each channel."""
+    settings, quoted = dict(given.settings), given.quote("kernel_shape")
+    if given.source in OWN_DEPTHWISE:
+        *window, channels, multiplier = shapes.kernel
+        if shapes.channels not in (None, channels):
+            raise ValueError(
+                f"{quoted} is for {channels} channels, but {given.channels_of_input(shapes)}. "
+                "Give the kernel as (*window, channels, multiplier)."
+            )
+        if number("depth_multiplier", settings.pop("depth_multiplier", multiplier)) != multiplier:
+            raise ValueError(
+                f"{given.quote('depth_multiplier')} is not the last size of {quoted}. Leave it out."
+            )
+        shapes = replace(shapes, channels=channels, kernel=(*window, 1, channels * multiplier))
+    operation = reader(shapes, **settings)
+    inputs, outputs = [shapes.kernel[operation.kernel_layout.index(letter)] for letter in "IO"]
+    if inputs != 1:
         raise ValueError(
-            f"kernel_shape={show(kernel_shape)} is not the window that the settings give, "
-            f"{window}. Leave kernel_shape out."
+            f"{quoted}, read as {operation.kernel_layout}, has {inputs} input channels in a group, "
+            "where a depthwise kernel has 1. Translate 'conv'."
         )
-    _check_shapes(operation, shapes)
-    return _simplify(operation, shapes)
+    groups = (shapes.channels or outputs) if given.groups is None else operation.groups
+    return replace(operation, groups=groups, depthwise=True), shapes
 
 
 def _read_shape(name: str, value: Any, whose: str) -> Shape:
@@ -69,9 +127,12 @@ def _read_shape(name: str, value: Any, whose: str) -> Shape:
     return tuple([None if size is None else integer(name, size, 1, shape) for size in shape])
 
 
-def _check_names(op: str, source: str, settings: Arguments) -> None:
-    _, *parameters = inspect.signature(getattr(CONVENTIONS[source], op)).parameters.values()
+def _check_names(op: str, source: str, reader: Any, settings: Arguments) -> list[str]:
+    """Check that `settings` are among those that `reader` takes, and return the names of those."""
+    _, *parameters = inspect.signature(reader).parameters.values()
     names = [parameter.name for parameter in parameters]
+    if (op, source) == ("depthwise_conv", "keras"):
+        names[names.index("groups")] = "depth_multiplier"
     for name in settings:
         if name not in names:
             raise TypeError(
@@ -82,21 +143,7 @@ def _check_names(op: str, source: str, settings: Arguments) -> None:
         raise TypeError(
             f"{op} in {source} has no default for {' or '.join(missing)}. Give it as a setting."
         )
-
-
-def _check_shapes(operation: OperationSpec, shapes: Shapes) -> None:
-    """Refuse whatever the operation itself would."""
-    op, keywords = operation.op, operation.keywords()
-    channels, second = shapes.channels, operation.window.shape
-    if op.startswith("conv"):
-        second = shapes.kernel
-        if channels is None:
-            channels = shapes.kernel[operation.kernel_layout.index("I")]
-            channels *= operation.groups if op == "conv" else 1
-    if channels is not None and channels > LARGEST:
-        raise ValueError(f"groups={operation.groups} is too large. Use the layer's own.")
-    shape = (shapes.batch, channels, *shapes.sizes)
-    output_shape(op, shape, second, layout=image_layout(shapes.rank, True), **keywords)
+    return names
 
 
 def _simplify(operation: OperationSpec, shapes: Shapes) -> tuple[OperationSpec, Shapes]:

@@ -53,6 +53,10 @@ class Script:
     # Operations
 
     def _convolution(self, operation: OperationSpec) -> None:
+        if operation.depthwise and not self.dialect.has_depthwise(operation):
+            grouped = self.dialect.reshape("kernel", list(map(literal, self.shapes.kernel)))
+            self.steps.append(f"kernel = {grouped}")
+            operation = replace(operation, depthwise=False)
         if operation.dilated and not self.dialect.has_dilation(operation):
             operation = self._spread_kernel(operation)
         if operation.op == "conv_transpose":
@@ -122,6 +126,7 @@ class Script:
             operation.op,
             replace(operation.window, padding=((0, 0),) * operation.rank, ceil=False),
             groups=operation.groups,
+            depthwise=operation.depthwise,
             patch_layout=operation.patch_layout,
         )
         # These cut patches by a convolution, whose zeros would turn such padding into NaN.
@@ -266,11 +271,12 @@ class Script:
             self.least = [max(pair) + 1 for pair in pads]
             self._frame(pads, mode=name)
             return
-        self._fix_sizes(f"pad_mode={mode!r} becomes a list of indices there")
+        self._fix_sizes("This kind of padding becomes a list of indices there")
         if max(map(max, pads)) > _MOST_INDICES:
             raise ValueError(
-                f"pad_mode={mode!r} with padding={list(pads)} needs too long a list of indices in "
-                f"{self.target}. Pad by at most {_MOST_INDICES}, or call Transom on its arrays."
+                f"Padding by {list(pads)} with the input's own elements needs too long a list of "
+                f"indices in {self.target}. Pad by at most {_MOST_INDICES}, or call Transom on its "
+                "arrays."
             )
         for axis, (size, (low, high)) in enumerate(zip(sizes, pads), self.first):
             before, after = [

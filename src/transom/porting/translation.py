@@ -26,6 +26,7 @@ class Translation:
         kernel_shape: The shape of the source's kernel.
         kernel_axes: The permutation that makes it the target's.
         flipped_axes: The axes of the target's kernel that are reversed as well.
+        converted_shape: The shape of the target's kernel. A depthwise one is reshaped to it last.
     """
 
     op: str
@@ -38,6 +39,7 @@ class Translation:
     kernel_shape: tuple[int, ...] = ()
     kernel_axes: tuple[int, ...] = ()
     flipped_axes: tuple[int, ...] = ()
+    converted_shape: tuple[int, ...] = ()
 
     def convert_kernel(self, array: ArrayT) -> ArrayT:
         """Copy a kernel of the source into the order that `apply` takes, in the same library."""
@@ -52,6 +54,7 @@ class Translation:
         kernel = b.permute(kernel, self.kernel_axes)
         for axis in self.flipped_axes:
             kernel = b.flip(kernel, axis)
+        kernel = b.reshape(kernel, self.converted_shape or b.shape(kernel))
         return b.finish(b.concat([kernel], 0))
 
     def __str__(self) -> str:
@@ -73,7 +76,7 @@ def translate(
     "tensorflow", "keras" and "transom". Patches keep the source's shape and order.
 
     Args:
-        op: "conv", "conv_transpose", "max_pool", "avg_pool" or "patches".
+        op: "conv", "depthwise_conv", "conv_transpose", "max_pool", "avg_pool" or "patches".
         source: The library whose settings, shapes and defaults are given.
         target: The library to write code for.
         kernel_shape: The shape of a convolution's kernel array; for the others, the window.
@@ -92,24 +95,34 @@ def translate(
     op = option("op", op, request.OPERATIONS)
     source = option("source", source, tuple(request.CONVENTIONS))
     target = option("target", target, tuple(DIALECTS))
-    operation, shapes = request.read(op, source, kernel_shape, input_shape, settings)
+    operation, shapes, given = request.read(op, source, kernel_shape, input_shape, settings)
     dialect, rank = DIALECTS[target], operation.rank
 
-    own = dialect.convention.kernel_layout(op, rank) if shapes.kernel else ""
+    own = dialect.convention.kernel_layout(operation.op, rank) if shapes.kernel else ""
     axes = tuple([operation.kernel_layout.index(letter) for letter in own])
     flips = tuple([i for i, letter in enumerate(own) if operation.flipped and letter not in "IO"])
     converted = replace(shapes, kernel=tuple([shapes.kernel[axis] for axis in axes]))
+    held = converted.kernel
+    if operation.depthwise and source in request.OWN_DEPTHWISE and own.startswith("O"):
+        axes = (rank, rank + 1, *range(rank))  # Its two channel axes stay in their order.
+    if operation.depthwise and target in request.OWN_DEPTHWISE:
+        held = (*held[:rank], operation.groups, held[-1] // operation.groups)
+    else:
+        operation = replace(operation, depthwise=False)
     script = Script(dialect, target, operation, converted)
 
-    opening = [_docstring(dialect, operation, axes, flips), *_guard(script, shapes)]
+    reshaped = held if held != tuple([given[axis] for axis in axes]) else ()
+    opening = [_docstring(dialect, operation, axes, flips, reshaped), *_guard(script, shapes)]
     code = dialect.program(["x", "kernel"] if own else ["x"], opening, script.steps)
     function = None if script.native is None else dialect.function(script.native)
     direct = function is not None and len(script.steps) == 1
     found = function, script.arguments, direct, code
-    return Translation(op, source, target, *found, shapes.kernel, axes, flips)
+    return Translation(op, source, target, *found, given, axes, flips, held)
 
 
-def _docstring(dialect: Dialect, operation: OperationSpec, axes: Shape, flips: Shape) -> str:
+def _docstring(
+    dialect: Dialect, operation: OperationSpec, axes: Shape, flips: Shape, reshaped: Shape
+) -> str:
     layout = image_layout(operation.rank, dialect.convention.CHANNELS_FIRST)
     text = f"Compute {operation.op} on an x of {layout}"
     if operation.op == "patches":
@@ -118,6 +131,7 @@ def _docstring(dialect: Dialect, operation: OperationSpec, axes: Shape, flips: S
         return f'"""{text}."""'
     changes = [f"transposed by {axes}"] * (list(axes) != sorted(axes))
     changes += [f"flipped along axes {flips}"] * bool(flips)
+    changes += [f"reshaped to {reshaped}"] * bool(reshaped)
     how = ", then ".join(changes) or "as it is"
     return f'"""{text}.\n\nPass the kernel of the source, {how}.\n"""'
 
