@@ -34,7 +34,9 @@ def call(op: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _compute(op, args, kwargs)
     given = inspect.signature(op).bind(*args, **kwargs).arguments
     arrays = {
-        name: np.array(value) if type(value) in (list, tuple, np.ndarray) else value
+        name: np.array(backend_of(name, value)[1])
+        if type(value) in (list, tuple, np.ndarray)
+        else value
         for name, value in given.items()
         if name in ARRAYS and value is not None
     }

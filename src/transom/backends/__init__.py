@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from transom.backends import masks
 from transom.backends.array_api import ArrayApiBackend
 from transom.backends.numpy import NumpyBackend
 from transom.geometry.arguments import show
@@ -61,7 +62,7 @@ def backend_of(name: str, x: Any) -> tuple[Backend, Array]:
         return ArrayApiBackend(xp, device, engine), x
     raise TypeError(
         f"{name}={show(x)} is a {type(x).__name__}, not an array of a supported library. "
-        "Convert it first, for example with numpy.asarray."
+        + _way_in(name, x)
     )
 
 
@@ -96,11 +97,25 @@ def transfer(backend: Backend, name: str, value: Any) -> Array:
     return backend.constant(array) if backend.eager else backend.from_numpy(array)
 
 
-def _as_numpy(name: str, x: Any) -> np.ndarray:
-    if isinstance(x, np.ndarray) and hasattr(x, "mask"):
-        raise TypeError(
-            f"{name} is a masked array, whose mask would be lost. Fill it first: {name}.filled(0)."
+def _way_in(name: str, x: Any) -> str:
+    """How to make an array of `x`. `numpy.asarray` would load all of a store."""
+    if hasattr(x, "dims") and hasattr(x, "variable"):
+        return f"Pass the array that it holds, {name}.data."
+    if hasattr(x, "chunks") or hasattr(x, "chunking"):
+        return (
+            f"Pass dask.array.from_array({name}), which reads it a chunk at a time, or use "
+            f"transom.tiled. If it fits in memory, pass {name}[...]."
         )
+    if hasattr(x, "toarray"):
+        return f"Make it dense first, with {name}.toarray()."
+    return "Convert it first, for example with numpy.asarray."
+
+
+def _as_numpy(name: str, x: Any) -> np.ndarray:
+    if masks.is_masked_type(type(x)):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost. {masks.REMEDY}")
+    if isinstance(x, list | tuple) and not is_dynamo_tracing():
+        masks.check_no_gaps(name, x)
     try:
         return np.asarray(x)
     except ValueError as error:

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 from transom import compat
+from transom.backends import backend_of
 from transom.compat._shared import dtype_name
 from transom.conventions.jax import precision_name
 from transom.conventions.settings import constant
@@ -33,7 +34,7 @@ def call_compat(function: str, *args: Any, **kwargs: Any) -> Any:
         return _compute(function, arrays, given)
     for name, array in arrays.items():
         if isinstance(array, list | tuple | np.ndarray):
-            arrays[name] = np.array(array)  # A copy, as the caller may change it.
+            arrays[name] = np.array(backend_of(name, array)[1])  # The caller may change its own.
     settings = {name: _storable(name, given[name]) for name in given if name not in _UNUSED}
     return CompatCall(function, settings)(**arrays)
 

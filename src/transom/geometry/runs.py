@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from transom.geometry.padding import PAD_MODES, source_index
+from transom.geometry.padding import EDGE, PAD_MODES, REFLECT, WRAP, source_index
 
 
 class Run(NamedTuple):
@@ -46,17 +46,16 @@ def padded_runs(begin: int, end: int, size: int, pad_mode: str) -> tuple[Run, ..
     """
     mode = PAD_MODES.index(pad_mode)
     runs: list[Run] = []
-    position = begin
-    while position < end:
-        if 0 <= position < size:
-            runs.append(Run(position, min(end, size) - position))
-            position += runs[-1].length
-            continue
-        source = source_index(position, size, mode)
-        step = source - runs[-1].end if runs else None
-        if step in (-1, 0, 1) and (runs[-1].length == 1 or runs[-1].step == step):
-            runs[-1] = Run(runs[-1].start, runs[-1].length + 1, step)
-        else:
-            runs.append(Run(source, 1))
-        position += 1
+    while begin < end:
+        source = source_index(begin, size, mode)
+        if 0 <= begin < size or mode == WRAP:
+            step, room = 1, size - source
+        elif mode == EDGE or size == 1:
+            step, room = 0, (0 if begin < 0 else end) - begin
+        else:  # The mirror images run up and down in turn, and never into the axis itself.
+            period = 2 * size - 2 * (mode == REFLECT)
+            step = 1 if begin % period < period // 2 else -1
+            room = period // 2 - begin % (period // 2)
+        runs.append(Run(source, min(room, end - begin), step))
+        begin += runs[-1].length
     return tuple(runs)

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
+import numpy as np
 
-from transom.backends import numpy_backend
+from transom.backends import masks, numpy_backend
 from transom.lazy import adaptive, convolution, curvature, patches, pooling
-from transom.lazy.request import Request
+from transom.lazy.request import Request, as_dask
 from transom.lowering import epilogue
 from transom.ops.wrappers import Function
 from transom.spec import plan_convolutions, plan_windows
@@ -55,8 +56,15 @@ def underlying(name: str, value: da.Array) -> da.Array:
 
 
 def finish(y: da.Array, residual: Any, activation: Activation | None) -> da.Array:
-    y = y if residual is None else y + da.asarray(residual).astype(y.dtype)
+    if residual is not None:
+        residual = as_dask("residual", residual).rechunk(y.chunks)
+        y = y + residual.map_blocks(_plain, y.dtype.name, meta=y._meta)
     return y if activation is None else y.map_blocks(_activate, activation, meta=y._meta)
+
+
+def _plain(residual: Any, dtype: str) -> np.ndarray:
+    masks.check_no_gaps("residual", residual)
+    return np.asarray(residual, dtype)
 
 
 def _activate(chunk: Any, activation: Activation) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
 from transom.lazy.cuts import Cuts, follow, sizes_of, unchanged
-from transom.lazy.graph import Source, build, following
+from transom.lazy.graph import Source, build, following, unmerged
 from transom.lazy.request import Request
 from transom.lazy.steps import OnChunk
 
@@ -37,7 +37,8 @@ def convolve(request: Request) -> da.Array:
     if "bias" in request.arrays:
         sources.append(_shared(request.arrays["bias"], [], cuts))
     axes = following(result.labels, cuts, shape)
-    return build(request.name, OnChunk.of(request), sources, cuts, axes, request.dtype)
+    y = build(request.name, OnChunk.of(request), sources, cuts, axes, request.dtype)
+    return unmerged(y, result.labels, cuts)
 
 
 def _shared(array: da.Array, leading: Sequence[str], cuts: Cuts) -> Source:

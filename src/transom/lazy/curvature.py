@@ -27,7 +27,8 @@ from transom.geometry.arguments import flag
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
 from transom.lazy.convolution import cut_positions, sum_over_chunks
-from transom.lazy.cuts import Cuts, Place
+from transom.lazy.cuts import Cuts, Place, unchanged
+from transom.lazy.graph import Source, build
 from transom.lazy.request import Request, separate
 from transom.lazy.steps import OnChunk
 from transom.ops.convolution import conv_kernel_grad
@@ -44,7 +45,7 @@ def measure(op: str, arguments: Mapping[str, Any]) -> da.Array:
     cuts = cut_positions(request)
     split = any(len(cuts[axis.name]) > 1 for axis in request.call.axes)
     if op == "per_example_norms":
-        return _norms(request, cuts, split).reshape(-1).astype(request.dtype)
+        return _flat(_norms(request, cuts, split)).astype(request.dtype)
     total = {"diagonal_factor": _diagonal, "input_factor": _factor}[request.name](
         request, cuts, split
     )
@@ -119,6 +120,20 @@ def _norms(request: Request, cuts: Cuts, split: bool) -> da.Array:
     gradients = _gradients(request, cuts)
     meta = np.empty((0,) * (gradients.ndim - 3), gradients.dtype)
     return gradients.map_blocks(_lengths, drop_axis=[-3, -2, -1], meta=meta)
+
+
+def _flat(x: da.Array) -> da.Array:
+    """`x.reshape(-1)`, which the arrays of Dask's query planner lack."""
+    if x.ndim == 1:
+        return x
+    cuts = {"N": unchanged(x.chunks[0] if x.ndim else (1,))}
+    source = Source(x, ["N", *[""] * x.ndim][: x.ndim], cuts)
+    chunks = tuple([piece.size * prod(x.shape[1:]) for piece in cuts["N"]])
+    return build("flatten", _unchanged, [source], cuts, [("N", chunks)], x.dtype)
+
+
+def _unchanged(place: Place, x: np.ndarray) -> np.ndarray:
+    return x
 
 
 def _gradients(request: Request, cuts: Cuts) -> da.Array:

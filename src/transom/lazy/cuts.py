@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from transom.geometry.axis import Axis
 from transom.geometry.runs import Run
+from transom.lazy.limits import check_count
 from transom.spec.call import Call
 
 #: The lengths of an array's chunks along one axis.
@@ -20,6 +21,8 @@ class Piece(NamedTuple):
     reads: tuple[Run, ...]
     #: What else the chunk's task must know. Under a window, that is the padding of `reads`.
     note: Any = None
+    #: The chunks of the result that this piece stands for, if it has merged several.
+    parts: Chunks = ()
 
     @property
     def size(self) -> int:
@@ -74,14 +77,36 @@ def images(axis: Axis, ranges: Iterable[tuple[int, int]]) -> list[Piece]:
     return pieces
 
 
-def follow(call: Call, chunks: Mapping[str, Chunks]) -> Cuts:
-    """Cut the result of `call` in step with its input, which has `chunks` by label."""
+def merged(sizes: Iterable[int], least: int) -> list[Chunks]:
+    """Group neighbouring chunks, so that each group but the last has `least` elements or more."""
+    groups: list[list[int]] = []
+    total = least
+    for size in sizes:
+        if total >= least:
+            groups.append([])
+            total = 0
+        groups[-1].append(size)
+        total += size
+    return [tuple(group) for group in groups]
+
+
+def follow(call: Call, chunks: Mapping[str, Chunks], merge: bool = True) -> Cuts:
+    """Cut the result of `call` in step with its input, which has `chunks` by label.
+
+    With `merge`, no piece is thinner than what it shares with its neighbours. Otherwise a long
+    window over thin chunks would have each of them read by as many tasks as the window spans.
+    """
+    check_count(call, chunks, merge)
     cuts = {label: unchanged(sizes) for label, sizes in chunks.items()}
     for axis in call.axes:
-        given = chunks[axis.name]
         if call.op.transposed:
-            cuts[axis.name] = images(axis, scaled(given, axis.size, up=axis.stride))
+            ranges = scaled(chunks[axis.name], axis.size, up=axis.stride)
+            shared = axis.extent - axis.stride
         else:
-            ranges = scaled(given, axis.output_size, down=axis.stride)
-            cuts[axis.name] = windows(axis, ranges, call.pad_mode)
+            ranges = scaled(chunks[axis.name], axis.output_size, down=axis.stride)
+            shared = (axis.extent - 1) // axis.stride
+        groups = merged([stop - start for start, stop in ranges], shared * merge)
+        ranges = list(pairwise(edges_of(map(sum, groups))))
+        found = images(axis, ranges) if call.op.transposed else windows(axis, ranges, call.pad_mode)
+        cuts[axis.name] = [piece._replace(parts=parts) for piece, parts in zip(found, groups)]
     return cuts

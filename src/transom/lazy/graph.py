@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -20,7 +20,8 @@ from dask.highlevelgraph import HighLevelGraph
 from transom.geometry.runs import Run
 from transom.kernels.threads import single_threaded
 from transom.lazy.cuts import Chunks, Cuts, Place, edges_of, sizes_of
-from transom.lazy.regions import Assembly, Box, cut_rim, portions
+from transom.lazy.limits import check_chunk
+from transom.lazy.regions import Assembly, Box, Portion, cut_rim, portions
 from transom.ops.engine import engine
 from transom.spec import engines
 
@@ -32,29 +33,42 @@ Key: TypeAlias = tuple[Any, ...]
 Axes: TypeAlias = Sequence[tuple[str, Chunks]]
 
 
-class Source:
-    """An array that tasks read: along each axis what its label's piece reads, or else all of it.
+class Source(NamedTuple):
+    """An array that tasks read: along each axis what its label's piece reads, or else all of it."""
 
-    The regions come in `dtype`, if one is given.
-    """
+    array: da.Array
+    labels: Sequence[str]
+    cuts: Cuts
+    #: That of the regions, if not the array's own.
+    dtype: np.dtype | None = None
+    #: Rims don't pay where many tasks read small parts of a chunk, each of which would be copied.
+    rims: bool = True
 
-    def __init__(
-        self, array: da.Array, labels: Sequence[str], cuts: Cuts, dtype: np.dtype | None = None
-    ) -> None:
-        self.array, self.dtype = array, array.dtype if dtype is None else dtype
+
+class _Reads:
+    """A source without its array: for each axis, the portions that each piece reads."""
+
+    def __init__(self, source: Source) -> None:
+        array, labels, cuts, dtype, self.rims = source
+        self.dtype = array.dtype if dtype is None else dtype
         self.labels = [label if label in cuts else "" for label in labels]
-        self.portions = []
+        self.portions: list[list[list[Portion]]] = []
         for label, chunks in zip(self.labels, array.chunks, strict=True):
             edges = edges_of(chunks)
             reads = [piece.reads for piece in cuts[label]] if label else [(Run(0, edges[-1]),)]
             self.portions.append([portions(runs, edges) for runs in reads])
 
+    @property
+    def largest(self) -> list[int]:
+        """The shape of the largest region."""
+        return [max([sum([p.run.length for p in own]) for own in axis]) for axis in self.portions]
+
 
 class _Reader:
-    """Finds the inputs of each task, and notes what the rims must hold."""
+    """Finds the inputs of each task in the array `name`, and notes what the rims must hold."""
 
-    def __init__(self, source: Source, rim_name: str) -> None:
-        self.source, self.rim_name = source, rim_name
+    def __init__(self, source: _Reads, name: str, rim_name: str) -> None:
+        self.source, self.name, self.rim_name = source, name, rim_name
         self.rims: dict[tuple[int, ...], set[Box]] = defaultdict(set)
 
     def region(self, index: Mapping[str, int], inputs: dict[Key, int]) -> Assembly:
@@ -63,8 +77,8 @@ class _Reader:
         axes = [own[index.get(label, 0)] for label, own in zip(source.labels, source.portions)]
         for picks in product(*axes):
             chunk, box, _, shares = zip(*picks) if picks else ((), (), (), ())
-            name = source.array.name
-            if prod(shares) < _RIM_SHARE:
+            name = self.name
+            if source.rims and prod(shares) < _RIM_SHARE:
                 name = self.rim_name
                 self.rims[chunk].add(box)
             slots.append(inputs.setdefault((name, *chunk), len(inputs)))
@@ -72,7 +86,7 @@ class _Reader:
 
     def rim_tasks(self) -> dict[Key, Any]:
         return {
-            (self.rim_name, *chunk): (partial(cut_rim, boxes), (self.source.array.name, *chunk))
+            (self.rim_name, *chunk): (partial(cut_rim, boxes), (self.name, *chunk))
             for chunk, boxes in self.rims.items()
         }
 
@@ -89,24 +103,56 @@ def build(
 
     A cut that none of `axes` follows has a single piece. Results are reshaped to their chunks.
     """
-    read = [(source.array.name, source.labels, source.dtype) for source in sources]
-    chosen = engines.current()
-    token = tokenize(function, read, repr(cuts), axes, dtype, chosen)
-    readers = [_Reader(source, f"{name}-rim-{i}-{token}") for i, source in enumerate(sources)]
-    name, tasks = f"{name}-{token}", {}
+    arrays, reads = [source.array for source in sources], [_Reads(source) for source in sources]
+    chunks, meta = tuple([sizes for _, sizes in axes]), np.empty((0,) * len(axes), dtype)
+    check_chunk("A chunk of the result", [max(sizes) for sizes in chunks], dtype.itemsize, arrays)
+    for read in reads:
+        check_chunk("The padded input of a chunk", read.largest, read.dtype.itemsize, arrays)
+    chosen, inputs = engines.current(), [array.name for array in arrays]
+    forms = [(read.labels, read.dtype) for read in reads]
+    token = tokenize(function, inputs, forms, repr(cuts), axes, dtype, chosen)
+    tasks = partial(_tasks, partial(_run, function, chosen, dtype), reads, cuts, axes)
+    if hasattr(arrays[0], "expr"):  # Dask's "array.query-planning" is on.
+        from transom.lazy.expression import Planned
+
+        return da.Array(Planned(name, token, tasks, meta, chunks, *arrays))
+    name = f"{name}-{token}"
+    graph = HighLevelGraph.from_collections(name, tasks(name, inputs), arrays)
+    return da.Array(graph, name, chunks, meta=meta)
+
+
+def _tasks(
+    run: Callable[..., np.ndarray],
+    reads: Sequence[_Reads],
+    cuts: Cuts,
+    axes: Axes,
+    name: str,
+    sources: Sequence[str],
+) -> dict[Key, Any]:
+    """The tasks of the array `name`, on the arrays with the names `sources`."""
+    readers = [_Reader(read, sources[i], f"rim-{i}-{name}") for i, read in enumerate(reads)]
+    tasks = {}
     for numbers in product(*[range(len(chunks)) for _, chunks in axes]):
         index = {label: i for (label, _), i in zip(axes, numbers) if label}
         place = {label: pieces[index.get(label, 0)] for label, pieces in cuts.items()}
         shape = tuple([chunks[i] for (_, chunks), i in zip(axes, numbers)])
         inputs: dict[Key, int] = {}
         regions = [reader.region(index, inputs) for reader in readers]
-        task = partial(_run, function, chosen, place, regions, shape, dtype)
-        tasks[name, *numbers] = (task, *inputs)
+        tasks[name, *numbers] = (partial(run, place, regions, shape), *inputs)
     for reader in readers:
         tasks.update(reader.rim_tasks())
-    graph = HighLevelGraph.from_collections(name, tasks, [source.array for source in sources])
-    meta = np.empty((0,) * len(axes), dtype)
-    return da.Array(graph, name, tuple([chunks for _, chunks in axes]), meta=meta)
+    return tasks
+
+
+def unmerged(result: da.Array, labels: Sequence[str], cuts: Cuts) -> da.Array:
+    """Split a result whose axes follow `cuts` into the chunks that their pieces have merged."""
+    chunks = tuple(
+        [
+            tuple([size for piece in cuts.get(label, ()) for size in piece.parts]) or own
+            for label, own in zip(labels, result.chunks)
+        ]
+    )
+    return result if chunks == result.chunks else result.rechunk(chunks, method="tasks")
 
 
 def following(labels: Sequence[str], cuts: Cuts, shape: Sequence[int]) -> Axes:
@@ -120,10 +166,10 @@ def following(labels: Sequence[str], cuts: Cuts, shape: Sequence[int]) -> Axes:
 def _run(
     function: Callable[..., np.ndarray],
     chosen: str,
+    dtype: np.dtype,
     place: Place,
     regions: Sequence[Assembly],
     shape: tuple[int, ...],
-    dtype: np.dtype,
     *inputs: Any,
 ) -> np.ndarray:
     arrays = [region.gather(inputs, reuse=i == 0) for i, region in enumerate(regions)]

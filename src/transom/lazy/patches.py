@@ -17,8 +17,19 @@ from transom.geometry.layout import Layout
 from transom.geometry.patch_layout import PatchLayout
 from transom.geometry.runs import Run, padded_runs
 from transom.lazy import steps
-from transom.lazy.cuts import Chunks, Cuts, Piece, Place, edges_of, follow, images, sizes_of, spans
-from transom.lazy.graph import Source, build, following
+from transom.lazy.cuts import (
+    Chunks,
+    Cuts,
+    Piece,
+    Place,
+    edges_of,
+    follow,
+    images,
+    merged,
+    sizes_of,
+    spans,
+)
+from transom.lazy.graph import Source, build, following, unmerged
 from transom.lazy.request import Request
 from transom.lazy.steps import OnChunk
 from transom.spec.dtypes import folds_mean
@@ -33,12 +44,18 @@ def patches(request: Request) -> da.Array:
         label: own if label in dict(leaders) else (sum(own),)
         for label, own in zip(layout.labels, x.chunks)
     }
-    cuts = follow(request.call, chunks)
+    # Patches repeat their elements, so here it is the input's thin chunks that are merged.
+    cuts = follow(request.call, chunks, merge=False)
+    thick = {
+        dim: tuple(map(sum, merged(x.chunks[dim], axis.extent - axis.stride)))
+        for dim, axis in zip(layout.spatial_axes, request.call.axes)
+    }
+    thick = {dim: sizes for dim, sizes in thick.items() if 2 * len(sizes) < x.numblocks[dim]}
     axes = [
         (label, tuple([size * unit for size in sizes_of(cuts[label])]) if label else (total,))
         for (label, unit), total in zip(leaders, request.plan.result.shape)
     ]
-    sources = [Source(x, layout.labels, cuts)]
+    sources = [Source(x.rechunk(thick) if thick else x, layout.labels, cuts, rims=not thick)]
     return build(request.name, OnChunk.of(request), sources, cuts, axes, request.dtype)
 
 
@@ -67,13 +84,13 @@ def fold(request: Request) -> da.Array:
     cuts = follow(call, chunks)
 
     def fold_chunks(cuts: Cuts, function: OnChunk, dtype: np.dtype, read: Any = None) -> da.Array:
-        merged = {label: _stretched(cuts[label], unit) for label, unit in leaders if label}
-        source = Source(array, [label for label, _ in leaders], merged, read)
+        stretched = {label: _stretched(cuts[label], unit) for label, unit in leaders if label}
+        source = Source(array, [label for label, _ in leaders], stretched, read)
         return build("fold", function, [source], cuts, following(layout.labels, cuts, shape), dtype)
 
     function = OnChunk.of(request)
     if call.pad_mode == "constant":
-        return fold_chunks(cuts, function, request.dtype)
+        return unmerged(fold_chunks(cuts, function, request.dtype), layout.labels, cuts)
 
     # Fold into the padded image, then add the padding to the elements that it repeats.
     padded = dict(cuts)
@@ -89,7 +106,7 @@ def fold(request: Request) -> da.Array:
     if folds_mean(settings.get("reduce", "sum")):
         counts = [_overlap(axis, sizes_of(cuts[axis.name]), call.pad_mode) for axis in call.axes]
         image = steps.divide(image, layout, counts)
-    return image.astype(request.dtype)
+    return unmerged(image.astype(request.dtype), layout.labels, cuts)
 
 
 def _stretched(pieces: Sequence[Piece], unit: int) -> list[Piece]:

@@ -12,7 +12,7 @@ from transom.backends import numpy_backend
 from transom.geometry.layout import Layout
 from transom.lazy import steps
 from transom.lazy.cuts import Place, follow, unchanged
-from transom.lazy.graph import Source, build, following
+from transom.lazy.graph import Source, build, following, unmerged
 from transom.lazy.request import Request
 from transom.lazy.steps import OnChunk
 from transom.ops.canonical import from_canonical, to_canonical
@@ -37,7 +37,8 @@ def _slide(request: Request, function: Callable[..., Any], dtype: np.dtype) -> d
     x, labels = request.x, request.layout.labels
     cuts = follow(request.call, dict(zip(labels, x.chunks)))
     axes = following(labels, cuts, request.plan.result.shape)
-    return build(request.name, function, [Source(x, labels, cuts)], cuts, axes, dtype)
+    result = build(request.name, function, [Source(x, labels, cuts)], cuts, axes, dtype)
+    return unmerged(result, labels, cuts)
 
 
 def maxima_with_indices(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from transom.backends.masks import check_no_gaps
 from transom.geometry.runs import Run
 
 #: A thread keeps a region's memory up to this size: new pages cost more than the copy itself.
@@ -86,5 +87,6 @@ def _reused(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 def _view(chunk: np.ndarray, box: Box) -> np.ndarray:
+    check_no_gaps("A chunk of a Dask array", chunk)
     index: Any = (*[run.as_slice for run in box], ...)  # With `...`, no axes still give an array.
     return np.asarray(chunk)[index]

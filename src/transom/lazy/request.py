@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from transom.backends import backend_of, companion, numpy_backend
+from transom.backends import backend_of, companion, masks, numpy_backend
 from transom.geometry.layout import Layout
 from transom.ops.choice import choose, working_dtype
 from transom.ops.wrappers import ARRAYS
@@ -81,11 +81,12 @@ def separate(arguments: Mapping[str, Any]) -> tuple[dict[str, da.Array], dict[st
             f"{backend_of(first, given[first])[0].name}. Call {lazy}.compute(), or make {first} a "
             "Dask array too, with dask.array.from_array."
         )
-    arrays = {name: _as_dask(name, value, first) for name, value in given.items()}
+    arrays = {name: as_dask(name, value, first) for name, value in given.items()}
     return arrays, {name: value for name, value in arguments.items() if name not in ARRAYS}
 
 
-def _as_dask(name: str, value: Any, first: str) -> da.Array:
+def as_dask(name: str, value: Any, first: str = "x") -> da.Array:
+    """A further argument of a call on the Dask array `first`, checked."""
     if not isinstance(value, da.Array):
         clash = f"{first} belongs to Dask. Convert {name} to a NumPy or Dask array."
         array = companion(numpy_backend(), name, value, clash)
@@ -97,9 +98,10 @@ def _as_dask(name: str, value: Any, first: str) -> da.Array:
             f"Call {name}.compute_chunk_sizes() first."
         )
     chunk = meta_from_array(value)
-    if not isinstance(chunk, np.ndarray | np.generic) or hasattr(chunk, "mask"):
+    masked = masks.is_masked_type(type(chunk))
+    if masked or not isinstance(chunk, np.ndarray | np.generic):
         raise TypeError(
             f"{name} has chunks of type {type(chunk).__name__}, but only plain NumPy chunks are "
-            f"supported. Convert them with {name}.map_blocks, or dask.array.ma.filled for a mask."
+            f"supported. {masks.REMEDY if masked else f'Convert them with {name}.map_blocks.'}"
         )
     return value

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from transom.backends.array_api import ArrayApiBackend
+from transom.backends.masks import check_no_gaps
 from transom.backends.numpy.bridge import NumpyBridge, dtype_name, overlap
 from transom.backends.numpy.tuning import TUNING
 from transom.geometry.arguments import show
@@ -79,6 +80,7 @@ class NumpyBackend(ArrayApiBackend):
         return x.take(indices, axis)
 
     def stack(self, values: Sequence[Any]) -> Array:
+        check_no_gaps("The result of fun", values)
         return np.array(values)
 
     def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
