@@ -1,6 +1,7 @@
 """The C entry point, on memory from `malloc` and on threads that are not Transom's."""
 
 import ctypes
+import sys
 import threading
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests import reference
 from transom.kernels import Operand
 from transom.kernels.cpu.executable import prepare
+from transom.kernels.cpu.target import target
 from transom.spec import operations
 from transom.spec.epilogue import Activation, Epilogue
 
@@ -122,3 +124,27 @@ def test_results_of_two_dtypes():
     results, _ = call_from_c(plan.call, [x], at_once)
     for y, expected in zip(results, reference.max_pool(x, 3, **settings), strict=True):
         assert_array_equal(y, expected, strict=True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs the C library's fesetround")
+def test_a_helper_rounds_as_the_caller_does_and_then_as_before():
+    c, upward = ctypes.CDLL(None), 1 << 22 if target().is_arm else 1 << 11
+    rng, modes = np.random.default_rng(0), []
+    x, kernel = rng.random((2, 40, 40, 32), "f"), rng.random((3, 3, 32, 32), "f")
+    call = operations.plan_from_shapes(operations.CONV, x.shape, kernel.shape, **SAME).call
+
+    def result(callers, helpers):
+        def team(body, data, count):
+            c.fesetround(helpers), body(data, 1)
+            modes.append(1 + tiny > 1)
+            c.fesetround(callers)
+
+        c.fesetround(callers)
+        try:
+            return call_from_c(call, [x, kernel], team)[0][0].tobytes()
+        finally:
+            c.fesetround(0)
+
+    tiny = 1e-30
+    assert result(0, 0) == result(0, upward) != result(upward, 0) == result(upward, upward)
+    assert modes == [False, True, False, True]

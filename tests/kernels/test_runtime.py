@@ -3,9 +3,7 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
-import textwrap
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,49 +13,10 @@ from llvmlite.binding.context import GlobalContextRef
 
 import transom as tr
 from tests import cases, reference
-from transom import kernels
+from tests.kernels.processes import finish, posix, run, start
 from transom.kernels.cpu.compiler import units
 from transom.kernels.cpu.target import target
 from transom.ops.wrappers import FUNCTIONS, wrappable
-
-PRELUDE = """
-import logging, os, sys, threading
-import numpy as np, transom as tr
-logging.basicConfig(level=logging.WARNING, stream=sys.stdout, format="%(message)s")
-logging.getLogger("transom.kernels").setLevel(logging.INFO)
-rng = np.random.default_rng(0)
-x, w = rng.standard_normal((4, 40, 40, 32), "f"), rng.standard_normal((3, 3, 32, 32), "f")
-def conv(): return tr.conv(x, w, layout="NHWC")
-def patches(): assert tr.patches(np.arange(4), 3, layout="W").tolist() == [[0, 1, 2], [1, 2, 3]]
-"""
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
-
-
-def start(code, **variables):
-    env = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")} | variables
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
-    env = {name: str(value) for name, value in env.items()}
-    return subprocess.Popen(command, env=env, text=True, stdout=-1, stderr=subprocess.STDOUT)
-
-
-def finish(process):
-    try:
-        output = process.communicate(timeout=600)[0]
-    finally:
-        process.kill()
-    assert process.returncode == 0, output
-    return output
-
-
-def run(code, **variables):
-    return finish(start(code, **variables))
-
-
-@pytest.fixture
-def filled_cache(tmp_path):
-    for name in ("patches", "run", "work"):
-        units.load(units.Unit(name))
-    return shutil.copytree(kernels.cache_folder(), tmp_path / "cache")
 
 
 def test_a_later_process_loads_no_numba_and_a_new_shape_compiles_nothing(filled_cache):

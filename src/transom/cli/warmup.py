@@ -31,7 +31,15 @@ def run(options: argparse.Namespace) -> None:
     for done, (name, step) in enumerate(steps):
         if not options.quiet:
             _show_progress(done, len(steps), name)
-        step()
+        try:
+            step()
+        except OSError as error:
+            raise CommandError(
+                f"the kernel {name} could not be written to {folder}: {error.strerror}. "
+                "Make room there, or set TRANSOM_CACHE_DIR to another folder."
+            ) from error
+        except ValueError as error:
+            raise CommandError(str(error)) from error
     if not options.quiet:
         _show_progress(len(steps), len(steps), "done")
         print(f"{len(steps)} kernels are ready in {folder} ({time.perf_counter() - start:.1f} s).")

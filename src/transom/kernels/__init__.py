@@ -27,10 +27,10 @@ __all__ = [
 
 
 def warmup_steps() -> list[tuple[str, Callable[[], object]]]:
-    """A name and a function for each unit; the function compiles it unless it is on the disk."""
+    """A name and a function for each unit, which puts it on the disk or raises `OSError`."""
     from transom.kernels.cpu.compiler import units
 
-    return [(" ".join(unit).strip(), partial(units.load, unit)) for unit in units.every_unit()]
+    return [(" ".join(unit).strip(), partial(units.store, unit)) for unit in units.every_unit()]
 
 
 def cache_folder() -> "Path | None":

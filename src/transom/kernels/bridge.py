@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from transom.geometry.arguments import Shape
+from transom.kernels.exclusion import preparing
 from transom.kernels.operand import Operand
-from transom.kernels.threads import preparing
 from transom.spec.backend import Array
 from transom.spec.call import Call, Plan
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from transom.geometry.arguments import integer
+from transom.kernels import limits
 
 MOST_THREADS = 1024
 
@@ -38,7 +39,8 @@ def get_num_threads() -> int:
     """How many threads the NumPy kernels may use.
 
     That is the number given to `set_num_threads`, else `TRANSOM_NUM_THREADS`, else
-    `OMP_NUM_THREADS`, else the number of CPUs that the process may run on.
+    `OMP_NUM_THREADS`, else the number of CPUs that the process may run on, within the quota of
+    its container.
     """
     if _chosen is not None:
         return _chosen
@@ -46,9 +48,7 @@ def get_num_threads() -> int:
         text = os.environ.get(name, "").split(",")[0].strip()
         if text.isdecimal() and int(text) > 0:
             return min(int(text), MOST_THREADS)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return limits.cpus()
 
 
 @contextmanager
@@ -65,13 +65,3 @@ def single_threaded() -> Iterator[None]:
 def allowed() -> int:
     """How many threads a call from this thread may use."""
     return 1 if getattr(_local, "alone", False) else get_num_threads()
-
-
-#: Held while importing or compiling. A fork waits for it, or the child would find their locks held.
-preparing = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=preparing.acquire,
-        after_in_parent=preparing.release,
-        after_in_child=preparing.release,
-    )

@@ -14,7 +14,7 @@ from jax import lax
 
 from transom.geometry.arrangement import inverse_order, packed_strides
 from transom.kernels import Operand
-from transom.kernels.threads import preparing
+from transom.kernels.exclusion import preparing
 from transom.spec.backend import Array
 from transom.spec.call import INDICES, Call
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from transom.kernels import threads
 from transom.kernels.cpu.buffers import connect
 from transom.kernels.cpu.conv import programs
 from transom.kernels.cpu.patches.patches import fold, patches
@@ -16,6 +15,7 @@ from transom.kernels.cpu.pool.unpool import unpool
 from transom.kernels.cpu.runtime import memory, pool
 from transom.kernels.cpu.runtime.launch import Executable, Schedule, Team
 from transom.kernels.cpu.runtime.tables import ZERO
+from transom.kernels.exclusion import preparing
 from transom.kernels.link import Link
 from transom.kernels.operand import Operand
 from transom.spec import plan_convolutions, plan_windows
@@ -35,7 +35,7 @@ def prepare(call: Call, operands: Sequence[Any], packed: bool = False) -> Execut
     memory.check_fits(shape, x.itemsize + 8 * call.return_indices, "The result")
     out = [x.itemsize * step for step in call.result_strides]
     pointers = len(operands) + packed + 1 + call.return_indices
-    with threads.preparing:
+    with preparing:
         schedule = _schedule(call, operands, out, packed) if prod(shape) else Schedule([])
         return Executable(schedule, pointers, _input_bytes(call, x))
 
@@ -45,7 +45,7 @@ def chain(links: Sequence[Link], pointers: int) -> Executable:
 
     Its `packing` is a list, with that of each link whose weights are packed.
     """
-    with threads.preparing:
+    with preparing:
         schedules = [recall(_schedule, *link[:-1]) for link in links]
         input_bytes = max([_input_bytes(link.call, link.operands[0]) for link in links])
         return Executable(connect(schedules, links), pointers, input_bytes)
@@ -61,7 +61,7 @@ def packed_weights(
     weights = kept.get(layout)
     if weights is None:
         weights = memory.aligned(size)
-        with threads.preparing:
+        with preparing:
             packer = Executable(Schedule([jobs]), 3)
         packer.launch(team, [kernel, bias, weights.ctypes.data])
         kept[layout] = weights

@@ -6,10 +6,10 @@ so processes may fill the cache together.
 """
 
 import contextlib
+import errno
 import hashlib
 import os
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -32,21 +32,28 @@ def cache_folder() -> Path | None:
     for folder in _folders():
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
+            probe = _draft(folder)
+            probe.touch()
+            probe.unlink()
             return folder
     return None
+
+
+def _draft(folder: Path) -> Path:
+    # Not from `tempfile`, which on Windows tries 2**31 names in a folder that refuses them.
+    return folder / f"{os.urandom(8).hex()}.tmp"
 
 
 @cache
 def _version() -> str:
     from importlib.metadata import version
 
-    from llvmlite import __version__, binding
+    from llvmlite import __version__
 
     package = Path(__file__).parents[3]
     sources = sorted((package / "kernels" / "cpu").rglob("*.py"))
     sources += [package / "geometry" / "padding.py", package / "spec" / "epilogue.py"]
-    facts = version("numba"), __version__, binding.get_process_triple(), target()._replace(cache=0)
+    facts = version("numba"), __version__, target()._replace(cache=0)
     digest = hashlib.sha256(repr(facts).encode())
     for source in sources:
         digest.update(source.read_bytes())
@@ -67,14 +74,13 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, code: bytes) -> None:
-    """Store the code if possible. Otherwise the next process compiles it again."""
+    """Store the code, or raise `OSError`."""
     folder = cache_folder()
     if folder is None:
-        return
-    draft = folder / f"{name}-{os.urandom(8).hex()}.tmp"
+        raise PermissionError(errno.EACCES, "No cache folder is writable")
+    draft = _draft(folder)
     try:
         draft.write_bytes(_checksum(name, code) + code)
         draft.replace(folder / f"{name}-{_version()}.bin")
-    except OSError:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    finally:
+        draft.unlink(missing_ok=True)

@@ -10,11 +10,12 @@ One that does arithmetic has a version for each dtype, and a zero of that as its
 
 import importlib
 import logging
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from transom.kernels.cpu.compiler import cache as disk
 from transom.kernels.cpu.target import target
-from transom.kernels.threads import preparing
+from transom.kernels.exclusion import preparing, undisturbed
 from transom.spec.epilogue import ACTIVATIONS
 
 FLOATS = ("float32", "float64")
@@ -84,21 +85,30 @@ def every_unit() -> list[Unit]:
 
 def load(unit: Unit) -> int:
     """The address of a unit, which is read from the disk or compiled if need be."""
-    from llvmlite import binding
-
     with preparing:
         if unit not in _addresses:
             for name in _SOURCES[unit.name].links:
                 load(Unit(name, "" if _SOURCES[name].dtypes is _BYTES else unit.dtype))
             code = disk.read(unit.symbol)
             if code is None:
-                _log.info("Compiling the kernel %s", unit.symbol.removeprefix("transom_"))
-                code = _machine().emit_object(optimised_module(unit))
-                disk.write(unit.symbol, code)
-            address = _link(code, unit.symbol)
-            binding.add_symbol(unit.symbol, address)
-            _addresses[unit] = address
+                with undisturbed():
+                    code = _compile(unit)
+                    with suppress(OSError):  # Then the next process compiles it again.
+                        disk.write(unit.symbol, code)
+            _addresses[unit] = _link(code, unit.symbol)
         return _addresses[unit]
+
+
+def store(unit: Unit) -> None:
+    """Compile a unit unless it is on the disk. Raises `OSError` if it cannot be put there."""
+    if disk.read(unit.symbol) is None:
+        with undisturbed():
+            disk.write(unit.symbol, _compile(unit))
+
+
+def _compile(unit: Unit) -> bytes:
+    _log.info("Compiling the kernel %s", unit.symbol.removeprefix("transom_"))
+    return target().machine().emit_object(optimised_module(unit))
 
 
 def closure(unit: Unit, data: int) -> int:
@@ -117,28 +127,19 @@ define i64 @closure(i64 %x) {{
   %word = load i64, ptr %result
   ret i64 %word
 }}""")
-        return _link(_machine().emit_object(module), "closure")
+        return _link(target().machine().emit_object(module), "closure")
 
 
 def _link(code: bytes, symbol: str) -> int:
     from llvmlite import binding
 
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target().machine())
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     address = engine.get_function_address(symbol)
+    binding.add_symbol(symbol, address)
     engine.detach()  # Never freed: a daemon thread may run the code as the process ends.
     return address
-
-
-def _machine() -> Any:
-    from llvmlite import binding
-
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        cpu=target().cpu, features=target().features, opt=3, codemodel="jitdefault", jit=True
-    )
 
 
 def optimised_module(unit: Unit) -> Any:
@@ -157,6 +158,6 @@ def optimised_module(unit: Unit) -> Any:
     tuning = binding.PipelineTuningOptions(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = False
     tuning.loop_interleaving = tuning.loop_unrolling = False
-    builder = binding.create_pass_builder(_machine(), tuning)
+    builder = binding.create_pass_builder(target().machine(), tuning)
     builder.getModulePassManager().run(module, builder)
     return module

@@ -1,19 +1,19 @@
 """Results and workspaces, refused early if the machine could not hold them."""
 
-import os
-import sys
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
 from math import prod
 
 import numpy as np
+
+from transom.kernels import limits
 
 #: A load that straddles two cache lines costs two.
 ALIGNMENT = 64
 #: A caller keeps a workspace up to this size, which spares later calls its page faults.
 _KEPT_BYTES = 128 << 20
+#: Python and NumPy alone take more than this.
+_ALWAYS_FITS = 16 << 20
 _local = threading.local()
 
 
@@ -21,28 +21,13 @@ class TooLargeError(MemoryError, ValueError):
     """An array would not fit in the machine's memory, most likely because of a mistyped setting."""
 
 
-@cache
-def capacity() -> int:
-    """The bytes of physical memory, or the limit of the container or process if that is lower."""
-    limits = [1 << 47]
-    if sys.platform != "win32":
-        import resource
-
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError), open(f"/sys/fs/cgroup/{name}") as file:
-            limits.append(int(file.read()))
-    return min([limit for limit in limits if limit > 0])
-
-
 def check_fits(shape: Sequence[int], itemsize: int, what: str) -> None:
     size = prod(shape) * itemsize
-    if size > capacity():
+    if size > _ALWAYS_FITS and size > limits.memory():
         raise TooLargeError(
             f"{what} of shape {tuple(shape)} would take {size / 1e9:,.1f} GB, but only "
-            f"{capacity() / 1e9:,.1f} GB of memory are at hand. Check window, stride, padding and "
-            "output_size, or work on the array in parts."
+            f"{limits.memory() / 1e9:,.1f} GB of memory are at hand. Check window, stride, padding "
+            "and output_size, or work on the array in parts."
         )
 
 

@@ -15,7 +15,8 @@ from typing import Any
 
 from transom.kernels.cpu.compiler.units import Unit, load
 from transom.kernels.cpu.runtime.tables import ALIGNMENT, MAILBOX_BYTES, OpenMP, Table, ThreadPool
-from transom.kernels.threads import MOST_THREADS, preparing
+from transom.kernels.exclusion import preparing
+from transom.kernels.threads import MOST_THREADS
 
 _WORD = ctypes.c_int64
 _SIZE = ThreadPool._fields.index("size")

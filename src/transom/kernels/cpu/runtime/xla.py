@@ -6,19 +6,19 @@ executable by a digest, and each process enters that in the table as it lowers t
 
 import ctypes
 import hashlib
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from transom.kernels import limits
 from transom.kernels.cpu.compiler.units import Unit, closure
 from transom.kernels.cpu.executable import prepare
 from transom.kernels.cpu.runtime import pool
 from transom.kernels.cpu.runtime.tables import Table, XlaEntry, XlaHandler
 from transom.kernels.cpu.target import target
+from transom.kernels.exclusion import preparing
 from transom.kernels.operand import Operand
-from transom.kernels.threads import preparing
 from transom.spec.call import Call
 
 _BUCKETS = 1021
@@ -39,9 +39,8 @@ class Handler:
     """It must never be freed: nothing tells when the last program that uses an entry is gone."""
 
     def __init__(self, major: int, minor: int) -> None:
-        # XLA sizes its pool likewise, but says how only at run time, when the workspace is fixed.
-        usable = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0))
-        self._threads = usable or os.cpu_count() or 1
+        # XLA says how large its pool is only at run time, when the workspace is fixed.
+        self._threads = limits.cpus()
         message = np.frombuffer(_MISSING + bytes(8 - len(_MISSING) % 8), np.int64)
         # More mailboxes than threads, so that one call's offers leave some for the next.
         mailboxes = pool.unattended(2 * self._threads)
