@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch  # noqa: F401  Without it, `make test-core` skips this file.
 from PIL import Image
 
 import transom as tr

@@ -17,7 +17,7 @@ from tests.curvature.definitions import OPS, check, generate
 from tests.ops.test_known_values import decode
 from transom import curvature
 
-RECORDS = json.loads((Path(__file__).parent / "data" / "factors.json").read_text())
+RECORDS = json.loads((Path(__file__).parent / "data" / "factors.json").read_text(encoding="utf-8"))
 NHWC = {"layout": "NHWC", "padding": "same"}
 
 

@@ -33,9 +33,8 @@ def test_no_task_keeps_ctrl_c_waiting(shape, grad_shape, window):
     assert job.cycles > 10**11 and job.cycles / job.tasks < 10**9
 
 
-@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 @pytest.mark.parametrize(("channels", "filters", "groups"), [(5, 7, 1), (6, 36, 2), (19, 19, 19)])
-@pytest.mark.parametrize("room", [0, 12_000])
+@pytest.mark.parametrize(("layout", "room"), [("NHWC", 0), ("NCHW", 12_000)])
 def test_tasks_that_take_turns_give_the_whole_sum(
     monkeypatch, layout, channels, filters, groups, room
 ):

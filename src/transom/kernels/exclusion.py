@@ -3,7 +3,7 @@
 import logging  # noqa: F401  Now, so that a fork comes to its lock only after waiting for ours.
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
@@ -42,9 +42,10 @@ def undisturbed() -> Iterator[None]:
         # library in its hand, since a compilation logs, and so may need any of them.
         os.register_at_fork(before=_before_fork)
     with preparing, ExitStack() as arrived, ExitStack() as restore:
+        postpone: Callable[..., object] = arrived.callback
         with suppress(ValueError):  # Not the main thread, which alone runs handlers.
             for number in signal.valid_signals():
                 if callable(handler := signal.getsignal(number)):
-                    signal.signal(number, partial(arrived.callback, handler))
+                    signal.signal(number, partial(postpone, handler))
                     restore.callback(signal.signal, number, handler)
         yield

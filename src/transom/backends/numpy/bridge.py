@@ -26,7 +26,7 @@ _first_byte = c_char.from_buffer
 def overlap(a: np.ndarray, b: np.ndarray) -> bool:
     """Whether two arrays share an element, or may do so."""
     try:
-        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[arg-type]
+        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[arg-type, unused-ignore]
     except np.exceptions.TooHardError:
         return True
 
