@@ -13,6 +13,9 @@ LAST = {"layout": "NHWC"}
 
 NEVER_TAKEN = {
     "conv": lambda x, n: tr.conv(x, KERNEL, stride=n, **LAST),
+    "one window": lambda x, n: tr.conv_transpose(
+        tr.max_pool(x, 6, **LAST), KERNEL, stride=n, **LAST
+    ),
     "dilation": lambda x, n: tr.conv(x, KERNEL[:1, :1], dilation=n, **LAST),
     "conv_transpose": lambda x, n: tr.conv_transpose(x, KERNEL[:1, :1], dilation=n, **LAST),
     "patches": lambda x, n: tr.patches(x, 3, stride=n, padding="same", **LAST),
@@ -37,15 +40,21 @@ def narrow(request):
 
 
 @pytest.mark.parametrize("name", NEVER_TAKEN)
-def test_a_huge_step_that_is_never_taken_changes_nothing(narrow, name):
+def test_a_huge_step_that_is_never_taken_changes_nothing(lib, name):
     call = NEVER_TAKEN[name]
-    assert_allclose(narrow.run(lambda x: call(x, 2**32 + 1), X)[0], call(X, 9), rtol=1e-6)
+    assert_allclose(lib.run(lambda x: call(x, 2**32 + 1), X)[0], call(X, 9), rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", TOO_FAR)
 def test_what_a_library_cannot_count_is_refused(narrow, name):
     with pytest.raises(ValueError, match=r"counts in 32 bits|can hold"):
         narrow.run(TOO_FAR[name], X)
+
+
+@pytest.mark.parametrize("library", ["jax", "tensorflow"])
+def test_an_eager_result_that_the_host_cannot_hold_is_refused(library):
+    with pytest.raises(MemoryError, match="would take"):
+        tr.conv_transpose(libraries.load(library).asarray(X), KERNEL, stride=2**17, **LAST)
 
 
 @pytest.mark.parametrize("pool", [tr.adaptive_avg_pool, tr.adaptive_max_pool])

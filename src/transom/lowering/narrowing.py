@@ -1,4 +1,4 @@
-"""Calls for libraries that count along an axis in 32 bits, and go wrong in silence beyond that."""
+"""Huge settings, on which libraries that count in 32 bits would go wrong in silence."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,9 +16,16 @@ _LARGE = 2**15
 
 
 def narrowed(b: Backend, call: Call, dtype: str) -> Call:
-    """The same call without huge steps that are never taken, or else a refusal of it."""
+    """The same call without huge steps that are never taken. Refuses what `b` cannot count."""
     if any(max(axis.stride, axis.dilation) > _LARGE for axis in call.axes):
         call = replace(call, axes=tuple(map(_without_idle_steps, call.axes)))
+    if b.counts_in_32_bits:
+        _check_counts(b, call)
+        b.check_fits(call.result_shape, dtype, "The result")
+    return call
+
+
+def _check_counts(b: Backend, call: Call) -> None:
     for axis in call.axes:
         spans = [axis.stride, axis.extent, *axis.pad]
         spans += [axis.padded_size + axis.overhang] if known(axis.size) else []
@@ -35,8 +42,6 @@ def narrowed(b: Backend, call: Call, dtype: str) -> Call:
                 f"output_size={size} is too large for axis {bins.name}, since {b.name} counts in "
                 "32 bits. Keep it below 2**31, or use NumPy arrays."
             )
-    b.check_fits(call.result_shape, dtype, "The result")
-    return call
 
 
 def _exceeds(spans: list[Size], existing: Size) -> bool:

@@ -17,9 +17,7 @@ def run(b: Backend, call: Call, *operands: Any) -> Any:
 
     An epilogue's residual comes after all operands of the operation, with `None` for any left out.
     """
-    if b.counts_in_32_bits:
-        call = narrowed(b, call, b.dtype(operands[0]))
-    execute = b.tuning.execute
+    call, execute = narrowed(b, call, b.dtype(operands[0])), b.tuning.execute
     return _run(b, call, operands) if execute is None else execute(_run, b, call, operands)
 
 

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from transom.backends.host import check_fits_host
 from transom.backends.jax import sharding, transforms
 from transom.backends.jax.context import Context, Orders, context_of
 from transom.backends.jax.tuning import TUNING
-from transom.geometry.arguments import Size, Symbolic
+from transom.geometry.arguments import Shape, Size, Symbolic
 from transom.geometry.padding import Pair
 from transom.spec.backend import Array, Backend
 from transom.spec.engines import NATIVE
@@ -53,6 +54,11 @@ class JaxBackend(Backend):
             plan = replace(plan, call=replace(plan.call, winograd=False))
         # Outside `jit`, each transpose would be a copy.
         return (_as_a_whole(steps) if self.eager else steps)(b, plan, dtype, arrays)
+
+    def check_fits(self, shape: Shape, dtype: str, what: str) -> None:
+        super().check_fits(shape, dtype, what)
+        if self.eager and self.cpu:  # JAX would fail only later, where the result is read.
+            check_fits_host(shape, dtype, what)
 
     def beside(self, x: Array, like: Array) -> Array:
         if not self.eager or isinstance(x, jax.core.Tracer):

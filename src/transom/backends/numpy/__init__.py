@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from transom.backends.array_api import ArrayApiBackend
+from transom.backends.host import check_fits_host
 from transom.backends.masks import check_no_gaps
 from transom.backends.numpy.bridge import NumpyBridge, dtype_name, overlap
 from transom.backends.numpy.tuning import TUNING
@@ -26,7 +27,7 @@ class NumpyBackend(ArrayApiBackend):
         self.engine = self.context = engine
 
     def check_fits(self, shape: Sequence[int], dtype: str, what: str) -> None:
-        check_fits(shape, np.dtype(dtype).itemsize if dtype in np.sctypeDict else 1, what)
+        check_fits_host(shape, dtype, what)
 
     def finish(self, x: Array) -> Array:
         return np.asarray(x, order="C")

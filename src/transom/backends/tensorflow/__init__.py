@@ -11,13 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from transom.backends.graph import GraphBackend
+from transom.backends.host import check_fits_host
 from transom.backends.runtime_size import RuntimeSize, scalar
 from transom.backends.tensorflow import transforms
 from transom.backends.tensorflow.context import Context
 from transom.backends.tensorflow.tuning import TUNING
 from transom.geometry.arguments import Shape, Size, known, product, show
 from transom.geometry.padding import Pair
-from transom.kernels.cpu.runtime import memory
 from transom.spec.backend import Array
 
 #: The most axes that every kernel takes.
@@ -70,7 +70,7 @@ class TensorFlowBackend(GraphBackend):
     def check_fits(self, shape: Shape, dtype: str, what: str) -> None:
         super().check_fits(shape, dtype, what)
         if self.eager and self.cpu:  # oneDNN ends the process where an allocation fails.
-            memory.check_fits(shape, tf.as_dtype(dtype).size, what)
+            check_fits_host(shape, dtype, what)
 
     def shape(self, x: Array) -> Shape:
         static = tuple(x.shape.as_list())

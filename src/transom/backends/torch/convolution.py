@@ -17,6 +17,7 @@ _KERNEL_GRAD = (
     torch.nn.grad.conv2d_weight,
     torch.nn.grad.conv3d_weight,
 )
+_LONGEST_STRIDE = 2**15
 
 
 def unsupported_conv(context: Context, call: Call, dtype: str) -> str | None:
@@ -32,6 +33,8 @@ def unsupported_transpose(context: Context, call: Call, dtype: str) -> str | Non
         return reason
     if not all(known(axis.pad[0], _tail(axis)) and _crop(axis) >= 0 for axis in call.axes):
         return "PyTorch's transposed convolution cannot add these zeros"
+    if any(axis.stride > _LONGEST_STRIDE for axis in call.axes):
+        return "PyTorch's transposed convolution may end the process at so long a stride"
     return None
 
 

@@ -162,6 +162,8 @@ def _slide(call: Call, axis: Axis) -> _Slide | None:
     (low, high), window, stride = axis.pad, axis.window, axis.stride
     if not known(low, high) or min(low, high) < 0 or (not call.op.selects and axis.dilation > 1):
         return None
+    if max(stride, axis.dilation, axis.extent) >= 2**31:
+        return None
     if not known(axis.size):
         fussy = low and (axis.dilation > 1 or (not call.op.selects and call.rank == 3))
         if axis.ceil or low != high or low > window // 2 or fussy:
