@@ -100,3 +100,13 @@ def test_tiles_give_the_same_norms(monkeypatch, elements):
     with tr.engine("native"):  # Scheduling a kernel for every tile would take long.
         for case in cases.sample("lp_pool", 60, ranks=(1, 2, 3)):
             libraries.NUMPY.check(case)
+
+
+@pytest.mark.parametrize("window", [3, 300])
+def test_tiles_of_a_large_tensor(window):
+    import torch
+
+    x = torch.randn(2, 3, 300, 310, generator=torch.Generator().manual_seed(0))
+    x[0, 0, 0, 0] = 1e6  # So that one tile needs scaling.
+    expected = torch.nn.functional.lp_pool2d(x.double().abs(), 9, window, 2)
+    assert_allclose(tr.lp_pool(x, window, layout="NCHW", stride=2, p=9), expected, rtol=1e-6)

@@ -195,8 +195,8 @@ class TorchPrimitives(Backend):
         return self.take_along(self.pad(x, [(0, 0), (1, 0)]), winners, 1)
 
     def bounds(self, x: Tensor) -> tuple[int, int] | None:
-        watched = not is_ordinary([])  # By a dispatch mode, which may be recording a graph.
-        if not self.context.plain or watched or x.is_meta or x.numel() == 0:
+        # Under a dispatch mode, which may be recording a graph, nothing is ordinary.
+        if not (self.context.plain and is_ordinary([])) or x.is_meta or x.numel() == 0:
             return None
         least, greatest = (x.long() if x.dtype in _SIGNED else x).aminmax()
         return int(least), int(greatest)
