@@ -85,7 +85,7 @@ def uniform(
 def _draw(shape: tuple[int, ...], low: float, high: float, seed: int, dtype: str) -> np.ndarray:
     form = _FORMATS[dtype]
     least, most = _range(low, high, dtype)
-    check_fits(shape, np.dtype(form.carrier).itemsize, "The result")
+    check_fits(shape, np.dtype(form.carrier).itemsize, "The result of shape {}", "Check shape.")
     generator, values = np.random.PCG64(seed), np.empty(math.prod(shape), form.carrier)
     for start in range(0, values.size, _BLOCK):
         block = values[start : start + _BLOCK]

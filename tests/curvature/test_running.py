@@ -138,3 +138,11 @@ def test_a_damaged_state_is_refused(change, message):
 def test_there_is_no_value_before_the_first_update():
     with pytest.raises(ValueError, match="no value yet"):
         _ = RunningFactor(0.9).value
+
+
+def test_an_average_on_another_device_reaches_its_state():
+    import array_api_strict as xp
+
+    running = RunningFactor(0.5)
+    running.update(xp.full((1, 2, 2), 3.0, device=xp.Device("device1")))
+    assert running.state_dict()["value"].tolist() == [[[3, 3], [3, 3]]]

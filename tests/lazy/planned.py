@@ -5,6 +5,8 @@ import pickle
 import dask
 import dask.array as da
 import numpy as np
+import pytest
+import zarr
 from numpy.testing import assert_allclose
 
 import transom as tr
@@ -21,6 +23,12 @@ def main():
             case = cases.generate(op, seed, ranks=(1, 2))
             results = dask.compute(*cases.results(some_chunked(case, seed).run(tr)))
             case.check(results if len(results) > 1 else results[0])
+
+    image = np.arange(64.0).reshape(8, 8)
+    store = zarr.array(image)
+    assert_allclose(tr.tiled(np.negative, da.from_array(store, 3) + 1, 4, layout="HW"), -image - 1)
+    with pytest.raises(ValueError, match="out overlaps x"):
+        tr.tiled(np.negative, da.from_array(store, 3) + 1, 4, layout="HW", out=store)
 
     x = np.random.default_rng(0).normal(size=(2, 3, 12, 2))
     step = tr.prepare(tr.conv, x[0, :, :2], layout="...WC", padding="same", activation="relu")

@@ -66,6 +66,17 @@ def test_a_store_is_not_to_be_loaded_whole(tmp_path):
             assert tr.max_pool(da.from_array(store), 2, layout="W").compute().tolist() == [1, 3]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "complex64"])
+@pytest.mark.parametrize("engine", ["auto", "native"])
+def test_a_result_that_is_too_large_is_given_the_callers_shape(dtype, engine):
+    x = np.broadcast_to(np.zeros((), dtype), (3, 2**20, 2**20))
+    with tr.engine(engine):
+        with pytest.raises(MemoryError, match=r"shape \(3, 1048513, 1048513, 64, 64\)"):
+            tr.patches(x, 64, layout="NHW")
+        with pytest.raises(MemoryError, match=r"shape \(3, 1048575, 1048575\)"):
+            tr.avg_pool(x, 2, layout="CHW", stride=1)
+
+
 def test_gaps_are_to_be_filled_with_what_biases_no_mean():
     fill = float(remedy(r"Fill the gaps with (\w+)", tr.avg_pool, GAP, 2, layout="T"))
     assert_array_equal(tr.avg_pool(GAP.filled(fill), 2, layout="T"), [np.nan, 4])

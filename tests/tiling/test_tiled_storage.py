@@ -2,10 +2,13 @@
 
 import tracemalloc
 
+import array_api_strict
+import dask
 import dask.array as da
 import h5py
 import numpy as np
 import pytest
+import torch
 import zarr
 from numpy.lib.format import open_memmap
 from numpy.testing import assert_allclose, assert_array_equal
@@ -91,6 +94,57 @@ def test_an_out_that_overlaps_the_input_is_refused(tmp_path):
         with pytest.raises(ValueError, match="out overlaps x"):
             tr.tiled(np.negative, x, 4, layout="HW", out=out)
         assert_array_equal(np.asarray(x), normal(8, 8)[: x.shape[0]])
+
+
+class Wrapper:
+    """Holds its array out of sight, as those of xarray and pandas do, and copies what is read."""
+
+    __slots__ = ("_held",)
+    shape = property(lambda self: self._held.shape)
+    ndim = property(lambda self: self._held.ndim)
+    dtype = property(lambda self: self._held.dtype)
+
+    def __init__(self, held):
+        self._held = held
+
+    def __getitem__(self, index):
+        return np.array(self._held[index])
+
+    def __setitem__(self, index, values):
+        self._held[index] = values
+
+
+def test_an_out_that_is_the_buffer_of_a_wrapper_is_refused(tmp_path):
+    values = normal(8, 8)
+    store = stored("zarr", tmp_path / "z", values)
+    pairs = [
+        (Wrapper(values), values),
+        (values, Wrapper(Wrapper(values.T))),
+        (Wrapper(store), store),
+        (Wrapper(da.from_array(Wrapper(store), 4)), store),
+        (array_api_strict.asarray(values), values),
+        (torch.from_numpy(values), Wrapper(values)),
+    ]
+    for x, out in pairs:
+        with pytest.raises(ValueError, match="out overlaps x"):
+            tr.tiled(lambda tiles: -tiles, x, 4, layout="HW", overlap=2, out=out)
+    assert_array_equal([values, store[...]], [normal(8, 8)] * 2)
+    tr.tiled(np.negative, Wrapper(values[:4]), 3, layout="HW", out=Wrapper(values[4:]))
+    assert_array_equal(values[4:], -normal(8, 8)[:4])
+
+
+def test_an_array_on_another_device_reaches_out():
+    x = array_api_strict.arange(6.0, device=array_api_strict.Device("device1"))
+    assert tr.tiled(lambda t: -t, x, 4, layout="W", out=np.zeros(6))[::2].tolist() == [0, -2, -4]
+
+
+def test_masks_that_a_dask_array_does_not_declare_are_refused():
+    chunks = [np.ones(2), np.ma.masked_equal([1.0, -9], -9)]
+    x = da.concatenate(
+        [da.from_delayed(dask.delayed(lambda c=c: c)(), (2,), float) for c in chunks]
+    )
+    with pytest.raises(ValueError, match="x has masked elements"):
+        tr.tiled(identity, x, 4, layout="W")
 
 
 def test_separate_parts_of_one_array_or_file_do_not_overlap(tmp_path):

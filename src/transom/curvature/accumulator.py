@@ -20,7 +20,7 @@ class Accumulator:
     """
 
     def __init__(self, b: Backend, budget: Budget, shape: tuple[int, int, int]) -> None:
-        b.check_fits(shape, budget.dtype, "The factor")
+        b.check_fits(shape, budget.dtype, "The factor of shape {}")
         self.b, self.budget, self.shape = b, budget, shape
         self.array = b.broadcast(b.cast(b.arange(1), budget.dtype), shape)
         if budget.in_place:

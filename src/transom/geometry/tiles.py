@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil
 
-from transom.geometry.axis import Axis
-
 
 @dataclass(frozen=True, slots=True)
 class Tiles:
@@ -13,8 +11,8 @@ class Tiles:
 
     Examples:
         >>> tiles = Tiles.of("W", size=21, window=8, overlap=2, align=2)
-        >>> [tiles.bounds(i) for i in range(tiles.count)]
-        [(0, 8), (6, 14), (12, 20), (14, 21)]
+        >>> [tiles.span(i) for i in range(tiles.count)]
+        [(0, 8), (6, 8), (12, 8), (14, 7)]
     """
 
     name: str
@@ -46,13 +44,18 @@ class Tiles:
     def count(self) -> int:
         return -(-self.last // self.step) + 1
 
+    @property
+    def depth(self) -> int:
+        """About how many tiles hold one element."""
+        return min(-(-self.window // self.step), self.count)
+
     def start(self, index: int) -> int:
         return min(index * self.step, self.last)
 
-    def bounds(self, index: int) -> tuple[int, int]:
-        """The start and stop of a tile."""
+    def span(self, index: int) -> tuple[int, int]:
+        """The start and length of a tile."""
         start = self.start(index)
-        return Axis(self.name, self.size, self.window).needs(start, start + 1)[:2]
+        return start, min(self.window, self.size - start)
 
     def covered(self, index: int) -> int:
         """How many of a tile's first elements the tiles before it hold too."""
@@ -64,10 +67,11 @@ class Tiles:
 
     def neighbours(self, index: int) -> tuple[int, ...]:
         """Where each tile that shares elements with this one starts, relative to it."""
-        reach = self.window // self.step + 1
-        near = range(max(index - reach, 0), min(index + reach + 1, self.count))
-        offsets = [self.start(i) - self.start(index) for i in near]
-        return tuple([offset for offset in offsets if abs(offset) < self.window])
+        start = self.start(index)
+        low = max((start - self.window) // self.step + 1, 0) * self.step
+        high = start + self.window
+        final = [self.last - start] * (self.last < high)
+        return (*range(low - start, min(high, self.last) - start, self.step), *final)
 
     def scaled(self, factor: Fraction) -> "Tiles | None":
         """These tiles on an axis `factor` times as long, rounded up; `None` if none line up."""

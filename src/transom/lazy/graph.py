@@ -105,7 +105,7 @@ def build(
     """
     arrays, reads = [source.array for source in sources], [_Reads(source) for source in sources]
     chunks, meta = tuple([sizes for _, sizes in axes]), np.empty((0,) * len(axes), dtype)
-    check_chunk("A chunk of the result", [max(sizes) for sizes in chunks], dtype.itemsize, arrays)
+    check_chunk("A chunk of shape {}", [max(sizes) for sizes in chunks], dtype.itemsize, arrays)
     for read in reads:
         check_chunk("The padded input of a chunk", read.largest, read.dtype.itemsize, arrays)
     chosen, inputs = engines.current(), [array.name for array in arrays]

@@ -47,4 +47,5 @@ def check_chunk(what: str, shape: Sequence[int], itemsize: int, inputs: Sequence
             check_fits(list(map(max, x.chunks)), x.dtype.itemsize, "A chunk")
     except TooLargeError:
         return  # They are meant for larger machines.
-    check_fits(shape, itemsize, what)
+    remedy = "Check window, stride, dilation, padding and output_size, or use smaller chunks."
+    check_fits(shape, itemsize, what, remedy)

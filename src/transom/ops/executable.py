@@ -111,7 +111,10 @@ def plan_call(
     if op.output_size_at is not None:
         settings[op.output_size_at] = b.read_sizes(settings[op.output_size_at])
     # The shape of a bias, which may be left out, is the planner's last argument.
-    return make_plan(b, op, *shapes[:2], *settings, *shapes[2:]), dtype
+    plan = make_plan(b, op, *shapes[:2], *settings, *shapes[2:])
+    if not b.counts_in_32_bits:  # There that limit is named first, since no memory would lift it.
+        b.check_fits(plan.result.shape, dtype, "The result of shape {}")
+    return plan, dtype
 
 
 def _executable(

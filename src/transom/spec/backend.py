@@ -78,7 +78,7 @@ class Backend(ABC):
         # These libraries end the process once the count of an array's bytes overflows.
         if self.counts_in_32_bits and product([n for n in shape if known(n)]) > _MOST_ELEMENTS:
             raise ValueError(
-                f"{what} would have shape {show(shape)}, more than {self.name} can hold. "
+                f"{what.format(show(shape))} would be more than {self.name} can hold. "
                 "Check window, stride, dilation, padding and output_size."
             )
 

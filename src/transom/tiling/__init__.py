@@ -10,6 +10,7 @@ import numpy as np
 from transom.backends import backend_of, numpy_backend
 from transom.backends.foreign import unconverted
 from transom.geometry.arguments import Ints, flag, integer, option, show
+from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array
 from transom.spec.dtypes import mean_dtype
@@ -24,6 +25,8 @@ from transom.tiling.results import Converter
 from transom.tiling.weights import blending_dtype
 
 __all__ = ["tiled"]
+
+_ON_DISK = "Check what fn returns, or pass an out that lies on disk."
 
 
 @unconverted
@@ -80,21 +83,26 @@ def tiled(
     convert = Converter(b, leaves=storage.is_sliced(x) or out is not None)
     outputs = Outputs(grid, None if out is None else tuple(out.shape))
     with ProgressBar(grid.count, shown=progress) as bar:
-        batches = _results(fn, reader_for(b, x, grid), batch_size, convert, outputs, bar)
+        batches = _results(
+            fn, reader_for(b, x, grid, batch_size), batch_size, convert, outputs, bar
+        )
         first = next(batches)  # Only now are the result's shape and dtype known.
         given = convert.backend.dtype(first)
         dtype = given if blend == "crop" else mean_dtype(convert.backend, "The result of fn", given)
         if not convert.in_place:
             return join(b, chain([first], batches), outputs, blend, dtype)
         if out is None:
-            target = np.empty(outputs.shape, first.dtype if blend == "crop" else dtype)
+            own = first.dtype if blend == "crop" else np.dtype(dtype)
+            check_fits(outputs.shape, own.itemsize, "The result of shape {}", _ON_DISK)
+            target = np.empty(outputs.shape, own)
         else:
             target = out
             storage.check_dtype(out, first.dtype)
         working = first.dtype if blend == "crop" else np.dtype(blending_dtype(dtype))
         tensors = b.memory is not None and out is None and blend != "crop"
         blender = LibraryBlender(working, b.memory) if tensors else Blender(working)
-        paint(target, chain([first], batches), outputs, blend, blender)
+        if grid.count:
+            paint(target, chain([first], batches), outputs, blend, blender)
     if out is not None:
         return out
     # `fn` may have rounded the size of the last tiles down.

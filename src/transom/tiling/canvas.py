@@ -47,7 +47,8 @@ def paint(
 ) -> None:
     """Fill `out` from batches of tiles, which come in row-major order."""
     grid, tiles, brush = outputs.grid, blender.tiles(batches), _Brush(outputs, blend, blender)
-    rows, *columns = [[_place(axis, i, blend) for i in range(axis.count)] for axis in outputs.axes]
+    rows, *others = outputs.axes
+    columns = [[_place(axis, i, blend) for i in range(axis.count)] for axis in others]
     dim, whole = grid.dims[0], [slice(None)] * len(grid.labels)
     _, (size, *sizes), channels = grid.layout.split(tuple(out.shape))
 
@@ -56,10 +57,12 @@ def paint(
 
     # Only assignment lifts a mask, which would otherwise hide the results.
     direct = isinstance(out, np.ndarray) and not hasattr(out, "mask") and out.dtype == blender.dtype
-    height = 0 if direct else outputs.axes[0].window
+    height = 0 if direct else rows.window
     buffer = np.zeros(grid.in_tile([height, *sizes], channels), blender.dtype)
+    end = size, _Role(0, 0, 0, ())
     for example in grid.examples():
-        for i, (start, role) in enumerate(rows):
+        for i in range(rows.count):
+            start, role = _place(rows, i, blend)
             canvas = buffer
             if direct:
                 canvas = np.asarray(out)[grid.in_array(example, between(start, size))]
@@ -68,7 +71,7 @@ def paint(
             if direct:
                 continue
             # What no later row touches is final, and the rest moves to the buffer's start.
-            below, later = rows[i + 1] if i + 1 < len(rows) else (size, _Role(0, 0, 0, ()))
+            below, later = _place(rows, i + 1, blend) if i + 1 < rows.count else end
             done = below + later.first
             target = grid.in_array(example, between(start + role.first, done))
             write(out, target, buffer[between(role.first, done - start)])

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import product
 from math import ceil, floor, prod
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,6 +11,11 @@ from transom.geometry.arguments import Ints, Shape, integer, integers, known, pe
 from transom.geometry.arrangement import Arrangement, arrange
 from transom.geometry.layout import Layout
 from transom.geometry.tiles import Tiles
+
+#: The most tiles. Handling more would take days, whatever `fn` does.
+_MOST_TILES = 2**30
+#: With more tiles than this on one element, and more pairs that overlap, `overlap` is a mistake.
+_DEEPEST, _MOST_PAIRS = 2**12, 2**28
 
 
 class Tile(NamedTuple):
@@ -51,7 +55,20 @@ class Grid:
             integer("overlap", n, 0, overlap) for n in per_axis("overlap", overlap, form.rank)
         ]
         axes = [Tiles.of(*entry) for entry in zip(form.spatial, sizes, windows, overlaps, aligns)]
-        return cls(form, batch, channels, tuple(axes), aligns)
+        grid = cls(form, batch, channels, tuple(axes), aligns)
+        depth = prod([axis.depth for axis in axes])
+        if depth > _DEEPEST and grid.count * depth > _MOST_PAIRS:
+            raise ValueError(
+                f"overlap={show(overlap)} of window={show(window)} makes {show(grid.count)} tiles, "
+                f"some {show(depth)} on each element. Check overlap: it is the number of elements "
+                "that neighbours share, not the step between them."
+            )
+        if grid.count > _MOST_TILES:
+            raise ValueError(
+                f"window={show(window)} cuts x of shape {show(shape)} into {show(grid.count)} "
+                "tiles, and the limit is 2**30. Check layout, or use a larger window."
+            )
+        return grid
 
     @property
     def count(self) -> int:
@@ -68,14 +85,15 @@ class Grid:
         return tuple([self.labels.index(label) for label in self.layout.spatial])
 
     def examples(self) -> Iterator[tuple[int, ...]]:
-        return product(*map(range, self.batch))
+        return _indices(self.batch)
 
     def __iter__(self) -> Iterator[Tile]:
-        bounds = [[axis.bounds(i) for i in range(axis.count)] for axis in self.axes]
-        spans = [[(start, stop - start) for start, stop in own] for own in bounds]
-        for example in self.examples():
-            for box in product(*spans):
-                yield Tile(example, *zip(*box))
+        *outer, inner = self.axes
+        for index in _indices([*self.batch, *[axis.count for axis in outer]]):
+            example, row = index[: len(self.batch)], index[len(self.batch) :]
+            spans = [axis.span(i) for axis, i in zip(outer, row)]
+            for i in range(inner.count):
+                yield Tile(example, *zip(*spans, inner.span(i)))
 
     def in_tile(self, spatial: Sequence[Any], channel: Any) -> tuple[Any, ...]:
         """Order some sizes or indices as the axes of one tile."""
@@ -162,6 +180,14 @@ class Outputs:
                 f"out has shape {out}, but the results of fn make up {self.shape}. "
                 "Pass an array of that shape."
             )
+
+
+def _indices(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """All indices in row-major order. `itertools.product` would first list each axis's."""
+    if not shape:
+        yield ()
+    elif all(shape):
+        yield from ((*index, i) for index in _indices(shape[:-1]) for i in range(shape[-1]))
 
 
 def _refuse(given: Shape, shape: Shape, cause: str, remedy: str) -> NoReturn:

@@ -6,17 +6,27 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.canonical import to_canonical
 from transom.spec.backend import Array, Backend
 from transom.tiling.grid import Grid, Tile
-from transom.tiling.storage import is_sliced, read
+from transom.tiling.storage import is_sliced, is_stored, read
 
 #: Takes some tiles and their common sizes.
 Reader: TypeAlias = Callable[[Sequence[Tile], Sequence[int]], Array]
 
 
-def reader_for(b: Backend, x: Any, grid: Grid) -> Reader:
+def reader_for(b: Backend, x: Any, grid: Grid, batch_size: int) -> Reader:
+    tile = grid.in_tile([axis.window for axis in grid.axes], grid.channels)
+    batch, remedy = (min(batch_size, grid.count), *tile), "Check window and batch_size."
+    check_fits(batch, getattr(x.dtype, "itemsize", 1), "A batch of tiles of shape {}", remedy)
     if is_sliced(x):
+        if is_stored(x):  # A row of any other array is a view.
+            row = grid.in_tile(
+                [grid.axes[0].window, *[a.size for a in grid.axes[1:]]], grid.channels
+            )
+            remedy = "Check window, which must be thinner along the first spatial axis."
+            check_fits(row, x.dtype.itemsize, "A row of tiles of shape {}", remedy)
         return _RowReader(x, grid)
     return partial(_read_tensor, b, to_canonical(b, x, grid.arrangement(b.shape(x))), grid)
 

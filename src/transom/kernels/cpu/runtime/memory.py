@@ -14,6 +14,7 @@ ALIGNMENT = 64
 _KEPT_BYTES = 128 << 20
 #: Python and NumPy alone take more than this.
 _ALWAYS_FITS = 16 << 20
+_REMEDY = "Check window, stride, padding and output_size, or work on the array in parts."
 _local = threading.local()
 
 
@@ -21,13 +22,14 @@ class TooLargeError(MemoryError, ValueError):
     """An array would not fit in the machine's memory, most likely because of a mistyped setting."""
 
 
-def check_fits(shape: Sequence[int], itemsize: int, what: str) -> None:
+def check_fits(shape: Sequence[int], itemsize: int, what: str, remedy: str = _REMEDY) -> None:
+    """`what` has a "{}" for the shape if the caller would recognise it, unlike a canonical one."""
     size = prod(shape) * itemsize
     if size > _ALWAYS_FITS and size > limits.memory():
+        amount = f"{size / 1e9:,.1f} GB" if size < 2**80 else f"2**{size.bit_length() - 1} bytes"
         raise TooLargeError(
-            f"{what} of shape {tuple(shape)} would take {size / 1e9:,.1f} GB, but only "
-            f"{limits.memory() / 1e9:,.1f} GB of memory are at hand. Check window, stride, padding "
-            "and output_size, or work on the array in parts."
+            f"{what.format(tuple(shape))} would take {amount}, but only "
+            f"{limits.memory() / 1e9:,.1f} GB of memory are at hand. {remedy}"
         )
 
 
