@@ -15,7 +15,7 @@ FRAMEWORKS = {
     "jax": ("import jax; jax.devices('gpu')", ["jax_cuda"], ["tests/gpu/on_jax.py"]),
 }
 SUITE = [f"tests/backends/test_{name}.py" for name in ("conformance", "contract", "gradients")]
-NEEDED = ("numba", "array_api_compat", "pytest", "xdist", "hypothesis", "torch", "triton")
+NEEDED = ("numba", "array_api_compat", "proclimits", "pytest", "xdist", "hypothesis", "torch")
 
 
 def python(*arguments, **options):
@@ -33,7 +33,8 @@ def main():
             print(f"{name} is not installed for {sys.executable}, or it sees no GPU.")
     if not found:
         sys.exit("There is no GPU to test on, so nothing was run. `make test` needs none.")
-    if missing := [name for name in NEEDED if not find_spec(name)]:
+    needed = [*NEEDED, *["triton"] * ("torch" in found)]
+    if missing := [name for name in needed if not find_spec(name)]:
         sys.exit(f"The GPU tests need {', '.join(missing)}. Install that for {sys.executable}.")
     os.environ["CONFORMANCE_LIBRARIES"] = ",".join(n for names, _ in found.values() for n in names)
     files = [file for _, own in found.values() for file in own]
