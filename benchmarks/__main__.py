@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from . import chart, report, results
-from .tables import TABLES
+from .tables import TABLES, layers
 from .worker import measure_apart
 
 
@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
         "--chart",
         type=Path,
         default=results.FOLDER / "chart.png",
-        help="where to draw the chart, as .png or .svg (default: %(default)s)",
+        help="where to draw the chart, as .png or .svg; the census's goes beside it (%(default)s)",
     )
     parser.add_argument("--no-chart", action="store_true", help="draw no chart")
     return parser.parse_args()
@@ -64,6 +64,12 @@ def main() -> int:
         else:
             measured, failed = measure_apart(table, names, options.quick)
             failures += failed
+        if measured and table == "census":
+            if not options.quick:
+                path = options.chart.with_stem("census")
+                chart.draw_census(layers.sorted_out(measured), path)
+                print(f"Chart: {path}", file=sys.stderr)
+            measured = layers.summary(measured)
         if measured:
             tables[TABLES[table].title] = measured
     if options.saved and not tables:

@@ -165,8 +165,9 @@ def conv_per_example(shape: Shape, window: int, features: int) -> Contest:
 def conv_kernel_grad(shape: Shape, window: int, features: int, groups: int = 1) -> Contest:
     # Reversed, or equal shapes would make `grad` equal `x` and hide a swap of I and O.
     x, grad = normal(*shape), normal(*shape[:-1], features)[..., ::-1].copy()
+    kernel = normal(window, window, shape[-1] // groups, features)
     return Contest(
         Runner(partial(tr.conv_kernel_grad, x, grad, window, groups=groups, **NHWC)),
-        peer(TORCH).conv_kernel_grad(x, grad, window, groups),
-        limits.multiplying(x.size * window**2 * features // groups, x.dtype),
+        peer(TORCH).conv_gradient(x, kernel, grad, False, padding=window // 2, groups=groups),
+        limits.multiplying(prod(shape[:-1]) * kernel.size, x.dtype),
     )

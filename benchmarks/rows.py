@@ -114,3 +114,7 @@ class Cost:
 def normal(*shape: int, dtype: str = "float32") -> np.ndarray:
     """Make the same standard normal array on every run."""
     return np.random.default_rng(shape).standard_normal(shape, dtype=dtype)
+
+
+def spelled(sizes: tuple[int, ...]) -> str:
+    return "x".join(map(str, sizes))

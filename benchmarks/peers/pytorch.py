@@ -108,16 +108,23 @@ def conv_transpose(x: np.ndarray, kernel: np.ndarray, **settings: int) -> dict[s
     return in_both_formats(convolve, x, _last_two_outermost(kernel))
 
 
-def conv_kernel_grad(
-    x: np.ndarray, grad: np.ndarray, window: int, groups: int
-) -> dict[str, Runner]:
-    shape = (grad.shape[-1], x.shape[-1] // groups, window, window)
-    return in_both_formats(
-        lambda x, grad: torch.nn.grad.conv2d_weight(x, shape, grad, 1, window // 2, 1, groups),
-        x,
-        grad,
-        to_numpy=lambda kernel: kernel.permute(2, 3, 1, 0).numpy(),
-    )
+def conv_gradient(
+    x: np.ndarray, kernel: np.ndarray, grad: np.ndarray, of_input: bool, stride: int = 1,
+    padding: int = 0, dilation: int = 1, groups: int = 1,
+) -> dict[str, Runner]:  # fmt: skip
+    """The gradient of the input or else of the kernel, by the call that autograd makes."""
+    rank = x.ndim - 2
+    settings = [stride] * rank, [padding] * rank, [dilation] * rank, False, [0] * rank, groups
+    wanted = [of_input, not of_input, False]
+
+    def gradient(*tensors):
+        return torch.ops.aten.convolution_backward(*tensors, None, *settings, wanted)[not of_input]
+
+    def taps_first(kernel):
+        return np.moveaxis(channels_last(kernel), 0, -1)
+
+    arrays = grad, x, _last_two_outermost(kernel)
+    return in_both_formats(gradient, *arrays, to_numpy=channels_last if of_input else taps_first)
 
 
 def conv_per_example(x: np.ndarray, kernels: np.ndarray) -> dict[str, Runner]:

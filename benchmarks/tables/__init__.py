@@ -24,6 +24,8 @@ TABLES = {
     "pytorch-models": Table("torch_models", "Whole PyTorch models"),
     "numpy": Table("numpy_arrays", "NumPy arrays"),
     "shapes": Table("shapes", "Other shapes, layouts and operations"),
+    "census": Table("layers", "Layers as networks have them"),
+    "cliffs": Table("cliffs", "Cliffs"),
     "pytorch": Table("in_pytorch", "Inside PyTorch"),
     "jax": Table("in_jax", "Inside JAX"),
     "jax-models": Table("jax_models", "Whole models in JAX"),

@@ -13,7 +13,7 @@ import numpy as np
 import transom as tr
 
 from .. import THREADS
-from ..rows import Contest, Cost, Runner, check_close, compare, normal
+from ..rows import Contest, Cost, Runner, check_close, compare, normal, spelled
 from ..timing import Effort
 
 SIDE = 1024  # Of a volume of 4.3 GB.
@@ -99,10 +99,6 @@ def beside_monai(shape: tuple[int, ...], window: int, blend: str) -> Contest:
     ours = partial(tr.tiled, model, x, window, **settings)
     theirs = partial(sliding_window_inference, x, windows, 4, model, overlap=0.25, mode=mode)
     return Contest(Runner(ours), {"MONAI": Runner(theirs)})
-
-
-def spelled(sizes: tuple[int, ...]) -> str:
-    return "x".join(map(str, sizes))
 
 
 ROWS = [
