@@ -125,7 +125,7 @@ def fuzz(count, seed, vector):
     state = types.SimpleNamespace(target=real, at_end=True)
     target_module.target = lambda: state.target
     from transom.backends.numpy.bridge import NumpyBridge
-    from transom.kernels.cpu.conv import choice
+    from transom.kernels.cpu.conv import choice, folding
     from transom.kernels.cpu.runtime import memory
     from transom.spec.cache import recall
 
@@ -144,8 +144,11 @@ def fuzz(count, seed, vector):
     NumpyBridge.empty = lambda _, like, shape, dtype=None: empty(shape, dtype or like.dtype)
     memory.borrow, memory.aligned = borrow, lambda size: empty((size,), np.uint8)
     usual, usual_gradient = choice.choose, choice.choose_gradient
-    kernels = dict.fromkeys(["conv", "conv_transpose"], choice.KERNELS)
-    kernels["conv_kernel_grad"] = choice.GRADIENT_KERNELS
+    kernels = {
+        "conv": choice.KERNELS,
+        "conv_transpose": {**choice.KERNELS, "folding": choice.KERNELS["direct"]},
+        "conv_kernel_grad": choice.GRADIENT_KERNELS,
+    }
     for i in range(seed * count, (seed + 1) * count):
         rng, op = random.Random(i), cases.OPS[i % len(cases.OPS)]
         dtype = rng.choice(["float32", "float64"])
@@ -153,13 +156,17 @@ def fuzz(count, seed, vector):
         for name, kernel in kernels.get(op, {None: None}).items():
 
             def choose(problem, algorithm, name=name, kernel=kernel):
-                taken = kernel.serves(problem) and algorithm != "direct"
+                taken = name in choice.KERNELS and kernel.serves(problem) and algorithm != "direct"
                 return name if taken else usual(problem, algorithm)
 
             def choose_gradient(problem, name=name, kernel=kernel):
                 return name if kernel.serves(problem) else usual_gradient(problem)
 
             choice.choose, choice.choose_gradient = choose, choose_gradient
+            choice.folds = lambda problem, _, name=name: (
+                name == "folding" and folding.serves(problem)
+            )
+            folding._PATCH_BYTES = rng.choice([1 << 11, 1 << 14, 1 << 23])
             state.at_end = rng.random() < 0.7
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
             recall.cache_clear()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from transom.geometry.arguments import known
 from transom.kernels.bridge import engine
 from transom.spec import operations as ops
 from transom.spec.backend import Backend
@@ -11,6 +12,8 @@ from transom.spec.implementation import Implementation, Refusal
 FLOATS = ("float32", "float64")
 #: The names of dtypes whose elements are references, or have no bytes.
 _NOT_BYTES = ("object", "void", "str", "bytes")
+#: `fold` finds the runs of padding that repeats the image one element at a time.
+_WIDEST = 4096
 
 
 def _empty(call: Call) -> str | None:
@@ -31,7 +34,10 @@ def _computes(context: Any, call: Call, dtype: str) -> str | None:
 def _folds(context: Any, call: Call, dtype: str) -> str | None:
     if reason := _computes(context, call, dtype):
         return reason
-    return None if call.pad_mode == "constant" else "its kernel knows constant padding only"
+    if call.pad_mode == "constant":
+        return None
+    narrow = all(known(a.size, *a.pad) and max(a.pad) <= min(a.size, _WIDEST) for a in call.axes)
+    return None if narrow else "its kernel knows no padding that repeats the image many times"
 
 
 def _convolves(context: Any, call: Call, dtype: str) -> str | None:

@@ -122,17 +122,17 @@ def store(_: Any, address: Any, value: Any) -> Any:
     return types.void(types.int64, value), lambda c, b, s, a: _store(b, *a)
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    line = pointer(builder, address, ir.IntType(8))
+    kind = ir.FunctionType(ir.VoidType(), [line.type, _INDEX, _INDEX, _INDEX])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [line, _INDEX(0), _INDEX(2), _INDEX(1)])
+
+
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """Start bringing a line into the level 2 cache. Any address will do: it never faults."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        line = pointer(builder, args[0], ir.IntType(8))
-        kind = ir.FunctionType(ir.VoidType(), [line.type, _INDEX, _INDEX, _INDEX])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [line, _INDEX(0), _INDEX(2), _INDEX(1)])
-
-    return types.void(types.int64), emit
+    return types.void(types.int64), lambda c, b, s, a: _prefetch(b, a[0])
 
 
 @intrinsic
@@ -270,6 +270,24 @@ def mover(size: int) -> Any:
     return move
 
 
+def alternate_mover(itemsize: int) -> Any:
+    """Make `move(target, source)`, which fills `BLOCK` bytes with every other element."""
+    side = BLOCK // itemsize
+    row = ir.VectorType(ir.IntType(8 * itemsize), side)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        # The second load starts an element early, so as to end with the last one that is wanted.
+        low, high = [_load(builder, args[1], row, offset) for offset in (0, BLOCK - itemsize)]
+        picks = [*range(0, side, 2), *range(side + 1, 2 * side, 2)]
+        _store(builder, args[0], _shuffle(builder, low, high, picks))
+
+    @intrinsic
+    def move(_: Any, to: Any, source: Any) -> Any:
+        return types.void(types.int64, types.int64), emit
+
+    return move
+
+
 def transposer(itemsize: int) -> Any:
     """Make `transpose(target, pitch, source, pitch)` for a square with rows of `BLOCK` bytes."""
     side = BLOCK // itemsize
@@ -360,6 +378,17 @@ def store_strip(_: Any, address: Any, pitch: Any, strip: Any, rows: Any) -> Any:
             _store(builder, _row(builder, args[0], args[1], i), vectors[i])
 
     return types.void(types.int64, types.int64, strip, types.int64), emit
+
+
+@intrinsic
+def prefetch_strip(_: Any, address: Any, pitch: Any, like: Any) -> Any:
+    """Prefetch as many rows as the strip `like` has."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for i in range(len(like)):
+            _prefetch(builder, _row(builder, args[0], args[1], i))
+
+    return types.void(types.int64, types.int64, like), emit
 
 
 def strip_loader(lanewise: bool) -> Any:

@@ -6,15 +6,18 @@ shapes, layout and the CPU's vector width alone, so a call gets the same kernel 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
-from transom.kernels.cpu.conv import kernel_grad, planar, winograd
-from transom.kernels.cpu.conv.depthwise import Strips, depthwise
+from transom.geometry.axis import Axis
+from transom.kernels.cpu.conv import folding, kernel_grad, planar, winograd
+from transom.kernels.cpu.conv.depthwise import depthwise
 from transom.kernels.cpu.conv.direct import direct, weight_block
 from transom.kernels.cpu.conv.problem import Problem
-from transom.kernels.cpu.conv.tables import GEMM_ROWS, SLIDE_ROWS
+from transom.kernels.cpu.conv.strips import Strips
+from transom.kernels.cpu.conv.tables import GEMM_ROWS, KERNEL, SLIDE_ROWS
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import pieces, round_up
 from transom.kernels.cpu.tiles.regions import is_inside, positions_inside
@@ -25,6 +28,10 @@ _RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
 _WINOGRAD_FROM = 1_000_000
 #: A tile has a cell for each phase of the dilation, so with more it would be too large.
 _MOST_PHASES = 36
+#: What it costs to begin a line of strips.
+_LINE = 100
+#: What a job costs besides its tiles, and the most that are worth even estimating.
+_JOB, _MOST_JOBS = 10_000, 64
 #: Its planes overflow the level 2 cache, where the direct kernel's operands stay inside.
 _WINOGRAD_PENALTY = 1.3
 #: Cycles to write an element of its result, which the direct kernel does while it multiplies.
@@ -41,13 +48,28 @@ def choose(p: Problem, algorithm: str) -> str:
     """The key in `KERNELS` for a value of `algorithm`. "direct" is any kernel but Winograd's."""
     if algorithm == "winograd":
         return algorithm
+    costs = _forward_costs(p, algorithm)
+    return min(costs, key=costs.__getitem__)
+
+
+def folds(p: Problem, algorithm: str) -> bool:
+    """Whether the adjoint of `p` is best as a product and a fold, and not a phase at a time."""
+    if not folding.serves(p):
+        return False
+    if prod([len(axis.phases()) for axis in p.axes]) > _MOST_JOBS:
+        return True
+    costs = [_forward_costs(each.trimmed(), algorithm) for each in p.adjoint_phases()]
+    return _folding(p) < sum([min(each.values()) + _JOB for each in costs])
+
+
+def _forward_costs(p: Problem, algorithm: str) -> dict[str, float]:
     costs = _costs(KERNELS, p)
     # Winograd would copy and transform every plane between the taps of a dilated earlier axis.
     suits = all(a.extent == a.window >= a.stride for a in p.axes[:-2])
     suits &= prod([a.dilation for a in p.axes[-2:]]) <= _MOST_PHASES
     if algorithm == "direct" or not suits or costs["direct"] <= _WINOGRAD_FROM:
         costs.pop("winograd", None)
-    return min(costs, key=costs.__getitem__)
+    return costs
 
 
 def choose_gradient(p: Problem) -> str:
@@ -66,6 +88,8 @@ def _turning() -> float:
 
 
 def _copies(p: Problem, reading: float, writing: float) -> float:
+    if p.planar and p.interleaved:
+        writing = max(writing, _ALONE)
     inputs = prod([min(axis.reach, axis.output_size * axis.window) for axis in p.axes]) * p.depth
     return p.batch * p.groups * (inputs * reading + prod(p.positions) * p.filters * writing)
 
@@ -86,8 +110,30 @@ def _gemm(p: Problem, rows: int, terms: int) -> float:
     return kernels * round_up(rows, GEMM_ROWS) * (terms + 4) * max(vectors, 1.3)
 
 
+def _packing(p: Problem, turned: bool) -> float:
+    """That of the weights, if they are packed in the call."""
+    count = p.totals()[KERNEL] * p.groups * p.taps * p.depth * p.filters
+    # A phase has every other tap, so those of a channels-first kernel are gathered one by one.
+    each = 2 * _RUN if not turned else 2 * _ALONE if p.interleaved else _turning()
+    return 0 if p.packed else count * each
+
+
 def _direct(p: Problem) -> float:
-    return p.groups * _gemm(p, prod(p.positions), p.taps * p.depth) + _dense_copies(p)
+    product = p.groups * _gemm(p, prod(p.positions), p.taps * p.depth)
+    return product + _dense_copies(p) + _packing(p, p.planar)
+
+
+def _folding(p: Problem) -> float:
+    columns, rows = p.taps * p.depth, prod(p.positions)
+    last = p.axes[-1]
+    run = (last.window if last.dilation == 1 else 1) * (1 if p.planar else p.depth)
+    adding = p.batch * rows * columns * (_RUN + (_RUN if run >= p.lanes else 2) + 8 / run)
+    back = replace(
+        p.transposed(), filters=columns, axes=tuple([Axis("", n, 1) for n in p.positions])
+    )
+    writing = p.batch * prod([axis.size for axis in p.axes]) * p.depth * 2 * _RUN
+    product = _gemm(back, rows, p.filters) + _copies(back, _turning() if p.planar else 0, 0)
+    return product + _packing(p, not p.planar) + adding + writing + 3 * _JOB
 
 
 def _skips_padding(p: Problem) -> bool:
@@ -103,24 +149,30 @@ def _inside(p: Problem) -> float:
 def _tapwise(p: Problem) -> float:
     rows, depth = prod(p.positions) * _inside(p), weight_block(p)[1]
     rows += 2 / (1 if p.per_example else p.batch)
-    product = (
-        p.taps
-        * p.batch
-        * rows
-        * (depth + 6)
-        * p.depth
-        / depth
-        * max(pieces(p.filters, p.lanes), 1.3)
-    )
-    return p.groups * product + _dense_copies(p)
+    terms = p.taps * (depth + 6) * p.depth / depth
+    product = p.groups * p.batch * rows * terms * max(pieces(p.filters, p.lanes), 1.3)
+    return product + _dense_copies(p) + _packing(p, p.planar)
 
 
 def _planar(p: Problem) -> float:
     positions = prod(p.positions) * (1 if p.per_example else p.batch)
     vectors = max(pieces(positions, p.lanes), 1.3) * (p.batch if p.per_example else 1)
-    product = round_up(p.filters, GEMM_ROWS) * (p.depth + 4) * vectors
-    strided = any(axis.stride > 1 for axis in p.axes)
-    return p.groups * product + _copies(p, _ALONE if strided else _RUN, _RUN)
+    product = round_up(p.filters, GEMM_ROWS) * (p.taps * p.depth + 4) * vectors
+    reading = _reading_rows(p) if p.taps > 1 or p.axes[-1].stride > 1 else _RUN
+    patches = p.batch * prod(p.positions) * p.taps * p.depth * reading
+    return (
+        p.groups * (product + patches) + _copies(p, 0, _RUN) + p.interleaved * _packing(p, True) / 2
+    )
+
+
+def _reading_rows(p: Problem) -> float:
+    """The cycles to copy an element of a channels-first input, so that windows are adjacent."""
+    stride = p.axes[-1].stride
+    return (
+        1.5 * stride * _RUN + 12 / p.positions[-1]
+        if stride <= 2 and p.positions[-1] >= 8
+        else _ALONE
+    )
 
 
 def _winograd(p: Problem) -> float:
@@ -134,7 +186,9 @@ def _winograd(p: Problem) -> float:
     cycles += (p.batch if p.per_example else 1) * chunks * t.terms * vectors * weights
     writing = 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
     product = 36 * chunks * _gemm(p, cells, t.terms)
-    return _WINOGRAD_PENALTY * (p.groups * (product + cycles + writing) + _dense_copies(p))
+    return _WINOGRAD_PENALTY * (
+        p.groups * (product + cycles + writing) + _dense_copies(p)
+    ) + _packing(p, p.planar)
 
 
 def _slides(strips: Strips) -> float:
@@ -162,11 +216,12 @@ def _along_rows(p: Problem) -> float:
         return _turning() if count * p.groups >= 8 else _ALONE
 
     reading = copy(p.depth) if p.axes[-1].stride == 1 else _ALONE
+    reading = _reading_rows(p) if p.planar else reading
+    lines = prod(p.totals()[:-1]) / p.depth / (1 if len(p.axes) == 1 else p.positions[-2])
     # Each filter reads every channel again, which is slow once a strip's input overflows level 1.
     spills = p.depth * SLIDE_ROWS * 2 * target().vector > 32 << 10
-    return (4 if spills else 1.4) * _slides(Strips.of(p, False)) + _copies(
-        p, reading, copy(p.filters)
-    )
+    product = (4 if spills else 1.4) * _slides(Strips.of(p, False)) + _LINE * lines
+    return product + _copies(p, reading, copy(p.filters))
 
 
 def _direct_grad(p: Problem) -> float:
@@ -176,7 +231,10 @@ def _direct_grad(p: Problem) -> float:
 
 def _tapwise_grad(p: Problem) -> float:
     """Each tap copies the input and the gradient again."""
-    return _inside(p) * (_direct_grad(p) + 4 * p.taps * _dense_copies(p)) + p.taps * 20_000
+    return (
+        _inside(p) * (_direct_grad(p) + (1 if p.planar else 4) * p.taps * _dense_copies(p))
+        + p.taps * 20_000
+    )
 
 
 KERNELS = {

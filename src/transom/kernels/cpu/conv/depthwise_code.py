@@ -26,6 +26,7 @@ from transom.kernels.cpu.compiler.vectors import (
     broadcast,
     filler,
     load,
+    prefetch_strip,
     size_of,
     slider,
     splat,
@@ -84,6 +85,11 @@ def _strips(across_groups: bool, gradient: bool, lanewise: bool) -> Any:
             strip = _fill_strip(zeros if gradient else fetch(zeros, bias))
             if gradient:
                 strip = load_strip(out, plan.out_pitch, strip, rows)
+            if across_groups:
+                for i in range(length(plan.x_ahead)):
+                    prefetch_strip(x + word(plan.x_ahead, i), plan.x_pitch, strip)
+                if plan.out_ahead:
+                    prefetch_strip(out + plan.out_ahead, plan.out_pitch, strip)
             diagonal = 0
             while diagonal < plan.diagonals:
                 at, taps = runs, weights + diagonal * plan.diagonal_pitch

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from transom.kernels.cpu.conv.problem import Problem, convolution_job, total_cycles
+from transom.kernels.cpu.conv.problem import WIDE, Problem, convolution_job, total_cycles
 from transom.kernels.cpu.conv.tables import (
     CHANNEL,
     EXAMPLE,
@@ -92,7 +92,9 @@ def weight_block(p: Problem) -> tuple[int, int]:
     cache, filters = target().cache, p.least_filters
     channel_bytes = p.taps * round_up(filters, p.panel) * p.itemsize
     if p.packed or channel_bytes * p.depth <= _BLOCK_CACHES * cache:
-        return p.block_filters(p.taps * p.depth * p.itemsize, 2 * cache), p.depth
+        size = p.taps * p.depth * p.itemsize
+        budget = min(max(cache / 4, 2 * WIDE * size), _BLOCK_CACHES * cache)
+        return p.block_filters(size, budget), p.depth
     return filters, p.block_channels(channel_bytes, _CHUNK_CACHES * cache)
 
 

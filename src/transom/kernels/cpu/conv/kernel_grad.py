@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from transom.kernels.cpu.compiler.units import Unit
-from transom.kernels.cpu.conv.depthwise import Strips
+from transom.kernels.cpu.conv.depthwise import lay_out_tile, to_diagonals
 from transom.kernels.cpu.conv.direct import panels, windows
 from transom.kernels.cpu.conv.problem import WIDE, Problem
+from transom.kernels.cpu.conv.strips import Strips
 from transom.kernels.cpu.conv.tables import (
     CHANNEL,
     EXAMPLE,
@@ -117,11 +118,11 @@ def channels_as_groups(p: Problem) -> Problem:
 
 def _in_strips(strips: Strips, room: int, unit: str) -> list[Job]:
     (blocks, cycles), workspace = strips.cut(), Workspace()
-    tile = strips.tile(blocks, workspace, workspace, unit == "few_filters_grad")
+    tile = lay_out_tile(strips, blocks, workspace, workspace, unit == "few_filters_grad")
     length = tile.table.weight_bytes
     own = tile.table._replace(sums=workspace.take(length))
     if strips.diagonals > 1:
-        places, rows, diagonals = strips.to_diagonals(own)
+        places, rows, diagonals = to_diagonals(strips, own)
         own = own._replace(permutation=Permutation(places, diagonals, rows))
     parts = tile.x, tile.out, tile.weights, length, unit, own
     return _job(strips.p, blocks, cycles, room, workspace, *parts)

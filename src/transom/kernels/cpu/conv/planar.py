@@ -1,6 +1,6 @@
-"""The schedule for 1x1 convolutions of channels-first arrays, with positions in the lanes.
+"""The schedule for dense convolutions of channels-first arrays, with positions in the lanes.
 
-The weights are the left side of its matrix product, and a tile of the input is the right. So
+The weights are the left side of its matrix product, and a tile's patches are the right. So
 neither input nor result is transposed, and weights in PyTorch's order are read where they lie.
 """
 
@@ -22,28 +22,33 @@ from transom.kernels.cpu.conv.tables import (
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
-from transom.kernels.cpu.tiles.regions import Packing, as_is, lay_out, region
+from transom.kernels.cpu.tiles.regions import Packing, as_is, lay_out, outer_sum, region, whole
 from transom.kernels.cpu.tiles.tables import Loop, Span
+
+#: A tile holds its patches, so they cannot be very long.
+_MOST_TERMS = 8192
 
 
 def serves(p: Problem) -> bool:
-    return p.planar and p.taps == 1 and not (p.packed or p.residual or p.activation)
+    short = p.taps == 1 or p.taps * p.depth <= _MOST_TERMS
+    return p.planar and short and not (p.packed or p.residual or p.activation)
 
 
 def reads_weights_in_place(p: Problem) -> bool:
-    """Whether each filter's weights lie together."""
-    return abs(p.weights.filter) >= abs(p.weights.channel) * p.depth
+    """Whether each filter's weights lie together, or at least its taps do."""
+    w = p.weights
+    return abs(w.filter) >= min(abs(w.channel) * p.depth, 4 * p.itemsize)
 
 
 def planar(p: Problem) -> Job:
     p = p.flattened()
-    totals, size, workspace, terms = p.totals(), p.itemsize, Workspace(), p.depth
+    totals, size, workspace, terms = p.totals(), p.itemsize, Workspace(), p.taps * p.depth
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         examples, space, filters = blocks[EXAMPLE], blocks[SPACE:], blocks[FILTER]
         vectors = pieces(examples * prod(space), p.lanes)
         task: float = round_up(filters, GEMM_ROWS) * (terms + 4) * max(vectors, 1.3) + TASK_CYCLES
-        task += p.traffic(examples, space, p.depth, False) + filters * terms * size / 16
+        task += p.taps * p.traffic(examples, space, p.depth, False) + filters * terms * size / 16
         task += p.traffic(examples, space, filters, True)
         return (min(terms, 512) + filters) * vectors * target().vector, total_cycles(
             p, totals, blocks, task, 0
@@ -59,10 +64,8 @@ def planar(p: Problem) -> Job:
     start = [1, 1, 1, pieces(p.filters, pieces(p.filters, filters)), *totals[CHANNEL:]]
     blocks, cycles = cut(totals, start, units, measure, target().cache / 2)
 
-    # Lanes that fill whole vectors along one axis can stay in the arrays.
-    whole = len(p.axes) == blocks[EXAMPLE] == 1 and p.positions[0] % p.lanes == 0
     kernels, *lanes, group, filter_span = p.out_spans()
-    if whole and lanes[-1].stride == size:
+    if _fill_vectors(p, lanes, blocks):
         spans, place = as_is([kernels, group, filter_span, *lanes]), None
     else:
         spans, length = _in_rows(p, [kernels, group, filter_span], lanes, blocks)
@@ -70,13 +73,14 @@ def planar(p: Problem) -> Job:
     out, out_pitch = region(spans, p.out.base, place, size), spans[2].pitch
     loops = [Loop(span.axis, span.pitch // size) for span in spans[3:] if blocks[span.axis] > 1]
 
-    forms = [Packing(axis, 1, axis.stride) for axis in p.axes]
+    forms = [Packing(axis, axis.window, axis.stride) for axis in p.axes]
     kernels, *lanes, group, channel = p.x_spans(forms)
-    if whole and p.is_pointwise and lanes[-1].stride == size:
-        x, x_pitch = region(as_is([kernels, group, channel, *lanes]), 0, None, size), channel.stride
+    if p.is_pointwise and _fill_vectors(p, lanes, blocks):
+        spans, place = as_is([kernels, group, channel, *lanes]), None
     else:
         spans, length = _in_rows(p, [kernels, group, channel], lanes, blocks)
-        x, x_pitch = region(spans, 0, workspace.take(length), size), spans[2].pitch
+        place = workspace.take(length)
+    x, x_pitch = region(spans, p.x.base, place, size), spans[2].pitch // p.taps
 
     weights, starts, offsets = _weights(p, blocks)
     targets = np.arange(blocks[FILTER]) * out_pitch
@@ -84,12 +88,27 @@ def planar(p: Problem) -> Job:
     return convolution_job(p, totals, blocks, cycles, workspace, x, weights, out, [], "planar", own)
 
 
+def _fill_vectors(p: Problem, lanes: Sequence[Span], blocks: Sequence[int]) -> bool:
+    """Whether the examples and positions of every tile are whole vectors in the array itself."""
+    dense = lay_out(lanes, blocks, p.itemsize)[0]
+    even = all(span.stride == span.pitch or blocks[span.axis] == 1 for span in dense)
+    return even and p.positions[-1] % p.lanes == 0
+
+
 def _in_rows(
     p: Problem, outer: Sequence[Span], lanes: Sequence[Span], blocks: Sequence[int]
 ) -> tuple[list[Span], int]:
-    """Lay out the examples and positions densely, as rows of an odd number of cache lines."""
-    lanes, row = lay_out(lanes, blocks, p.itemsize)
-    outer, size = lay_out(outer, blocks, (pieces(row, 64) | 1) * 64)
+    """Lay out the examples and positions densely, as rows of an odd number of cache lines.
+
+    Their runs, which are the taps, each have a row.
+    """
+    dense, row = lay_out([span._replace(runs=1) for span in lanes], blocks, p.itemsize)
+    taps, row = lay_out([whole(span.runs, 0) for span in lanes], blocks, (pieces(row, 64) | 1) * 64)
+    lanes = [
+        span._replace(pitch=inner.pitch, run_pitch=tap.pitch)
+        for span, inner, tap in zip(lanes, dense, taps)
+    ]
+    outer, size = lay_out(outer, blocks, row)
     return [*outer, *lanes], size
 
 
@@ -107,8 +126,6 @@ def _weights(p: Problem, blocks: Sequence[int]) -> tuple[WeightBlocks, np.ndarra
             block.take(spans[-1].runs * pitch),
             rows // lanes * pitch + rows % lanes * p.itemsize,
         )
-    packed, offsets = (
-        region(spans, p.weights.base, place, p.itemsize),
-        np.arange(p.depth) * spans[-3].pitch,
-    )
+    packed = region(spans, p.weights.base, place, p.itemsize)
+    offsets = outer_sum([np.arange(span.size) * span.pitch for span in (spans[-3], *spans[1:-3])])
     return WeightBlocks((), packed, p.bias_row(blocks[FILTER], block), block.size), starts, offsets

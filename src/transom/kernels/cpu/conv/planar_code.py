@@ -1,4 +1,4 @@
-"""A 1x1 convolution as the product of the weights with a tile, whose positions are the lanes."""
+"""A convolution as the product of the weights with a tile's patches, positions in the lanes."""
 
 from typing import Any
 

@@ -94,6 +94,8 @@ class Problem:
     activation: Activation | None = None
     #: Whether the weights are packed ahead of the call, so that packing them costs it nothing.
     packed: bool = False
+    #: Whether its results alternate with another phase's along the last axis.
+    interleaved: bool = False
 
     @classmethod
     def of(
@@ -122,6 +124,7 @@ class Problem:
                 yield replace(
                     back,
                     axes=axes,
+                    interleaved=strides[-1] > 1,
                     weights=back.weights.sliced(*backwards),
                     out=back.out.sliced(firsts, strides),
                     residual=self.residual and self.residual.swapped().sliced(firsts, strides),

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
-from transom.kernels.cpu.conv import choice
+from transom.kernels.cpu.conv import choice, folding
+from transom.kernels.cpu.conv.direct import direct
 from transom.kernels.cpu.conv.kernel_grad import add_parts
 from transom.kernels.cpu.conv.problem import Problem, Strides
 from transom.kernels.cpu.conv.tables import PackingTable
@@ -40,7 +41,10 @@ def convolution(
     x, kernel, bias, residual = [*operands, None, None][:4]
     result = len(operands) + packed
     rest = ZERO if bias is None else BIAS, ZERO if residual is None else RESIDUAL, result, FAILED
-    problems = _problems(call, x, kernel, bias, residual, out)
+    whole = _problem(call, x, kernel, bias, residual, out, packed)
+    if call.op.transposed and choice.folds(whole, _algorithm(call)):
+        return _by_folding(call, whole, x, bias, out, result)
+    problems = _phases(call, replace(whole, packed=False))
     given = [replace(p, packed=packed) for p in problems]
     names = [choice.choose(p, _algorithm(call)) for p in given]
     jobs = [choice.KERNELS[name].schedule(p) for name, p in zip(names, given)]
@@ -56,6 +60,28 @@ def convolution(
         gaps = _bias_alone(call, x, bias, residual, out)
         stages.insert(0, [_direct_job(gaps).on(ZERO, ZERO, *rest)])
     return Schedule(stages, retry, packing=packing)
+
+
+def _by_folding(
+    call: Call, p: Problem, x: Any, bias: Any, out: Sequence[int], result: int
+) -> Schedule:
+    parts = list(folding.parts(p))
+    packed = p.packed and len(parts) == 1  # Each part would have a copy of the weights.
+    products, packing = [direct(replace(part.product, packed=packed)) for part in parts], None
+    if p.packed:
+        placed, packing = _place_blocks(products if packed else [], ZERO)
+        products = placed or products
+    stages = []
+    for product, part in zip(products, parts):
+        stages.append(
+            [product.on(X, result - 1 if packed else KERNEL, ZERO, ZERO, TEMPORARY, FAILED)]
+        )
+        stages.append([part.fold.on(TEMPORARY, result)])
+    if bias or p.activation:  # With the sums as the residual.
+        rest = ZERO if bias is None else BIAS, result, result, FAILED
+        finish = _bias_alone(call, x, bias, x._replace(strides=tuple(out)), out)
+        stages.append([_direct_job(finish).on(ZERO, ZERO, *rest)])
+    return Schedule(stages, (), max([part.size for part in parts]), packing)
 
 
 def kernel_gradient(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
@@ -79,7 +105,10 @@ def kernel_gradient(call: Call, operands: Sequence[Any], out: Sequence[int]) -> 
 def describe_convolution(call: Call, x: Operand) -> str:
     """Name the kernels, whose choice does not depend on strides."""
     kernel = x._replace(strides=(0,) * len(call.kernel_shape))
-    problems = _problems(call, x, kernel, None, None, x.strides)
+    whole = _problem(call, x, kernel, None, None, x.strides)
+    if call.op.transposed and choice.folds(whole, _algorithm(call)):
+        return "direct, then fold"
+    problems = _phases(call, whole)
     names = " and ".join(sorted({choice.choose(p, _algorithm(call)) for p in problems})) or "direct"
     return f"{names}, by output phase" if call.op.transposed else names
 
@@ -97,15 +126,23 @@ def _direct_job(p: Problem) -> Any:
     return choice.KERNELS[choice.choose(p, "direct")].schedule(p)
 
 
-def _problems(call: Call, x: Any, kernel: Any, bias: Any, residual: Any, out: Any) -> list[Problem]:
+def _problem(
+    call: Call, x: Any, kernel: Any, bias: Any, residual: Any, out: Any, packed: bool = False
+) -> Problem:
+    """The call's convolution, or the one whose adjoint it is."""
+
+    def problem(result: Sequence[int]) -> Problem:
+        image, features = (result, x.strides) if call.op.transposed else (x.strides, result)
+        return Problem.of(call, x, image, kernel.strides, features)
+
+    added = residual and problem(residual.strides)
+    like = added and (added.x if call.op.transposed else added.out)
+    return replace(_with_epilogue(problem(out), call, bias, like), packed=packed)
+
+
+def _phases(call: Call, p: Problem) -> list[Problem]:
     """The forward convolutions that make up the call."""
-    if not call.op.transposed:
-        p = Problem.of(call, x, x.strides, kernel.strides, out)
-        like = residual and Problem.of(call, x, x.strides, kernel.strides, residual.strides).out
-        return [_with_epilogue(p, call, bias, like).trimmed()]
-    p = Problem.of(call, x, out, kernel.strides, x.strides)
-    like = residual and Problem.of(call, x, residual.strides, kernel.strides, x.strides).x
-    return [each.trimmed() for each in _with_epilogue(p, call, bias, like).adjoint_phases()]
+    return [each.trimmed() for each in (p.adjoint_phases() if call.op.transposed else [p])]
 
 
 def _bias_alone(call: Call, x: Any, bias: Any, residual: Any, out: Sequence[int]) -> Problem:

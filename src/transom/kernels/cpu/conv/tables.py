@@ -159,6 +159,9 @@ class DepthwiseTable(NamedTuple):
     diagonals: int
     diagonal_pitch: int
     weight_bytes: int
+    #: The offsets of the strips of input and of output that are fetched ahead of their use.
+    x_ahead: Any
+    out_ahead: int = 0
     #: For the gradient: the place of one tile's sums, and any permutation of their diagonals.
     sums: int = 0
     permutation: Any = 0

@@ -2,7 +2,8 @@
 
 Along each axis, the (position, tap) pairs that land in the tile fall into rectangles: one for each
 tap, or one for each position at the edge and one for all between, whichever lets the patches be
-read in the order in which they lie in memory.
+read in the order in which they lie in memory. Padding that repeats the image lands in it too, so
+each of its runs has such rectangles of its own.
 """
 
 from typing import Any
@@ -10,11 +11,11 @@ from typing import Any
 from transom.kernels.cpu.compiler.intrinsics import clear, length, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import VECTOR, load, prefetch, size_of, splat, store
-from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable
+from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, Source
 from transom.kernels.cpu.tiles.grid_code import find_tile, place_of, unpack
 from transom.kernels.cpu.tiles.nests_code import advance, get_loop, offsets_of, set_loop, simplify
 
-_fold, _axis = reader(FoldTable), reader(FoldAxis)
+_fold, _axis, _source = reader(FoldTable), reader(FoldAxis), reader(Source)
 #: How far ahead the patches are fetched, in bytes.
 _AHEAD = 2048
 
@@ -23,6 +24,17 @@ _AHEAD = 2048
 def _within(start: int, stop: int, step: int, count: int) -> tuple[int, int]:
     """The range of `i` below `count` with `start <= i * step < stop`."""
     return max((start + step - 1) // step, 0), min((stop + step - 1) // step, count)
+
+
+@inlined
+def _landing(run: Source, low: int, high: int) -> tuple[int, int]:
+    """The start and stop, in the padded image, of what a run adds to `low` to `high - 1`."""
+    first, stop = 0, run.length * (low <= run.start < high)
+    if run.step > 0:
+        first, stop = low - run.start, high - run.start
+    elif run.step < 0:
+        first, stop = run.start - high + 1, run.start - low + 1
+    return run.padded_start + max(first, 0), run.padded_start + min(stop, run.length)
 
 
 @compiled
@@ -85,13 +97,14 @@ def fold(zero: Any, table: int, arrays: int, workspace: int, first: int, last: i
         find_tile(plan.grid, task, tile)
         sums = place_of(plan.out, tile, out, workspace)
         clear(sums, plan.size)
-        clear(cursors, 8 * axes)
+        clear(cursors, 16 * axes)
         while True:
             to, source, empty = sums, x, False
             for i in range(axes):
                 axis = _axis(plan.axes, i)
-                start = word(tile, 2 * i + 2) + axis.pad
-                stop, cursor = start + word(tile, 2 * i + 3), word(cursors, i)
+                origin, number = word(tile, 2 * i + 2), word(cursors, 2 * i)
+                run, cursor = _source(axis.sources, number), word(cursors, 2 * i + 1)
+                start, stop = _landing(run, origin, origin + word(tile, 2 * i + 3))
                 by_position, by_tap = (axis.positions, axis.stride), (axis.window, axis.dilation)
                 if axis.tap_slot < axis.position_slot:
                     tap, taps, at, count, after = _rectangle(
@@ -101,16 +114,17 @@ def fold(zero: Any, table: int, arrays: int, workspace: int, first: int, last: i
                     at, count, tap, taps, after = _rectangle(
                         cursor, start, stop, by_position, by_tap
                     )
-                set_word(following, i, after)
-                empty = empty or count <= 0 or taps <= 0
-                to += (at * axis.stride + tap * axis.dilation - start) * axis.pitch
+                set_word(following, 2 * i, (number + 1) % length(axis.sources))
+                set_word(following, 2 * i + 1, after if start < stop else 0)
+                empty = empty or start >= stop or count <= 0 or taps <= 0
+                pitch = run.step * axis.pitch
+                to += (run.start - origin) * axis.pitch
+                to += (at * axis.stride + tap * axis.dilation - run.padded_start) * pitch
                 source += at * axis.position_stride + tap * axis.tap_stride
-                set_loop(
-                    nest, axis.position_slot, count, axis.stride * axis.pitch, axis.position_stride
-                )
-                set_loop(nest, axis.tap_slot, taps, axis.dilation * axis.pitch, axis.tap_stride)
+                set_loop(nest, axis.position_slot, count, axis.stride * pitch, axis.position_stride)
+                set_loop(nest, axis.tap_slot, taps, axis.dilation * pitch, axis.tap_stride)
             if not empty:
                 _add(zero, nest, 2 * axes, to, source)
-            if not advance(cursors, following, axes):
+            if not advance(cursors, following, 2 * axes):
                 break
         unpack(plan.out, tile, out, workspace)

@@ -1,11 +1,13 @@
 """Schedules for `patches` and `fold`, whose grid has the batch and the channels among its axes."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import prod
 
 from transom.geometry.axis import Axis
+from transom.geometry.runs import padded_runs
 from transom.kernels.cpu.compiler.units import Unit
-from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, PatchesTable
+from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, PatchesTable, Source
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
@@ -78,13 +80,17 @@ def patches(call: Call, image: Operand, out: Sequence[int], filled: bool) -> Job
     return workspace.job(Unit("patches"), row, count_tasks(totals, blocks), cycles)
 
 
-def fold(call: Call, patches: Operand, out: Sequence[int]) -> Job:
+def fold(call: Call, patches: Operand, out: Sequence[int], base: int = 0) -> Job:
+    """The job, on the patches and the result, which begins `base` bytes into its array."""
     x, itemsize = patches.strides, patches.itemsize
     axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, x)
     sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
     totals, workspace, out_order = [1, *sizes], Workspace(), memory_order(sizes, out)
     # The loops, positions then taps, go in the order in which the patches lie in memory.
     loops = [*counts, *[axis.window for axis in axes]]
+    if all(map(_is_tiled, axes)):
+        starts = [axis.stride * stride for axis, stride in zip(axes, out)]
+        return _copy(loops, position_strides + tap_strides, [*starts, *out], base, itemsize)
     nest = memory_order(loops, position_strides + tap_strides)
     slots = [(nest.index(i), nest.index(i + len(axes))) for i in range(len(axes))]
     order = sorted(range(len(axes)), key=lambda i: max(slots[i]))
@@ -100,12 +106,44 @@ def fold(call: Call, patches: Operand, out: Sequence[int]) -> Job:
     spans, size = lay_out([Span(i + 1, sizes[i], out[i]) for i in order], blocks, itemsize)
     rows = [
         FoldAxis(
-            counts[i], axis.window, axis.stride, axis.dilation, axis.pad[0], position_strides[i],
-            tap_strides[i], spans[order.index(i)].pitch, *slots[i],
+            counts[i], axis.window, axis.stride, axis.dilation, _sources(axis, call.pad_mode),
+            position_strides[i], tap_strides[i], spans[order.index(i)].pitch, *slots[i],
         )
         for i, axis in enumerate(axes)
     ]  # fmt: skip
     row = FoldTable(
-        as_grid(totals, blocks), rows, region(spans, 0, workspace.take(size), itemsize), size
+        as_grid(totals, blocks), rows, region(spans, base, workspace.take(size), itemsize), size
     )
     return workspace.job(Unit("fold", patches.dtype), row, count_tasks(totals, blocks), cycles)
+
+
+def _sources(axis: Axis, pad_mode: str) -> list[Source]:
+    if pad_mode == "constant":
+        return [Source(0, axis.size, 1, axis.pad[0])]
+    runs = padded_runs(-axis.pad[0], axis.reach - axis.pad[0], axis.size, pad_mode)
+    starts = accumulate([run.length for run in runs], initial=0)
+    return [Source(*run, start) for run, start in zip(runs, starts)]
+
+
+def _is_tiled(axis: Axis) -> bool:
+    """Whether every element is in just one window."""
+    apart = axis.extent == axis.window and (axis.stride == axis.window or axis.output_size == 1)
+    return apart and axis.pad[0] == 0 and axis.reach == axis.size
+
+
+def _copy(
+    shape: Sequence[int], x: Sequence[int], out: Sequence[int], base: int, itemsize: int
+) -> Job:
+    """The job that copies one strided array to another."""
+    totals, orders = [1, *shape], [memory_order(shape, strides) for strides in (x, out)]
+
+    def measure(blocks: Sequence[int]) -> tuple[float, float]:
+        cycles = sum([traffic(blocks[1:], shape, itemsize, order) for order in orders])
+        return prod(blocks) * itemsize, count_tasks(totals, blocks) * (2 * cycles + TASK_CYCLES)
+
+    blocks, cycles = cut(totals, totals, {i + 1: 1 for i in orders[1]}, measure, target().cache / 4)
+    source = as_is([Span(i + 1, size, x[i]) for i, size in enumerate(shape)])
+    written = [span._replace(stride=stride) for span, stride in zip(source, out)]
+    regions = region(source, 0, None, itemsize), region(written, base, 0, itemsize)
+    row = PatchesTable(as_grid(totals, blocks), *regions, False)
+    return Workspace().job(Unit("copy"), row, count_tasks(totals, blocks), cycles)

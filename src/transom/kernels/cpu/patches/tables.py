@@ -11,6 +11,15 @@ class PatchesTable(NamedTuple):
     filled: int
 
 
+class Source(NamedTuple):
+    """A run of the image's elements, and the place in the padded image of what is added to it."""
+
+    start: int
+    length: int
+    step: int
+    padded_start: int
+
+
 class FoldAxis(NamedTuple):
     """An axis of the image; batch and channels are axes with a window of 1."""
 
@@ -18,7 +27,7 @@ class FoldAxis(NamedTuple):
     window: int
     stride: int
     dilation: int
-    pad: int
+    sources: Any
     position_stride: int
     tap_stride: int
     pitch: int

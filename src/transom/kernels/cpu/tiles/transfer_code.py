@@ -7,13 +7,13 @@ contiguous along different loops, square blocks are transposed in registers.
 
 from typing import Any
 
-from transom.kernels.cpu.compiler.intrinsics import clear
+from transom.kernels.cpu.compiler.intrinsics import clear, stack
 from transom.kernels.cpu.compiler.jit import compiled, inlined
-from transom.kernels.cpu.compiler.vectors import BLOCK, mover, prefetch, transposer
+from transom.kernels.cpu.compiler.vectors import BLOCK, alternate_mover, mover, prefetch, transposer
 from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop, simplify
 
 _move32, _move16, _move8, _move4, _move2, _move1 = [mover(size) for size in (32, 16, 8, 4, 2, 1)]
-_transpose4, _transpose8 = transposer(4), transposer(8)
+_transpose4, _transpose8, _move_alternate = transposer(4), transposer(8), alternate_mover(4)
 #: The hardware follows this many streams, so a loop that is no longer had best be the line.
 _FEW_STREAMS = 16
 _Loop = tuple[int, int, int]
@@ -23,7 +23,21 @@ _Loop = tuple[int, int, int]
 def _copy_runs(to: int, source: int, loop: _Loop, run: int, ahead: int) -> None:
     count, to_stride, stride = loop
     end = to + count * to_stride
-    if run == 4:
+    if run == 4 and to_stride == 4 and stride == 8 and 4 * count >= BLOCK:  # A stride of two.
+        at, last = 0, 4 * count - BLOCK
+        while at < last:
+            prefetch(source + 2 * at + 1024)
+            _move_alternate(to + at, source + 2 * at)
+            at += BLOCK
+        _move_alternate(to + last, source + 2 * last)
+    elif run == 4:
+        while count >= 4:
+            prefetch(to + ahead)
+            _move4(to, source)
+            _move4(to + to_stride, source + stride)
+            _move4(to + 2 * to_stride, source + 2 * stride)
+            _move4(to + 3 * to_stride, source + 3 * stride)
+            to, source, count = to + 4 * to_stride, source + 4 * stride, count - 4
         while to != end:
             _move4(to, source)
             to, source = to + to_stride, source + stride
@@ -116,7 +130,10 @@ def _order_elements(nest: int, depth: int, itemsize: int) -> Any:
 
 @compiled
 def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None:
-    """Copy from `source`, or write zeros if it is 0. The nest is used up; no target stride is 0."""
+    """Copy from `source`, or write zeros if it is 0. The nest is used up.
+
+    No target stride is 0, and for zeros every source stride is.
+    """
     for i in range(
         depth
     ):  # A reversed kernel can be transposed in blocks only if it is read forwards.
@@ -140,6 +157,12 @@ def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None
     inner = get_loop(nest, depth - 1) if depth > 0 else (1, run, run)
     # The hardware does not foresee short runs that lie far apart.
     ahead = 512 if run >= 512 else 16 * (inner[2] if inner[0] >= 16 else middle[2])
+    if run == 4:  # Single elements wait for the lines that they go to.
+        ahead = 1024 if inner[0] >= 128 else 4 * middle[1]
+    zeros = stack()
+    if source == 0 and run <= 32:  # Too short to be worth a call.
+        clear(zeros, 32)
+        source = zeros
     step = 0
     while True:
         to_offset, offset, exists = offsets_of(nest, depth - 3, step)
