@@ -28,7 +28,7 @@ from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
 from transom.lazy.convolution import cut_positions, sum_over_chunks
 from transom.lazy.cuts import Cuts, Place, unchanged
-from transom.lazy.graph import Source, build
+from transom.lazy.graph import Source, build, copied
 from transom.lazy.request import Request, separate
 from transom.lazy.steps import OnChunk
 from transom.ops.convolution import conv_kernel_grad
@@ -129,11 +129,7 @@ def _flat(x: da.Array) -> da.Array:
     cuts = {"N": unchanged(x.chunks[0] if x.ndim else (1,))}
     source = Source(x, ["N", *[""] * x.ndim][: x.ndim], cuts)
     chunks = tuple([piece.size * prod(x.shape[1:]) for piece in cuts["N"]])
-    return build("flatten", _unchanged, [source], cuts, [("N", chunks)], x.dtype)
-
-
-def _unchanged(place: Place, x: np.ndarray) -> np.ndarray:
-    return x
+    return build("flatten", copied, [source], cuts, [("N", chunks)], x.dtype)
 
 
 def _gradients(request: Request, cuts: Cuts) -> da.Array:

@@ -19,7 +19,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from transom.geometry.runs import Run
 from transom.kernels.threads import single_threaded
-from transom.lazy.cuts import Chunks, Cuts, Place, edges_of, sizes_of
+from transom.lazy.cuts import Chunks, Cuts, Place, edges_of, sizes_of, unchanged
 from transom.lazy.limits import check_chunk
 from transom.lazy.regions import Assembly, Box, Portion, cut_rim, portions
 from transom.ops.engine import engine
@@ -146,13 +146,23 @@ def _tasks(
 
 def unmerged(result: da.Array, labels: Sequence[str], cuts: Cuts) -> da.Array:
     """Split a result whose axes follow `cuts` into the chunks that their pieces have merged."""
-    chunks = tuple(
-        [
-            tuple([size for piece in cuts.get(label, ()) for size in piece.parts]) or own
-            for label, own in zip(labels, result.chunks)
-        ]
+    chunks = [
+        tuple([size for piece in cuts.get(label, ()) for size in piece.parts]) or own
+        for label, own in zip(labels, result.chunks)
+    ]
+    if tuple(chunks) == result.chunks:
+        return result
+    thin = {label: unchanged(sizes) for label, sizes in zip(labels, chunks)}
+    # Dask's own `rechunk` takes two tasks for each chunk.
+    source = Source(result, labels, thin, rims=False)
+    return build(
+        "split", copied, [source], thin, following(labels, thin, result.shape), result.dtype
     )
-    return result if chunks == result.chunks else result.rechunk(chunks, method="tasks")
+
+
+def copied(place: Place, region: np.ndarray) -> np.ndarray:
+    """The function of a result that only lies in other chunks than its source."""
+    return region
 
 
 def following(labels: Sequence[str], cuts: Cuts, shape: Sequence[int]) -> Axes:

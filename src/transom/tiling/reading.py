@@ -17,18 +17,20 @@ Reader: TypeAlias = Callable[[Sequence[Tile], Sequence[int]], Array]
 
 
 def reader_for(b: Backend, x: Any, grid: Grid, batch_size: int) -> Reader:
-    tile = grid.in_tile([axis.window for axis in grid.axes], grid.channels)
-    batch, remedy = (min(batch_size, grid.count), *tile), "Check window and batch_size."
-    check_fits(batch, getattr(x.dtype, "itemsize", 1), "A batch of tiles of shape {}", remedy)
     if is_sliced(x):
-        if is_stored(x):  # A row of any other array is a view.
-            row = grid.in_tile(
-                [grid.axes[0].window, *[a.size for a in grid.axes[1:]]], grid.channels
-            )
-            remedy = "Check window, which must be thinner along the first spatial axis."
-            check_fits(row, x.dtype.itemsize, "A row of tiles of shape {}", remedy)
+        _check_memory(x, grid, batch_size)
         return _RowReader(x, grid)
     return partial(_read_tensor, b, to_canonical(b, x, grid.arrangement(b.shape(x))), grid)
+
+
+def _check_memory(x: Any, grid: Grid, batch_size: int) -> None:
+    tile, itemsize = [axis.window for axis in grid.axes], x.dtype.itemsize
+    batch = (min(batch_size, grid.count), *grid.in_tile(tile, grid.channels))
+    check_fits(batch, itemsize, "A batch of tiles of shape {}", "Check window and batch_size.")
+    if is_stored(x):  # A row of any other array is a view.
+        row = grid.in_tile([tile[0], *[axis.size for axis in grid.axes[1:]]], grid.channels)
+        remedy = "Check window, which must be thinner along the first spatial axis."
+        check_fits(row, itemsize, "A row of tiles of shape {}", remedy)
 
 
 class _RowReader:
