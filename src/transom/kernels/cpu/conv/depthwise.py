@@ -53,7 +53,7 @@ class Tile(NamedTuple):
 
 def depthwise(p: Problem, across_groups: bool) -> Job:
     strips, workspace, block = Strips.of(p, across_groups), Workspace(), Workspace(0)
-    p, (blocks, cycles) = strips.p, strips.cut()
+    (p, bounds), (blocks, cycles) = strips.p.clipped(), strips.cut()
     tile = lay_out_tile(strips, blocks, workspace, block)
     # The bias is laid out as one more set of weights.
     pitches = {span.axis: span.pitch for span in tile.weight_spans}
@@ -64,7 +64,7 @@ def depthwise(p: Problem, across_groups: bool) -> Job:
         own = to_diagonals(strips, tile.table)
         weights = weights._replace(transform=Unit("permute", p.dtype), own=own)
     unit = "depthwise" if across_groups else "few_channels"
-    parts = tile.x, weights, tile.out, tile.out_spans, unit, tile.table
+    parts = tile.x, weights, tile.out, tile.out_spans, unit, tile.table._replace(bounds=bounds)
     return convolution_job(p, p.totals(), blocks, cycles, workspace, *parts)
 
 

@@ -21,20 +21,16 @@ from transom.kernels.cpu.compiler.intrinsics import (
     word,
 )
 from transom.kernels.cpu.compiler.jit import compiled
-from transom.kernels.cpu.compiler.vectors import (
-    VECTOR,
-    broadcast,
+from transom.kernels.cpu.compiler.registers import (
+    clip_strip,
     filler,
-    load,
     prefetch_strip,
-    size_of,
     slider,
-    splat,
-    store,
     store_strip,
     strip_loader,
     swap_lanes,
 )
+from transom.kernels.cpu.compiler.vectors import VECTOR, broadcast, load, size_of, splat, store
 from transom.kernels.cpu.conv.tables import (
     SLIDE_ROWS,
     SLIDE_TAPS,
@@ -112,6 +108,8 @@ def _strips(across_groups: bool, gradient: bool, lanewise: bool) -> Any:
                 if across_groups:
                     strip = swap_lanes(strip, min(diagonal & -diagonal, plan.diagonals >> 1))
             if not gradient:
+                if plan.bounds:
+                    strip = clip_strip(strip, plan.bounds)
                 store_strip(out, plan.out_pitch, strip, rows)
             x, out = x + VECTOR, out + out_step
             weights, bias = weights + weight_step, bias + weight_step

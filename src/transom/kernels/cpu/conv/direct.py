@@ -83,6 +83,9 @@ def direct(p: Problem, tapwise: bool = False) -> Job:
     else:
         offsets = outer_sum([channels, taps] if taps_last else [taps, channels])
         own = DirectTable(Gemm(offsets, p.panel, row, panel_pitch), *walks, x.in_place)
+        if blocks[CHANNEL] == p.depth:
+            p, bounds = p.clipped()
+            own = own._replace(bounds=bounds)
     parts = x, weights, out, spans, "tapwise" if tapwise else "direct", own
     return convolution_job(p, p.totals(), blocks, cycles, workspace, *parts)
 

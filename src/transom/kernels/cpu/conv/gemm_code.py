@@ -10,15 +10,15 @@ from typing import Any
 
 from transom.kernels.cpu.compiler.intrinsics import word
 from transom.kernels.cpu.compiler.jit import compiled
-from transom.kernels.cpu.compiler.vectors import (
-    VECTOR,
-    broadcast,
-    load,
-    prefetch,
-    size_of,
-    splatter,
-    store,
+from transom.kernels.cpu.compiler.registers import (
+    add_outer,
+    add_rows,
+    clip_strip,
+    filler,
+    row_addresses,
+    store_rows,
 )
+from transom.kernels.cpu.compiler.vectors import VECTOR, load, prefetch, size_of, splatter
 from transom.kernels.cpu.conv.tables import GEMM_ROWS
 from transom.kernels.cpu.target import target
 
@@ -31,6 +31,8 @@ _WIDEST = target().panel_vectors * VECTOR
 #: As `initial`: add to what the output holds.
 ACCUMULATE = -1
 
+_fill = filler(GEMM_ROWS)
+
 
 def _panel(vectors: int, narrower: Any) -> Any:
     """Make the product with one panel of `vectors` vectors; `narrower` takes smaller ones."""
@@ -39,23 +41,20 @@ def _panel(vectors: int, narrower: Any) -> Any:
     @compiled
     def multiply(
         zero: Any, size: int, x: int, starts: int, rows: int, offsets: int, depth: int,
-        weights: int, pitch: int, initial: int, out: int, targets: int, cold: int,
+        weights: int, pitch: int, initial: int, out: int, targets: int, cold: int, bounds: int,
     ) -> None:  # fmt: skip
         if narrower is not None and size <= (vectors - 1) * VECTOR:
             left = x, starts, rows, offsets, depth
-            narrower(zero, size, *left, weights, pitch, initial, out, targets, cold)
+            narrower(zero, size, *left, weights, pitch, initial, out, targets, cold, bounds)
             return
         wide, r0 = splat(zero), 0
         # The next block of weights is fetched at an even pace while this one is in use.
         ahead = due = weights + depth * pitch
-        pace = pitch * GEMM_ROWS // max(rows - 5, 6) + 1 if pitch <= _WIDEST else 0
+        pace = pitch * GEMM_ROWS // (max(rows, 2 * GEMM_ROWS) - GEMM_ROWS) + 1
+        pace = pace if pitch <= _WIDEST else 0
         while r0 < rows:
-            # A short last microtile repeats its last row.
-            r1, r2, r3 = min(r0 + 1, rows - 1), min(r0 + 2, rows - 1), min(r0 + 3, rows - 1)
-            r4, r5 = min(r0 + 4, rows - 1), min(r0 + 5, rows - 1)
-            x0, x1, x2 = x + word(starts, r0), x + word(starts, r1), x + word(starts, r2)
-            x3, x4, x5 = x + word(starts, r3), x + word(starts, r4), x + word(starts, r5)
-            a0 = a1 = a2 = a3 = a4 = a5 = load(wide, initial) if initial > 0 else wide
+            sums = _fill(load(wide, initial) if initial > 0 else wide)
+            sources = row_addresses(sums, x, starts + 8 * r0, rows - r0)
             k = 0
             while k < depth:
                 stop = min(k + _STRETCH, depth)
@@ -67,23 +66,13 @@ def _panel(vectors: int, narrower: Any) -> Any:
                     prefetch(x + word(starts, r) + word(offsets, k))
                 while k < stop:
                     row, at, k = load(wide, weights + k * pitch), word(offsets, k), k + 1
-                    a0 = a0 + broadcast(wide, x0 + at) * row
-                    a1 = a1 + broadcast(wide, x1 + at) * row
-                    a2 = a2 + broadcast(wide, x2 + at) * row
-                    a3 = a3 + broadcast(wide, x3 + at) * row
-                    a4 = a4 + broadcast(wide, x4 + at) * row
-                    a5 = a5 + broadcast(wide, x5 + at) * row
-            y0, y1, y2 = out + word(targets, r0), out + word(targets, r1), out + word(targets, r2)
-            y3, y4, y5 = out + word(targets, r3), out + word(targets, r4), out + word(targets, r5)
+                    sums = add_outer(sums, sources, at, row)
+            results = row_addresses(sums, out, targets + 8 * r0, rows - r0)
             if initial == ACCUMULATE:
-                a0, a1, a2 = a0 + load(wide, y0), a1 + load(wide, y1), a2 + load(wide, y2)
-                a3, a4, a5 = a3 + load(wide, y3), a4 + load(wide, y4), a5 + load(wide, y5)
-            store(y0, a0)
-            store(y1, a1)
-            store(y2, a2)
-            store(y3, a3)
-            store(y4, a4)
-            store(y5, a5)
+                sums = add_rows(sums, results)
+            if bounds:
+                sums = clip_strip(sums, bounds)
+            store_rows(results, sums)
             r0 += GEMM_ROWS
 
     return multiply
@@ -98,13 +87,14 @@ for _vectors in range(1, target().panel_vectors + 1):
 def gemm(
     zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int,
     width: int, pitch: int, panel_pitch: int, columns: int, initial: int, out: int,
-    targets: int, cold: int,
+    targets: int, cold: int, bounds: int,
 ) -> None:  # fmt: skip
     """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
 
     `weights` holds panels of (depth, width), whose rows are `pitch` apart. The sums start from
     the row at `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If
-    the left side is `cold`, not yet in the cache, each microtile fetches the next one's.
+    the left side is `cold`, not yet in the cache, each microtile fetches the next one's. Any
+    `bounds` are the address of two scalars that the results are clipped to.
     """
     panel, size = width * size_of(zero), columns * size_of(zero)
     blocks = (depth + _BLOCK - 1) // _BLOCK
@@ -115,7 +105,7 @@ def gemm(
             _multiply(
                 zero, min(panel, size - at), x, starts, rows, offsets + 8 * k,
                 min(block, depth - k), weights + k * pitch, pitch, start, out + at, targets,
-                cold and at == 0,
+                cold and at == 0, bounds if k + block >= depth else 0,
             )  # fmt: skip
             k, start = k + block, ACCUMULATE
         at, weights = at + panel, weights + panel_pitch

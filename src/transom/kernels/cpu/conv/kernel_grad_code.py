@@ -58,7 +58,7 @@ def direct_grad(
     left = (x, plan.starts, length(plan.starts), positions, count)
     right = (grad, plan.width, plan.width * size_of(zero), plan.panel_pitch)
     filters = word(tile, 2 * FILTER + 1)
-    _multiply((zero,) + left + right + (filters, ACCUMULATE, sums, plan.targets, 0))
+    _multiply((zero,) + left + right + (filters, ACCUMULATE, sums, plan.targets, 0, 0))
 
 
 @inlined

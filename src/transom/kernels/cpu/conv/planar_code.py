@@ -30,4 +30,6 @@ def planar(
             store(out + word(plan.targets, i) + at, start)
     left = (weights, plan.starts, filters, plan.offsets, length(plan.offsets))
     right = (x, _PANEL // size, plan.x_pitch, _PANEL, columns)
-    _multiply((zero,) + left + right + (ACCUMULATE if plan.has_bias else 0, out, plan.targets, 1))
+    _multiply(
+        (zero,) + left + right + (ACCUMULATE if plan.has_bias else 0, out, plan.targets, 1, 0)
+    )

@@ -48,6 +48,7 @@ from transom.spec.epilogue import Activation
 
 #: Each weight block reads the input again, so it should have about this many filters.
 WIDE = 64
+_BOUNDS = {"relu": (0, np.inf), "relu6": (0, 6)}
 
 
 class Strides(NamedTuple):
@@ -173,6 +174,13 @@ class Problem:
                 axis, base = replace(axis, window=stop - first, pad=pad), base + first * stride
             axes.append(axis)
         return replace(self, axes=tuple(axes), weights=self.weights._replace(base=base))
+
+    def clipped(self) -> tuple["Problem", Any]:
+        """Split off an activation that a kernel can do as it stores: its bounds as words, or 0."""
+        bounds = _BOUNDS.get(self.activation.name) if self.activation else None
+        if bounds is None or self.residual:
+            return self, 0
+        return replace(self, activation=None), np.array(bounds, self.dtype).view(np.int64)
 
     @property
     def is_pointwise(self) -> bool:

@@ -82,6 +82,8 @@ class DirectTable(NamedTuple):
     targets: Any
     #: Whether the input is read where it lies, so that no copy has brought it into the cache.
     in_place: int
+    #: Any two scalars that the results are clipped to.
+    bounds: Any = 0
 
 
 class Tap(NamedTuple):
@@ -162,6 +164,8 @@ class DepthwiseTable(NamedTuple):
     #: The offsets of the strips of input and of output that are fetched ahead of their use.
     x_ahead: Any
     out_ahead: int = 0
+    #: Any two scalars that the results are clipped to.
+    bounds: Any = 0
     #: For the gradient: the place of one tile's sums, and any permutation of their diagonals.
     sums: int = 0
     permutation: Any = 0

@@ -131,9 +131,8 @@ def winograd(
     for i in range(36):
         left = (v + i * v_plane, starts, cells, offsets, length(offsets))
         right = (u + i * u_plane, width, pitch, panel_pitch, filters)
-        _multiply(
-            (zero,) + left + right + (ACCUMULATE if channel else 0, m + i * m_plane, sources, 0)
-        )
+        initial = ACCUMULATE if channel else 0
+        _multiply((zero,) + left + right + (initial, m + i * m_plane, sources, 0, 0))
     if channel + word(tile, 2 * CHANNEL + 1) < plan.depth:
         return
 

@@ -88,7 +88,8 @@ def cut(
     while True:
         tasks = count_tasks(totals, blocks)
         shrink, needed = size > budget, size > budget or cycles > tasks * LONG
-        if not needed and (tasks >= _TASKS or cycles < 2 * tasks * _SHORT):
+        short = cycles < 2 * tasks * _SHORT and _unevenness(tasks) == 1
+        if not needed and (tasks >= _TASKS or short):
             return blocks, cycles
         options: list[tuple[float, int, list[int], float, float]] = []
         for axis, unit in units.items():
@@ -97,12 +98,20 @@ def cut(
                 new_size, new_cycles = measure(trial)
                 gain = size / new_size if shrink else count_tasks(totals, trial) / tasks
                 if gain > 1:
-                    price = round(log(new_cycles / cycles) / log(gain), 3)
+                    uneven = _unevenness(count_tasks(totals, trial)) / _unevenness(tasks)
+                    price = round(
+                        log(new_cycles / cycles * (1 if shrink else uneven)) / log(gain), 3
+                    )
                     options.append((price, len(options), trial, new_size, new_cycles))
         # More tasks help only as far as they even out the threads' shares.
         if not options or (not needed and min(options)[0] > 0.5 / tasks):
             return blocks, cycles
         blocks, size, cycles = min(options)[2:]
+
+
+def _unevenness(tasks: int) -> float:
+    """Threads mostly come in even numbers, and then an odd task leaves the others idle."""
+    return round_up(tasks, 2) / tasks if tasks > 1 else 1
 
 
 def _smaller(total: int, block: int, unit: int) -> list[int]:
