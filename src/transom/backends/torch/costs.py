@@ -39,23 +39,19 @@ def _convolution_gains(call: Call, dtype: str, planar: bool) -> bool:
     moved = call.batch * prod(call.sizes) * call.channels + uses * call.filters
     if uses * weights + 16 * moved < _LEAST_WORK:
         return False
-    if call.op.transposed and _mostly_padding(call):
+    if call.op.transposed and (call.groups > 1 or call.per_example) and _mostly_padding(call):
         return False
     if dtype != "float32" or call.rank > 3 or call.per_example:
         return True  # oneDNN has nothing for these.
-    packs = call.op is not ops.CONV_KERNEL_GRAD and taps > 1 and weights > _MANY_WEIGHTS
-    # The transposed convolution reads PyTorch's weights across their order.
-    across = call.op.transposed and planar and call.rank < 3
-    if packs and uses < _LEAST_USES * (3 if across else 1):
+    if not planar or call.rank == 1:
+        return True
+    # Channels-first weights are transposed, and for a transposed convolution across their order.
+    packs = taps > 1 and weights > _MANY_WEIGHTS
+    if packs and uses < _LEAST_USES * (3 if call.op.transposed else 1):
         return False
+    # The phases of a stride interleave element by element, and groups give little work to hide it.
     strided = any(axis.stride > 1 for axis in call.axes)
-    if call.groups == 1:
-        dilated = call.rank == 2 and any(axis.dilation > 1 for axis in call.axes)
-        return not (dilated and call.op is ops.CONV and min(call.channels, call.filters) >= 16)
-    if planar and call.op is not ops.CONV_KERNEL_GRAD:
-        return not (call.op.transposed and strided)  # Whose phases interleave element by element.
-    # oneDNN's grouped kernels are at their best on 3x3 windows with channels last.
-    return planar or call.rank != 2 or taps > 9
+    return call.groups == 1 or not (call.op.transposed and strided)
 
 
 def _mostly_padding(call: Call) -> bool:

@@ -206,7 +206,8 @@ def _across_groups(p: Problem) -> float:
             return _RUN
         return _turning() if p.groups >= 8 and (p.planar or count >= 8) else _ALONE
 
-    return 1.2 * _slides(strips) + _copies(p, copy(p.depth), copy(p.filters))
+    permuting = 0 if p.packed or strips.diagonals == 1 else 3 * p.taps * p.groups * strips.diagonals
+    return 1.2 * _slides(strips) + _copies(p, copy(p.depth), copy(p.filters)) + permuting
 
 
 def _along_rows(p: Problem) -> float:
@@ -230,11 +231,10 @@ def _direct_grad(p: Problem) -> float:
 
 
 def _tapwise_grad(p: Problem) -> float:
-    """Each tap copies the input and the gradient again."""
-    return (
-        _inside(p) * (_direct_grad(p) + (1 if p.planar else 4) * p.taps * _dense_copies(p))
-        + p.taps * 20_000
-    )
+    """Each tap copies the input and the gradient again, and scatters a channels-first kernel."""
+    copies = (1 if p.planar else 4) * p.taps * _dense_copies(p)
+    scattering = 3 * _packing(p, True) if p.planar else 0
+    return _inside(p) * (_direct_grad(p) + copies) + scattering + 2 * _JOB * p.taps
 
 
 KERNELS = {

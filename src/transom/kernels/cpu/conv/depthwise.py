@@ -30,6 +30,7 @@ from transom.kernels.cpu.tiles.regions import (
     inside_range,
     is_inside,
     lay_out,
+    lay_out_unpadded,
     outer_sum,
     region,
     whole,
@@ -74,8 +75,10 @@ def lay_out_tile(
 ) -> Tile:  # fmt: skip
     """The weights go in `block`. An `out` that is `broadcast` to the lanes stays where it is."""
     p, size = strips.p, strips.p.itemsize
-    # Whole strips may be computed, so they need room. What lies past the tile is dropped.
+    # Whole vectors are computed, and whole strips along rows. What lies past the tile is dropped.
     full = list(map(round_up, blocks, strips.units))
+    if strips.across_groups:
+        full[strips.strip_axis] = blocks[strips.strip_axis]
 
     def place(spans: Sequence[Span], base: int, in_place: bool) -> tuple[Region, list[Span]]:
         spans, length = (
@@ -84,7 +87,11 @@ def lay_out_tile(
         return region(spans, base, None if in_place else workspace.take(length), size), spans
 
     spans = strips.arranged(p.x_spans(strips.forms(blocks)))
-    x, x_spans = place(spans, p.x.base, strips.reads_in_place)
+    if strips.reads_in_place or not strips.skips_padding(blocks):
+        (x, x_spans), start = place(spans, p.x.base, strips.reads_in_place), 0
+    else:
+        spans, x_spans, start, length = lay_out_unpadded(spans, full, size, target().vector, SPACE)
+        x = region(spans, p.x.base, workspace.take(length), size)
     spans = strips.arranged(p.out_spans())
     fits = spans[-1].stride == size and p.totals()[strips.lane_axis] % p.lanes == 0
     out, out_spans = place(spans, p.out.base, fits or broadcast)
@@ -95,7 +102,7 @@ def lay_out_tile(
         channels = whole(strips.diagonals, p.weights.channel)
     spans, length = lay_out([kernels, filters, *taps, channels, group], full, size)
     weights = region(spans, p.weights.base, block.take(length), size)
-    table = _table(strips, blocks, workspace, x_spans, spans, out_spans, length)
+    table = _table(strips, blocks, workspace, x_spans, start, spans, out_spans, length)
     if (
         p.batch * p.groups * (prod([a.size for a in p.axes]) + prod(p.positions)) * size
         > _UNCACHED * target().cache
@@ -109,7 +116,7 @@ def lay_out_tile(
 
 def _table(
     strips: Strips, blocks: Sequence[int], workspace: Workspace, x_spans: Sequence[Span],
-    weight_spans: Sequence[Span], out_spans: Sequence[Span], weight_bytes: int,
+    start: int, weight_spans: Sequence[Span], out_spans: Sequence[Span], weight_bytes: int,
 ) -> DepthwiseTable:  # fmt: skip
     p, lane_axis, strip_axis = strips[:3]
     x = {span.axis: span for span in x_spans}
@@ -124,13 +131,13 @@ def _table(
         return workspace.walk([Loop(axis, pitches.get(axis, 0)) for axis in outer], blocks)
 
     offsets = [form.tap_offsets(x[i]) for i, form in enumerate(strips.forms(blocks), SPACE)]
-    offsets.append(np.arange(p.depth) * x[CHANNEL].pitch)
+    offsets.append(start + np.arange(p.depth) * x[CHANNEL].pitch)
     along, steps = max(strip_axis - SPACE, 0), [span.pitch for span in weight_spans[2:-1]]
     firsts, counts, skip = _runs(offsets, along, x_pitch if strip_axis >= SPACE else 0)
     limits = {
         i: np.stack(inside_range(axis, taps), 1)
         for (i, axis), taps in zip(enumerate(p.axes, SPACE), firsts)
-        if strips.reads_in_place and not is_inside(axis)
+        if strips.skips_padding(blocks) and not is_inside(axis)
     }
     columns: list[Any] = [
         sum([each[taps] for each, taps in zip(offsets, firsts)]),

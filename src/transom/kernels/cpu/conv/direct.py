@@ -28,6 +28,7 @@ from transom.kernels.cpu.tiles.regions import (
     inside_range,
     is_inside,
     lay_out,
+    lay_out_unpadded,
     outer_sum,
     packing,
     plain,
@@ -46,15 +47,10 @@ def direct(p: Problem, tapwise: bool = False) -> Job:
     """One product for the whole window, or `tapwise` one for each tap, which skips the padding."""
     (blocks, cycles), size, workspace = _cut(p, tapwise), p.itemsize, Workspace()
     x, taps, channels, starts = windows(p, blocks, workspace, tapwise)
-    kernels, *tap_spans, channel, group, filters = p.weight_spans(blocks[CHANNEL])
-    # Terms keep the order that they have in the kernel, so that it is transposed in whole blocks.
-    taps_last = not p.packed and abs(channel.stride) > max(
-        abs(s.stride) for s in [*tap_spans, filters]
-    )
-    terms = [channel, *tap_spans] if taps_last else [*tap_spans, channel]
+    taps_last = p.taps_last and not p.packed
     block = Workspace(0)
     packed, panel_pitch = panels(
-        p, [kernels, group, *terms, filters], p.weights.base, blocks, block
+        p, p.weight_spans(blocks[CHANNEL], taps_last), p.weights.base, blocks, block
     )
     weights = WeightBlocks((), packed, p.bias_row(blocks[FILTER], block), block.size)
 
@@ -141,9 +137,17 @@ def windows(
     size, channels = p.itemsize, blocks[CHANNEL]
     in_place = (p.x.channel == size or p.depth == 1) and p.depth % channels == 0
     in_place = in_place and (skips_padding or all(map(is_inside, p.axes)))
-    forms = [plain(a) if in_place else packing(a, n) for a, n in zip(p.axes, blocks[SPACE:])]
-    spans = p.x_spans(forms, channels)
-    spans, length = (as_is(spans), 0) if in_place else lay_out(spans, blocks, size, size)
-    x = region(spans, p.x.base, None if in_place else workspace.take(length), size)
-    taps = outer_sum([form.tap_offsets(span) for form, span in zip(forms, spans[2:])])
+    bare = skips_padding and not in_place and p.takes_whole(blocks)
+    forms = [
+        plain(a) if in_place or bare else packing(a, n) for a, n in zip(p.axes, blocks[SPACE:])
+    ]
+    spans, start = p.x_spans(forms, channels), 0
+    if bare:
+        copied, spans, start, length = lay_out_unpadded(spans, blocks, size, size, SPACE)
+    else:
+        spans, length = (as_is(spans), 0) if in_place else lay_out(spans, blocks, size, size)
+    x = region(
+        copied if bare else spans, p.x.base, None if in_place else workspace.take(length), size
+    )
+    taps = start + outer_sum([form.tap_offsets(span) for form, span in zip(forms, spans[2:])])
     return x, taps, np.arange(channels) * spans[-1].pitch, window_starts(spans[:-2])

@@ -49,14 +49,16 @@ def direct_grad(p: Problem, room: int) -> list[Job]:
         return [job.on(1, 0) for job in direct_grad(p.transposed(), room)]
     (blocks, cycles), size, workspace = _cut(p), p.itemsize, Workspace()
     x, taps, channels, positions = windows(p, blocks, workspace)
-    starts, spans = outer_sum([taps, channels]), p.out_spans()
+    starts, spans = outer_sum([channels, taps] if p.taps_last else [taps, channels]), p.out_spans()
     packed, length = lay_out(spans, p.totals(), size)
     dense = all(a.stride == b.pitch or a.size == 1 for a, b in zip(spans, packed))
     if dense and p.groups == 1 and p.filters == p.panel:  # Then the gradient is a panel as it is.
         grad, panel_pitch = region(as_is(spans), p.out.base, None, size), 0
     else:
         grad, panel_pitch = panels(p, spans, p.out.base, blocks, workspace)
-    spans, length = lay_out(p.weight_spans(blocks[CHANNEL]), blocks, size, target().vector)
+    spans, length = lay_out(
+        p.weight_spans(blocks[CHANNEL], p.taps_last), blocks, size, target().vector
+    )
     out = region(spans, p.weights.base, workspace.take(length), size)
     targets = np.arange(len(starts)) * spans[-3].pitch
     own = DirectGradTable(workspace.walk(positions, blocks), starts, targets, p.panel, panel_pitch)

@@ -262,6 +262,11 @@ class Problem:
         channel = self._channel_span(x.channel, channels)
         return [*self._batch_spans(x), *space, Span(GROUP, self.groups, x.group), channel]
 
+    def takes_whole(self, blocks: Sequence[int]) -> bool:
+        """Whether a tile has all windows, and these read most of the input."""
+        dense = all(2 * axis.output_size * axis.window > axis.size for axis in self.axes)
+        return dense and list(blocks[SPACE:]) == self.positions
+
     def out_spans(self, like: Strides | None = None) -> list[Span]:
         """The spans of the kernel batch, the examples, space, the group and the filters."""
         out = like or self.out
@@ -269,13 +274,20 @@ class Problem:
         group, filters = Span(GROUP, self.groups, out.group), Span(FILTER, self.filters, out.filter)
         return [*self._batch_spans(out), *space, group, filters]
 
-    def weight_spans(self, channels: int | None = None) -> list[Span]:
+    @property
+    def taps_last(self) -> bool:
+        """Whether the taps lie inside the channels. Blocks in that order are transposed whole."""
+        w = self.weights
+        return abs(w.channel) > max(map(abs, w.space)) and abs(w.filter) > abs(w.channel)
+
+    def weight_spans(self, channels: int | None = None, taps_last: bool = False) -> list[Span]:
         """The spans of the kernel batch, the taps, the channels, the group and the filters."""
         w = self.weights
+        taps = [whole(axis.window, stride) for axis, stride in zip(self.axes, w.space)]
+        channel = self._channel_span(w.channel, channels)
         return [
             Span(KERNEL, self.totals()[KERNEL], w.batch),
-            *[whole(axis.window, stride) for axis, stride in zip(self.axes, w.space)],
-            self._channel_span(w.channel, channels),
+            *([channel, *taps] if taps_last else [*taps, channel]),
             Span(GROUP, self.groups, w.group),
             Span(FILTER, self.filters, w.filter),
         ]

@@ -58,9 +58,13 @@ class Strips(NamedTuple):
         whole = p.depth == 1 and p.x.group == p.itemsize and p.groups % p.lanes == 0
         return self.across_groups and whole and p.pads_with_zeros
 
+    def skips_padding(self, blocks: Sequence[int]) -> bool:
+        packs_whole = self.across_groups and self.p.pads_with_zeros and self.p.takes_whole(blocks)
+        return self.reads_in_place or packs_whole
+
     def forms(self, blocks: Sequence[int]) -> list[Packing]:
         """Those of the input's spatial axes."""
-        if self.reads_in_place:
+        if self.skips_padding(blocks):
             return list(map(plain, self.p.axes))
         axes = enumerate(self.p.axes, SPACE)
         return [packing(axis, blocks[i], i == self.lane_axis) for i, axis in axes]

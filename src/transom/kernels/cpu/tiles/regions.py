@@ -116,6 +116,23 @@ def lay_out(
     return packed[::-1], size
 
 
+def lay_out_unpadded(
+    spans: Sequence[Span], blocks: Sequence[int], itemsize: int, unit: int, first: int
+) -> tuple[list[Span], list[Span], int, int]:
+    """Like `lay_out`, for a tile that has all windows on the grid axes from `first` on.
+
+    With no padding between them, rows are copied as one. Returns the spans to copy, those to find
+    windows by, where the first window starts, and the bytes that they take.
+    """
+    bare = [
+        span._replace(offset=0, grow=0, halo=max(span.size - 1, 0)) if span.axis >= first else span
+        for span in spans
+    ]
+    bare, size = lay_out(bare, blocks, itemsize, unit)
+    seen = [span._replace(pitch=each.pitch) for span, each in zip(spans, bare)]
+    return bare, seen, sum([span.offset * span.pitch for span in seen]), size
+
+
 def as_is(spans: Sequence[Span]) -> list[Span]:
     """The pitches of plain spans that stay in the array itself."""
     return [span._replace(pitch=span.stride) for span in spans]
