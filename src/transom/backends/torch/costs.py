@@ -16,6 +16,8 @@ _LEAST_ELEMENTS, _LEAST_TRACKED = 1 << 15, 1 << 17
 _LEAST_WEIGHTS = 4096
 #: Packing weights that no cache holds pays only if each is then used at so many positions.
 _MANY_WEIGHTS, _LEAST_USES = 1 << 16, 48
+#: The shortest rows of strided windows that are worth packing for a grouped convolution.
+_LEAST_ROW = 16
 #: Finding indices tries every tap, which is too much where so many windows read each element.
 _MOST_OVERLAP = 16
 
@@ -47,11 +49,12 @@ def _convolution_gains(call: Call, dtype: str, planar: bool) -> bool:
         return True
     # Channels-first weights are transposed, and for a transposed convolution across their order.
     packs = taps > 1 and weights > _MANY_WEIGHTS
-    if packs and uses < _LEAST_USES * (3 if call.op.transposed else 1):
+    if packs and uses < _LEAST_USES * (3 if call.op.transposed and call.rank == 2 else 1):
         return False
-    # The phases of a stride interleave element by element, and groups give little work to hide it.
-    strided = any(axis.stride > 1 for axis in call.axes)
-    return call.groups == 1 or not (call.op.transposed and strided)
+    if call.groups == 1 or call.op is ops.CONV_KERNEL_GRAD or all(a.stride == 1 for a in call.axes):
+        return True
+    # Groups have too little work to hide a stride's copies, of single elements or short rows.
+    return not call.op.transposed and call.positions[-1] >= _LEAST_ROW
 
 
 def _mostly_padding(call: Call) -> bool:

@@ -1,7 +1,6 @@
 """The depthwise kernel's schedule, and the tables that it shares with its gradient."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,8 +36,8 @@ from transom.kernels.cpu.tiles.regions import (
 )
 from transom.kernels.cpu.tiles.tables import FAR, Loop, Region, Span, Walk
 
-#: Arrays that take more than so many caches are fetched ahead where they lie, by so many bytes.
-_UNCACHED, _AHEAD = 4, 4096
+#: Large arrays are fetched about so many bytes ahead.
+_AHEAD = 4096
 
 
 class Tile(NamedTuple):
@@ -103,10 +102,7 @@ def lay_out_tile(
     spans, length = lay_out([kernels, filters, *taps, channels, group], full, size)
     weights = region(spans, p.weights.base, block.take(length), size)
     table = _table(strips, blocks, workspace, x_spans, start, spans, out_spans, length)
-    if (
-        p.batch * p.groups * (prod([a.size for a in p.axes]) + prod(p.positions)) * size
-        > _UNCACHED * target().cache
-    ):
+    if p.overflows_cache:
         table = table._replace(
             x_ahead=_fresh(p, x_spans) + _ahead(table.x_pitch) if x.in_place else [],
             out_ahead=_ahead(table.out_pitch) if fits else 0,

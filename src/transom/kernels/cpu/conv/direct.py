@@ -9,6 +9,8 @@ import numpy as np
 from transom.kernels.cpu.conv.problem import WIDE, Problem, convolution_job, total_cycles
 from transom.kernels.cpu.conv.tables import (
     CHANNEL,
+    COLD_LEFT,
+    COLD_OUT,
     EXAMPLE,
     FILTER,
     GEMM_ROWS,
@@ -78,7 +80,11 @@ def direct(p: Problem, tapwise: bool = False) -> Job:
         )
     else:
         offsets = outer_sum([channels, taps] if taps_last else [taps, channels])
-        own = DirectTable(Gemm(offsets, p.panel, row, panel_pitch), *walks, x.in_place)
+        own = DirectTable(
+            Gemm(offsets, p.panel, row, panel_pitch),
+            *walks,
+            COLD_LEFT * x.in_place + COLD_OUT * (out.in_place and p.overflows_cache),
+        )
         if blocks[CHANNEL] == p.depth:
             p, bounds = p.clipped()
             own = own._replace(bounds=bounds)

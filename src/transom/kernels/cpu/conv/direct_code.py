@@ -32,7 +32,7 @@ def _product(
     targets, _ = walk(plan.targets, tile, workspace)
     left, right = (x, starts, rows, offsets, length(offsets)), (weights, width, pitch, panel_pitch)
     filters = word(tile, 2 * FILTER + 1)
-    _multiply((zero,) + left + right + (filters, initial, out, targets, plan.in_place, plan.bounds))
+    _multiply((zero,) + left + right + (filters, initial, out, targets, plan.cold, plan.bounds))
 
 
 @compiled

@@ -19,7 +19,7 @@ from transom.kernels.cpu.compiler.registers import (
     store_rows,
 )
 from transom.kernels.cpu.compiler.vectors import VECTOR, load, prefetch, size_of, splatter
-from transom.kernels.cpu.conv.tables import GEMM_ROWS
+from transom.kernels.cpu.conv.tables import COLD_LEFT, COLD_OUT, GEMM_ROWS
 from transom.kernels.cpu.target import target
 
 #: The most terms that are summed in registers at a stretch.
@@ -53,8 +53,14 @@ def _panel(vectors: int, narrower: Any) -> Any:
         pace = pitch * GEMM_ROWS // (max(rows, 2 * GEMM_ROWS) - GEMM_ROWS) + 1
         pace = pace if pitch <= _WIDEST else 0
         while r0 < rows:
+            r1, r2 = r0 + GEMM_ROWS, min(r0 + 2 * GEMM_ROWS, rows)
             sums = _fill(load(wide, initial) if initial > 0 else wide)
             sources = row_addresses(sums, x, starts + 8 * r0, rows - r0)
+            for r in range(r1, r2 if cold & COLD_OUT else 0):
+                at = 0
+                while at < vectors * VECTOR:
+                    prefetch(out + word(targets, r) + at)
+                    at += 64
             k = 0
             while k < depth:
                 stop = min(k + _STRETCH, depth)
@@ -62,7 +68,7 @@ def _panel(vectors: int, narrower: Any) -> Any:
                 while ahead < due:
                     prefetch(ahead)
                     ahead += 64
-                for r in range(r0 + GEMM_ROWS, min(r0 + 2 * GEMM_ROWS, rows) if cold else 0):
+                for r in range(r1, r2 if cold & COLD_LEFT else 0):
                     prefetch(x + word(starts, r) + word(offsets, k))
                 while k < stop:
                     row, at, k = load(wide, weights + k * pitch), word(offsets, k), k + 1
@@ -73,7 +79,7 @@ def _panel(vectors: int, narrower: Any) -> Any:
             if bounds:
                 sums = clip_strip(sums, bounds)
             store_rows(results, sums)
-            r0 += GEMM_ROWS
+            r0 = r1
 
     return multiply
 
@@ -92,9 +98,9 @@ def gemm(
     """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
 
     `weights` holds panels of (depth, width), whose rows are `pitch` apart. The sums start from
-    the row at `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. If
-    the left side is `cold`, not yet in the cache, each microtile fetches the next one's. Any
-    `bounds` are the address of two scalars that the results are clipped to.
+    the row at `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. Each
+    microtile fetches for the next one what is `cold`, not yet in the cache. Any `bounds` are the
+    address of two scalars that the results are clipped to.
     """
     panel, size = width * size_of(zero), columns * size_of(zero)
     blocks = (depth + _BLOCK - 1) // _BLOCK
@@ -102,10 +108,11 @@ def gemm(
     while at < size:
         k, start = 0, initial + at if initial > 0 else initial
         while k < depth:
+            fetched = cold & (COLD_LEFT * (at == 0) + COLD_OUT * (k == 0))
             _multiply(
                 zero, min(panel, size - at), x, starts, rows, offsets + 8 * k,
                 min(block, depth - k), weights + k * pitch, pitch, start, out + at, targets,
-                cold and at == 0, bounds if k + block >= depth else 0,
+                fetched, bounds if k + block >= depth else 0,
             )  # fmt: skip
             k, start = k + block, ACCUMULATE
         at, weights = at + panel, weights + panel_pitch

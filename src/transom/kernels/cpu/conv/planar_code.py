@@ -6,7 +6,7 @@ from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, word
 from transom.kernels.cpu.compiler.jit import compiled
 from transom.kernels.cpu.compiler.vectors import VECTOR, broadcast, size_of, splat, store
 from transom.kernels.cpu.conv.gemm_code import ACCUMULATE
-from transom.kernels.cpu.conv.tables import FILTER, PlanarTable
+from transom.kernels.cpu.conv.tables import COLD_LEFT, FILTER, PlanarTable
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.tables import Loop
 
@@ -31,5 +31,8 @@ def planar(
     left = (weights, plan.starts, filters, plan.offsets, length(plan.offsets))
     right = (x, _PANEL // size, plan.x_pitch, _PANEL, columns)
     _multiply(
-        (zero,) + left + right + (ACCUMULATE if plan.has_bias else 0, out, plan.targets, 1, 0)
+        (zero,)
+        + left
+        + right
+        + (ACCUMULATE if plan.has_bias else 0, out, plan.targets, COLD_LEFT, 0)
     )

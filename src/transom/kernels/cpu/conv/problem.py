@@ -183,6 +183,14 @@ class Problem:
         return replace(self, activation=None), np.array(bounds, self.dtype).view(np.int64)
 
     @property
+    def overflows_cache(self) -> bool:
+        """Whether the arrays are so large that it pays to fetch them ahead."""
+        elements = (
+            prod([a.size for a in self.axes]) * self.depth + prod(self.positions) * self.filters
+        )
+        return self.batch * self.groups * elements * self.itemsize > 4 * target().cache
+
+    @property
     def is_pointwise(self) -> bool:
         """Whether each position reads just the input at that position."""
         return all(a.window == a.stride == 1 and a.pad == (0, 0) for a in self.axes)

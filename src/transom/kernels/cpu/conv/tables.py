@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 KERNEL, GROUP, FILTER, CHANNEL, EXAMPLE, SPACE = range(1, 7)
 #: Rows of the microtile, the part of a matrix product that is summed in registers.
 GEMM_ROWS = 6
+#: Flags for the parts of a matrix product that no copy has brought into the cache.
+COLD_LEFT, COLD_OUT = 1, 2
 #: Rows of a depthwise strip of registers, and the most taps that share their loads in it.
 SLIDE_ROWS, SLIDE_TAPS = 8, 4
 
@@ -80,8 +82,7 @@ class DirectTable(NamedTuple):
     gemm: Any
     starts: Any
     targets: Any
-    #: Whether the input is read where it lies, so that no copy has brought it into the cache.
-    in_place: int
+    cold: int
     #: Any two scalars that the results are clipped to.
     bounds: Any = 0
 
