@@ -66,6 +66,8 @@ def wide_case(op, rng):
         return array(batch, channels, *space) if first else array(batch, *space, channels)
 
     x = image(sizes, groups * depth)
+    if op in ("conv", "conv_kernel_grad") and rng.random() < 0.3:
+        x.flat[rng.choice([0, -1, rng.randrange(x.size)])] = np.nan
     kernel = (
         array(groups * filters, depth, *window)
         if first
@@ -170,7 +172,7 @@ def fuzz(count, seed, vector):
             state.at_end = rng.random() < 0.7
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
             recall.cache_clear()
-            scale = np.abs(case.expected[0]).max(initial=16) if name == "winograd" else 0
+            scale = np.nanmax(np.abs(case.expected[0]), initial=16) if name == "winograd" else 0
             try:
                 case.check(case.run(tr, fence), atol=1e-5 * scale)
                 if op in ("conv", "conv_transpose"):

@@ -8,9 +8,11 @@ import transom as tr
 from transom.kernels.cpu.conv import choice, winograd
 from transom.spec.cache import recall
 
-#: The bound of docs/guarantees.md, and how many strides around a window it looks.
+#: The bound of docs/guarantees.md, and how many steps around a window it looks.
 BOUND, NEARBY = {"float32": 1e-5, "float64": 2e-14}, 5
+#: Windows with their strides, and then with dilations too.
 WINDOWS = [(2, 1), (3, 1), (4, 1), (5, 1), (3, 2), (5, 2), (7, 2), (10, 2), (4, 3)]
+WINDOWS = [*[(*each, 1) for each in WINDOWS], (3, 1, 2), (2, 1, 3)]
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +54,7 @@ def check_unread(operation, x, kernel, **settings):
         (5, {"stride": 2}),
         (7, {"stride": 3, "padding": [(2, 0), (1, 0)]}),
         (3, {"padding": [(1, -2), (-1, -1)]}),
+        (3, {"dilation": (2, 3), "padding": [(1, -2), (-1, -1)]}),
         *[
             (5, {"stride": 2, "padding": [(2, 0), (-2, -1)], "pad_mode": mode})
             for mode in ("reflect", "symmetric", "edge", "wrap")
@@ -74,10 +77,10 @@ def test_nor_have_those_that_a_transposed_convolution_crops(window, stride, padd
 
 
 @pytest.mark.parametrize("dtype", BOUND)
-@pytest.mark.parametrize(("window", "stride"), WINDOWS)
-def test_the_error_bound_holds_beside_no_data_values(window, stride, dtype):
+@pytest.mark.parametrize(("window", "stride", "dilation"), WINDOWS)
+def test_the_error_bound_holds_beside_no_data_values(window, stride, dilation, dtype):
     rng, size = np.random.default_rng(window), 40 * stride
-    for channels, marked in [(1, 0.002), (1, 0.3), (3, 0.02), (40, 0.002), (200, 0.3)]:
+    for channels, marked in [(1, 0.002), (1, 0.3), (3, 0.02), (40, 0.002), (250, 0.3)]:
         x = rng.random((size, size, channels)).astype(dtype)
         x[rng.random((size, size)) < marked] = -9999
         x[: size // 4] = -9999
@@ -88,11 +91,13 @@ def test_the_error_bound_holds_beside_no_data_values(window, stride, dtype):
         kernel[..., 8:] *= np.eye(window**2)[np.arange(24) * 7 % window**2].T.reshape(
             window, window, 1, 24
         )
-        windows = sliding_window_view(x.astype("f8"), (window, window), (0, 1))[::stride, ::stride]
+        extent = (window - 1) * dilation + 1
+        windows = sliding_window_view(x.astype("f8"), (extent, extent), (0, 1))
+        windows = windows[::stride, ::stride, :, ::dilation, ::dilation]
         exact = np.tensordot(windows, kernel.astype("f8"), [(3, 4, 2), (0, 1, 2)])
-        error = np.abs(tr.conv(x, kernel, layout="HWC", stride=stride) - exact)
-        margin, span = NEARBY * stride, (window + 2 * NEARBY * stride,) * 2
-        around = sliding_window_view(np.pad(np.abs(x).max(-1), margin), span)
+        error = np.abs(tr.conv(x, kernel, layout="HWC", stride=stride, dilation=dilation) - exact)
+        margin = NEARBY * stride * dilation
+        around = sliding_window_view(np.pad(np.abs(x).max(-1), margin), (extent + 2 * margin,) * 2)
         nearby = around[::stride, ::stride].max((2, 3))
         allowed = nearby[..., None] * np.abs(kernel).sum((0, 1, 2))
         assert (error <= BOUND[dtype] * allowed).all()

@@ -25,29 +25,24 @@ from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import Workspace, pieces, round_up
 from transom.kernels.cpu.tiles.regions import (
-    as_is,
+    Placed,
     inside_range,
     is_inside,
-    lay_out,
-    lay_out_unpadded,
     outer_sum,
+    place,
     region,
     whole,
 )
-from transom.kernels.cpu.tiles.tables import FAR, Loop, Region, Span, Walk
+from transom.kernels.cpu.tiles.tables import FAR, Loop, Span, Walk
 
 #: Large arrays are fetched about so many bytes ahead.
 _AHEAD = 4096
 
 
 class Tile(NamedTuple):
-    """The regions of a tile, the spans that lay two of them out, and the kernel's table."""
-
-    x: Region
-    out: Region
-    out_spans: list[Span]
-    weights: Region
-    weight_spans: list[Span]
+    x: Placed
+    weights: Placed
+    out: Placed
     table: DepthwiseTable
 
 
@@ -56,15 +51,15 @@ def depthwise(p: Problem, across_groups: bool) -> Job:
     (p, bounds), (blocks, cycles) = strips.p.clipped(), strips.cut()
     tile = lay_out_tile(strips, blocks, workspace, block)
     # The bias is laid out as one more set of weights.
-    pitches = {span.axis: span.pitch for span in tile.weight_spans}
+    pitches = {span.axis: span.pitch for span in tile.weights.spans}
     spans = [span._replace(pitch=pitches[span.axis]) for span in p.bias_spans()]
     bias = region(spans, 0, block.take(tile.table.weight_bytes), p.itemsize)
-    weights = WeightBlocks((), tile.weights, bias, block.size)
+    weights = WeightBlocks((), tile.weights.region, bias, block.size)
     if strips.diagonals > 1:
         own = to_diagonals(strips, tile.table)
         weights = weights._replace(transform=Unit("permute", p.dtype), own=own)
     unit = "depthwise" if across_groups else "few_channels"
-    parts = tile.x, weights, tile.out, tile.out_spans, unit, tile.table._replace(bounds=bounds)
+    parts = tile.x.region, weights, *tile.out[:2], unit, tile.table._replace(bounds=bounds)
     return convolution_job(p, p.totals(), blocks, cycles, workspace, *parts)
 
 
@@ -79,46 +74,37 @@ def lay_out_tile(
     if strips.across_groups:
         full[strips.strip_axis] = blocks[strips.strip_axis]
 
-    def place(spans: Sequence[Span], base: int, in_place: bool) -> tuple[Region, list[Span]]:
-        spans, length = (
-            (as_is(spans), 0) if in_place else lay_out(spans, full, size, target().vector)
-        )
-        return region(spans, base, None if in_place else workspace.take(length), size), spans
-
+    room = full, workspace, size, target().vector
     spans = strips.arranged(p.x_spans(strips.forms(blocks)))
-    if strips.reads_in_place or not strips.skips_padding(blocks):
-        (x, x_spans), start = place(spans, p.x.base, strips.reads_in_place), 0
-    else:
-        spans, x_spans, start, length = lay_out_unpadded(spans, full, size, target().vector, SPACE)
-        x = region(spans, p.x.base, workspace.take(length), size)
+    x = place(spans, p.x.base, *room, strips.reads_in_place, strips.unpadded(blocks))
     spans = strips.arranged(p.out_spans())
     fits = spans[-1].stride == size and p.totals()[strips.lane_axis] % p.lanes == 0
-    out, out_spans = place(spans, p.out.base, fits or broadcast)
+    out = place(spans, p.out.base, *room, fits or broadcast)
 
     # Weights are (filters, taps, channels or diagonals, groups).
     kernels, *taps, channels, group, filters = p.weight_spans()
     if strips.diagonals > 1:
         channels = whole(strips.diagonals, p.weights.channel)
-    spans, length = lay_out([kernels, filters, *taps, channels, group], full, size)
-    weights = region(spans, p.weights.base, block.take(length), size)
-    table = _table(strips, blocks, workspace, x_spans, start, spans, out_spans, length)
+    spans = [kernels, filters, *taps, channels, group]
+    weights = place(spans, p.weights.base, full, block, size, 0, False)
+    table = _table(strips, blocks, workspace, x, weights, out)
     if p.overflows_cache:
         table = table._replace(
-            x_ahead=_fresh(p, x_spans) + _ahead(table.x_pitch) if x.in_place else [],
+            x_ahead=_fresh(p, x.spans) + _ahead(table.x_pitch) if strips.reads_in_place else [],
             out_ahead=_ahead(table.out_pitch) if fits else 0,
         )
-    return Tile(x, out, out_spans, weights, spans, table)
+    return Tile(x, weights, out, table)
 
 
 def _table(
-    strips: Strips, blocks: Sequence[int], workspace: Workspace, x_spans: Sequence[Span],
-    start: int, weight_spans: Sequence[Span], out_spans: Sequence[Span], weight_bytes: int,
+    strips: Strips, blocks: Sequence[int], workspace: Workspace, image: Placed, weights: Placed,
+    out: Placed,
 ) -> DepthwiseTable:  # fmt: skip
     p, lane_axis, strip_axis = strips[:3]
-    x = {span.axis: span for span in x_spans}
+    x = {span.axis: span for span in image.spans}
     x_pitches = {axis: span.grow * span.pitch for axis, span in x.items()}
-    weight_pitches = {FILTER: weight_spans[1].pitch, GROUP: p.itemsize}
-    out_pitches = {span.axis: span.pitch for span in out_spans}
+    weight_pitches = {FILTER: weights.spans[1].pitch, GROUP: p.itemsize}
+    out_pitches = {span.axis: span.pitch for span in out.spans}
     strip_unit = strips.units[strip_axis] // SLIDE_ROWS
     x_pitch, out_pitch = [each[strip_axis] * strip_unit for each in (x_pitches, out_pitches)]
 
@@ -127,8 +113,8 @@ def _table(
         return workspace.walk([Loop(axis, pitches.get(axis, 0)) for axis in outer], blocks)
 
     offsets = [form.tap_offsets(x[i]) for i, form in enumerate(strips.forms(blocks), SPACE)]
-    offsets.append(start + np.arange(p.depth) * x[CHANNEL].pitch)
-    along, steps = max(strip_axis - SPACE, 0), [span.pitch for span in weight_spans[2:-1]]
+    offsets.append(image.start + np.arange(p.depth) * x[CHANNEL].pitch)
+    along, steps = max(strip_axis - SPACE, 0), [span.pitch for span in weights.spans[2:-1]]
     firsts, counts, skip = _runs(offsets, along, x_pitch if strip_axis >= SPACE else 0)
     limits = {
         i: np.stack(inside_range(axis, taps), 1)
@@ -146,7 +132,8 @@ def _table(
         [Border(axis, lines({axis: 1}), each.ravel()) for axis, each in limits.items()],
         workspace.take(8 * len(counts)), lines(x_pitches), lines(weight_pitches),
         lines(out_pitches), strip_axis, strip_unit, x_pitch, out_pitch,
-        0 if lane_axis == strip_axis else lane_axis, strips.diagonals, steps[-1], weight_bytes, [],
+        0 if lane_axis == strip_axis else lane_axis, strips.diagonals, steps[-1],
+        weights.spans[0].run_pitch, [],
     )  # fmt: skip
 
 
@@ -160,10 +147,10 @@ def _runs(
     places = offsets[along].tolist()
     skip = places.index(pitch) if pitch in places else 0
     chains, left = {}, set(range(len(places)))
-    for tap, place in enumerate(places):
+    for tap, first in enumerate(places):
         for count in range(SLIDE_TAPS):
             other = tap + count * skip
-            if other not in left or places[other] != place + count * pitch:
+            if other not in left or places[other] != first + count * pitch:
                 break
             left.remove(other)
             chains[tap] = count + 1

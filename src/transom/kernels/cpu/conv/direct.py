@@ -26,13 +26,12 @@ from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
 from transom.kernels.cpu.tiles.regions import (
-    as_is,
     inside_range,
     is_inside,
     lay_out,
-    lay_out_unpadded,
     outer_sum,
     packing,
+    place,
     plain,
     region,
     window_starts,
@@ -49,47 +48,39 @@ def direct(p: Problem, tapwise: bool = False) -> Job:
     """One product for the whole window, or `tapwise` one for each tap, which skips the padding."""
     (blocks, cycles), size, workspace = _cut(p, tapwise), p.itemsize, Workspace()
     x, taps, channels, starts = windows(p, blocks, workspace, tapwise)
-    taps_last = p.taps_last and not p.packed
-    block = Workspace(0)
-    packed, panel_pitch = panels(
-        p, p.weight_spans(blocks[CHANNEL], taps_last), p.weights.base, blocks, block
-    )
+    taps_last, block = p.taps_last and not p.packed, Workspace(0)
+    spans = p.weight_spans(blocks[CHANNEL], taps_last)
+    packed, panel_pitch = panels(p, spans, p.weights.base, blocks, block)
     weights = WeightBlocks((), packed, p.bias_row(blocks[FILTER], block), block.size)
 
-    in_place = p.out.filter == size and p.filters % p.lanes == 0
-    spans = p.out_spans()
-    spans, length = (as_is(spans), 0) if in_place else lay_out(spans, blocks, size, target().vector)
-    out = region(spans, p.out.base, None if in_place else workspace.take(length), size)
+    fits = p.out.filter == size and p.filters % p.lanes == 0
+    out, spans, _ = place(p.out_spans(), p.out.base, blocks, workspace, size, target().vector, fits)
     targets = [Loop(span.axis, span.pitch) for span in spans[:-2]]
-    walks = workspace.walk(starts, blocks), workspace.walk(targets, blocks)
-    row = p.panel * size
+    walks, row = (workspace.walk(starts, blocks), workspace.walk(targets, blocks)), p.panel * size
     own: DirectTable | TapwiseTable
     if tapwise:
         tap_pitch, pitch = (row, p.taps * row) if taps_last else (len(channels) * row, row)
-        indices = itertools.product(*[range(axis.window) for axis in p.axes])
-        reaches = [
-            [
-                Reach(*inside_range(a, i), s.step, t.step)
-                for a, i, s, t in zip(p.axes, index, starts[2:], targets[2:])
-            ]
-            for index in indices
-        ]
-        rows = [Tap(i * tap_pitch, *each) for i, each in enumerate(zip(taps.tolist(), reaches))]
-        own = TapwiseTable(
-            DirectTable(Gemm(channels, p.panel, pitch, panel_pitch), *walks, False), rows
+        each = zip(
+            range(0, p.taps * tap_pitch, tap_pitch), taps.tolist(), _reaches(p, starts, targets)
         )
+        product = DirectTable(Gemm(channels, p.panel, pitch, panel_pitch), *walks)
+        own = TapwiseTable(product, list(map(Tap._make, each)))
     else:
         offsets = outer_sum([channels, taps] if taps_last else [taps, channels])
-        own = DirectTable(
-            Gemm(offsets, p.panel, row, panel_pitch),
-            *walks,
-            COLD_LEFT * x.in_place + COLD_OUT * (out.in_place and p.overflows_cache),
-        )
-        if blocks[CHANNEL] == p.depth:
-            p, bounds = p.clipped()
-            own = own._replace(bounds=bounds)
+        cold = COLD_LEFT * x.in_place + COLD_OUT * (fits and p.overflows_cache)
+        p, bounds = p.clipped() if blocks[CHANNEL] == p.depth else (p, 0)
+        own = DirectTable(Gemm(offsets, p.panel, row, panel_pitch), *walks, cold, bounds)
     parts = x, weights, out, spans, "tapwise" if tapwise else "direct", own
     return convolution_job(p, p.totals(), blocks, cycles, workspace, *parts)
+
+
+def _reaches(p: Problem, starts: Sequence[Loop], targets: Sequence[Loop]) -> list[list[Reach]]:
+    """Those of each tap, given the loops over a tile's windows and results."""
+    by_axis = [
+        [Reach(*inside_range(axis, tap), start.step, to.step) for tap in range(axis.window)]
+        for axis, start, to in zip(p.axes, starts[2:], targets[2:])
+    ]
+    return list(map(list, itertools.product(*by_axis)))
 
 
 def weight_block(p: Problem) -> tuple[int, int]:
@@ -117,14 +108,12 @@ def _cut(p: Problem, tapwise: bool) -> tuple[list[int], float]:
         task += p.traffic(examples, lengths, depth, False)
         task += p.traffic(examples, space, filters, True) * depth / p.depth
         touched = (examples * prod(lengths) * depth + rows * vectors * p.lanes) * p.itemsize
-        return touched + 16 * rows, total_cycles(
-            p, totals, blocks, task, _PACKING_CYCLES * terms * vectors
-        )
+        once = _PACKING_CYCLES * terms * vectors
+        return touched + 16 * rows, total_cycles(p, totals, blocks, task, once)
 
     units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
-    return cut(
-        totals, [1, 1, 1, filters, depth, *totals[EXAMPLE:]], units, measure, target().cache / 2
-    )
+    start = [1, 1, 1, filters, depth, *totals[EXAMPLE:]]
+    return cut(totals, start, units, measure, target().cache / 2)
 
 
 def panels(
@@ -143,17 +132,10 @@ def windows(
     size, channels = p.itemsize, blocks[CHANNEL]
     in_place = (p.x.channel == size or p.depth == 1) and p.depth % channels == 0
     in_place = in_place and (skips_padding or all(map(is_inside, p.axes)))
-    bare = skips_padding and not in_place and p.takes_whole(blocks)
-    forms = [
-        plain(a) if in_place or bare else packing(a, n) for a, n in zip(p.axes, blocks[SPACE:])
-    ]
-    spans, start = p.x_spans(forms, channels), 0
-    if bare:
-        copied, spans, start, length = lay_out_unpadded(spans, blocks, size, size, SPACE)
-    else:
-        spans, length = (as_is(spans), 0) if in_place else lay_out(spans, blocks, size, size)
-    x = region(
-        copied if bare else spans, p.x.base, None if in_place else workspace.take(length), size
-    )
+    unpadded = p.unpadded(blocks) if skips_padding else ()
+    axes = zip(p.axes, blocks[SPACE:])
+    forms = [plain(axis) if in_place or unpadded else packing(axis, n) for axis, n in axes]
+    spans = p.x_spans(forms, channels)
+    x, spans, start = place(spans, p.x.base, blocks, workspace, size, size, in_place, unpadded)
     taps = start + outer_sum([form.tap_offsets(span) for form, span in zip(forms, spans[2:])])
     return x, taps, np.arange(channels) * spans[-1].pitch, window_starts(spans[:-2])

@@ -56,9 +56,8 @@ def direct_grad(p: Problem, room: int) -> list[Job]:
         grad, panel_pitch = region(as_is(spans), p.out.base, None, size), 0
     else:
         grad, panel_pitch = panels(p, spans, p.out.base, blocks, workspace)
-    spans, length = lay_out(
-        p.weight_spans(blocks[CHANNEL], p.taps_last), blocks, size, target().vector
-    )
+    spans = p.weight_spans(blocks[CHANNEL], p.taps_last)
+    spans, length = lay_out(spans, blocks, size, target().vector)
     out = region(spans, p.weights.base, workspace.take(length), size)
     targets = np.arange(len(starts)) * spans[-3].pitch
     own = DirectGradTable(workspace.walk(positions, blocks), starts, targets, p.panel, panel_pitch)
@@ -79,9 +78,8 @@ def _cut(p: Problem) -> tuple[list[int], float]:
         task: float = round_up(p.taps * channels, GEMM_ROWS) * (positions + 16) * vectors
         task += p.traffic(examples, lengths, channels, False) + TASK_CYCLES
         task += p.traffic(examples, space, blocks[FILTER], True)
-        touched = examples * prod(lengths) * channels * size + positions * (
-            vectors * target().vector + 8
-        )
+        touched = examples * prod(lengths) * channels * size
+        touched += positions * (vectors * target().vector + 8)
         return touched, count_tasks(totals, blocks) * task
 
     # Only the outermost axis that is left may be cut short: the packed gradient has no gaps.
@@ -126,7 +124,7 @@ def _in_strips(strips: Strips, room: int, unit: str) -> list[Job]:
     if strips.diagonals > 1:
         places, rows, diagonals = to_diagonals(strips, own)
         own = own._replace(permutation=Permutation(places, diagonals, rows))
-    parts = tile.x, tile.out, tile.weights, length, unit, own
+    parts = tile.x.region, tile.out.region, tile.weights.region, length, unit, own
     return _job(strips.p, blocks, cycles, room, workspace, *parts)
 
 

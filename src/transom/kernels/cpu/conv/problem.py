@@ -270,10 +270,10 @@ class Problem:
         channel = self._channel_span(x.channel, channels)
         return [*self._batch_spans(x), *space, Span(GROUP, self.groups, x.group), channel]
 
-    def takes_whole(self, blocks: Sequence[int]) -> bool:
-        """Whether a tile has all windows, and these read most of the input."""
+    def unpadded(self, blocks: Sequence[int]) -> range:
+        """The grid's spatial axes if a tile has all windows and these read most of the input."""
         dense = all(2 * axis.output_size * axis.window > axis.size for axis in self.axes)
-        return dense and list(blocks[SPACE:]) == self.positions
+        return range(SPACE, len(blocks) if dense and [*blocks[SPACE:]] == self.positions else 0)
 
     def out_spans(self, like: Strides | None = None) -> list[Span]:
         """The spans of the kernel batch, the examples, space, the group and the filters."""

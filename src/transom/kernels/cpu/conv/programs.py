@@ -65,17 +65,16 @@ def convolution(
 def _by_folding(
     call: Call, p: Problem, x: Any, bias: Any, out: Sequence[int], result: int
 ) -> Schedule:
-    parts = list(folding.parts(p))
-    packed = p.packed and len(parts) == 1  # Each part would have a copy of the weights.
-    products, packing = [direct(replace(part.product, packed=packed)) for part in parts], None
-    if p.packed:
-        placed, packing = _place_blocks(products if packed else [], ZERO)
-        products = placed or products
+    parts, packing, weights = list(folding.parts(p)), None, KERNEL
+    packs = p.packed and len(parts) == 1  # Each of several would have a copy of the weights.
+    products = [direct(replace(part.product, packed=packs)) for part in parts]
+    if packs:
+        (products, packing), weights = _place_blocks(products, ZERO), result - 1
+    elif p.packed:
+        packing = WeightPacking([], 0)
     stages = []
     for product, part in zip(products, parts):
-        stages.append(
-            [product.on(X, result - 1 if packed else KERNEL, ZERO, ZERO, TEMPORARY, FAILED)]
-        )
+        stages.append([product.on(X, weights, ZERO, ZERO, TEMPORARY, FAILED)])
         stages.append([part.fold.on(TEMPORARY, result)])
     if bias or p.activation:  # With the sums as the residual.
         rest = ZERO if bias is None else BIAS, result, result, FAILED
@@ -135,8 +134,9 @@ def _problem(
         image, features = (result, x.strides) if call.op.transposed else (x.strides, result)
         return Problem.of(call, x, image, kernel.strides, features)
 
-    added = residual and problem(residual.strides)
-    like = added and (added.x if call.op.transposed else added.out)
+    like = None
+    if residual:
+        like = problem(residual.strides).x if call.op.transposed else problem(residual.strides).out
     return replace(_with_epilogue(problem(out), call, bias, like), packed=packed)
 
 

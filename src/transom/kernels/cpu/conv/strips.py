@@ -58,9 +58,12 @@ class Strips(NamedTuple):
         whole = p.depth == 1 and p.x.group == p.itemsize and p.groups % p.lanes == 0
         return self.across_groups and whole and p.pads_with_zeros
 
+    def unpadded(self, blocks: Sequence[int]) -> Sequence[int]:
+        """The grid axes on which a copy of the input needs no padding."""
+        return self.p.unpadded(blocks) if self.across_groups and self.p.pads_with_zeros else ()
+
     def skips_padding(self, blocks: Sequence[int]) -> bool:
-        packs_whole = self.across_groups and self.p.pads_with_zeros and self.p.takes_whole(blocks)
-        return self.reads_in_place or packs_whole
+        return self.reads_in_place or bool(self.unpadded(blocks))
 
     def forms(self, blocks: Sequence[int]) -> list[Packing]:
         """Those of the input's spatial axes."""

@@ -82,7 +82,7 @@ class DirectTable(NamedTuple):
     gemm: Any
     starts: Any
     targets: Any
-    cold: int
+    cold: int = 0
     #: Any two scalars that the results are clipped to.
     bounds: Any = 0
 

@@ -33,10 +33,9 @@ from transom.kernels.cpu.tiles.regions import (
 )
 from transom.kernels.cpu.tiles.tables import Loop, Span
 
-#: The cycles to transform one vector of a cell's input, of its output, or of the weights.
+#: The cycles to transform one vector of a cell's input, of its output, or of the weights. Bringing
+#: transformed weights from memory takes about as long as making them.
 INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES = 240, 200, 300
-#: The cycles to bring what one vector of weights was transformed to from memory.
-READING_CYCLES = 300
 #: The most that a transformed weight block should take, in caches, and the other planes of a tile.
 _BLOCK_CACHES, _TILE_BYTES = 2, 2 << 20
 

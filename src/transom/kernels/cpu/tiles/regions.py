@@ -1,6 +1,6 @@
 """How a tile of an array is laid out in the workspace."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from math import gcd, inf
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from transom.geometry.axis import Axis
 from transom.geometry.padding import PAD_MODES
 from transom.kernels.cpu.runtime.tables import ALIGNMENT
-from transom.kernels.cpu.tiles.grid import pieces, round_up
+from transom.kernels.cpu.tiles.grid import Workspace, pieces, round_up
 from transom.kernels.cpu.tiles.tables import Loop, Region, Span
 
 
@@ -116,23 +116,6 @@ def lay_out(
     return packed[::-1], size
 
 
-def lay_out_unpadded(
-    spans: Sequence[Span], blocks: Sequence[int], itemsize: int, unit: int, first: int
-) -> tuple[list[Span], list[Span], int, int]:
-    """Like `lay_out`, for a tile that has all windows on the grid axes from `first` on.
-
-    With no padding between them, rows are copied as one. Returns the spans to copy, those to find
-    windows by, where the first window starts, and the bytes that they take.
-    """
-    bare = [
-        span._replace(offset=0, grow=0, halo=max(span.size - 1, 0)) if span.axis >= first else span
-        for span in spans
-    ]
-    bare, size = lay_out(bare, blocks, itemsize, unit)
-    seen = [span._replace(pitch=each.pitch) for span, each in zip(spans, bare)]
-    return bare, seen, sum([span.offset * span.pitch for span in seen]), size
-
-
 def as_is(spans: Sequence[Span]) -> list[Span]:
     """The pitches of plain spans that stay in the array itself."""
     return [span._replace(pitch=span.stride) for span in spans]
@@ -142,6 +125,34 @@ def region(spans: Sequence[Span], base: int, place: int | None, itemsize: int) -
     """A region at `place`, or in the array itself, that is copied in the array's memory order."""
     ordered = sorted(spans, key=lambda span: -abs(span.stride) or -inf)
     return Region(ordered, base, place or 0, itemsize, in_place=place is None)
+
+
+class Placed(NamedTuple):
+    region: Region
+    #: With the pitches that a kernel finds its elements by, counting from `start` in the region.
+    spans: list[Span]
+    start: int = 0
+
+
+def place(
+    spans: Sequence[Span], base: int, blocks: Sequence[int], workspace: Workspace, itemsize: int,
+    unit: int, in_place: bool, unpadded: Container[int] = (),
+) -> Placed:  # fmt: skip
+    """A tile's part of an array, where it lies or else laid out in the workspace.
+
+    Plain spans on the grid axes in `unpadded` are copied whole and without their padding, so that
+    their rows follow one another as they do in the array.
+    """
+    if in_place:
+        return Placed(region(as_is(spans), base, None, itemsize), as_is(spans))
+    bare = [
+        s._replace(offset=0, grow=0, halo=max(s.size - 1, 0)) if s.axis in unpadded else s
+        for s in spans
+    ]
+    copied, size = lay_out(bare, blocks, itemsize, unit)
+    seen = [s._replace(pitch=to.pitch, run_pitch=to.run_pitch) for s, to in zip(spans, copied)]
+    start = sum([s.offset * s.pitch for s in seen if s.axis in unpadded])
+    return Placed(region(copied, base, workspace.take(size), itemsize), seen, start)
 
 
 def elements(spans: Sequence[Span]) -> list[Loop]:
