@@ -10,6 +10,11 @@ from transom.spec.call import Call, Operation
 from transom.spec.implementation import Implementation, Refusal
 
 FLOATS = ("float32", "float64")
+#: The dtypes that are converted to and from those a tile at a time, with their sizes in bytes.
+STORED = {
+    **{"bool": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "int32": 4, "uint32": 4},
+    **{"int64": 8, "uint64": 8, "float16": 2, "bfloat16": 2, "float32": 4, "float64": 8},
+}
 #: The names of dtypes whose elements are references, or have no bytes.
 _NOT_BYTES = ("object", "void", "str", "bytes")
 #: `fold` finds the runs of padding that repeats the image one element at a time.

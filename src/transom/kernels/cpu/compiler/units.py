@@ -51,6 +51,7 @@ _SOURCES = {
     **dict.fromkeys(["openmp_for", "openmp_member"], _Source("runtime.openmp_code", (), _BYTES)),
     "transfer": _Source("tiles.transfer_code", (), _BYTES),
     "copy_region": _Source("tiles.regions_code", ("transfer",), _BYTES),
+    **dict.fromkeys(["to_floats", "from_floats"], _Source("tiles.conversion_code")),
     **dict.fromkeys(["patches", "copy"], _Source("patches.patches_code", ("copy_region",), _BYTES)),
     "fold": _Source("patches.fold_code", ("copy_region",)),
     "convolve": _Source("conv.problem_code", ("copy_region",), _BYTES),

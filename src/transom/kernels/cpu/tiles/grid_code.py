@@ -25,7 +25,7 @@ def find_tile(grid: int, task: int, tile: int) -> None:
 @compiled
 def place_of(region: int, tile: int, array: int, workspace: int) -> int:
     """The address at which a kernel finds or leaves the tile's part of an array."""
-    spans, base, place, _, in_place = read_region(region, 0)
+    spans, base, place, _, in_place, _ = read_region(region, 0)
     if not in_place:
         return workspace + place
     for i in range(length(spans)):

@@ -36,6 +36,16 @@ def simplify(nest: int, depth: int) -> int:
     return kept
 
 
+@compiled
+def sink(nest: int, i: int, depth: int) -> None:
+    """Make loop `i` the innermost."""
+    count, to, source = get_loop(nest, i)
+    for j in range(i, depth - 1):
+        inner = get_loop(nest, j + 1)
+        set_loop(nest, j, inner[0], inner[1], inner[2])
+    set_loop(nest, depth - 1, count, to, source)
+
+
 @inlined
 def offsets_of(nest: int, depth: int, step: int) -> tuple[int, int, bool]:
     """The target and source offsets of a step of the first `depth` loops, and whether it exists."""

@@ -8,9 +8,11 @@ import numpy as np
 
 from transom.geometry.axis import Axis
 from transom.geometry.padding import PAD_MODES
+from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.runtime.tables import ALIGNMENT
+from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.tiles.grid import Workspace, pieces, round_up
-from transom.kernels.cpu.tiles.tables import Loop, Region, Span
+from transom.kernels.cpu.tiles.tables import Conversion, Loop, Region, Span
 
 
 class Packing(NamedTuple):
@@ -125,6 +127,18 @@ def region(spans: Sequence[Span], base: int, place: int | None, itemsize: int) -
     """A region at `place`, or in the array itself, that is copied in the array's memory order."""
     ordered = sorted(spans, key=lambda span: -abs(span.stride) or -inf)
     return Region(ordered, base, place or 0, itemsize, in_place=place is None)
+
+
+def converted(region: Region, stored: str, working: str, inward: bool) -> Region:
+    """The region of an array of `stored` that is packed `inward` as floats, or unpacked from them.
+
+    Its strides are the array's, and its pitches and itemsize those of `working`.
+    """
+    if stored == working:
+        return region
+    assert not region.in_place
+    unit = Unit("to_floats" if inward else "from_floats", working)
+    return region._replace(conversion=Conversion(unit, [*STORED].index(stored), STORED[stored]))
 
 
 class Placed(NamedTuple):

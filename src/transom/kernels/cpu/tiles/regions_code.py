@@ -6,6 +6,7 @@ reflection, a constant border. Every combination of pieces is one strided transf
 
 from transom.geometry.padding import CONSTANT, source_index
 from transom.kernels.cpu.compiler.intrinsics import (
+    call_at,
     clear,
     length,
     linked,
@@ -16,11 +17,11 @@ from transom.kernels.cpu.compiler.intrinsics import (
 )
 from transom.kernels.cpu.compiler.jit import compiled
 from transom.kernels.cpu.tiles.nests_code import advance, get_loop, set_loop
-from transom.kernels.cpu.tiles.tables import Region, Span
+from transom.kernels.cpu.tiles.tables import Conversion, Region, Span
 
 _transfer = linked("transfer")
 _source_index = compiled(source_index)
-_region, _span = reader(Region), reader(Span)
+_region, _span, _conversion = reader(Region), reader(Span), reader(Conversion)
 
 
 @compiled
@@ -50,9 +51,10 @@ def _piece(position: int, left: int, span: Span) -> tuple[int, int, int]:
 def copy_region(region: int, tile: int, array: int, buffer: int, fill: int, inward: int) -> None:
     """Copy into `buffer` if `inward`, padding with the element at `fill` (zeros if that is 0).
 
-    Otherwise copy out of `buffer`, skipping what lies outside the array.
+    Otherwise copy out of `buffer`, skipping what lies outside the array. `fill` has the dtype of
+    the buffer.
     """
-    spans, base, _, itemsize, _ = _region(region, 0)
+    spans, base, _, itemsize, _, conversion = _region(region, 0)
     axes, nest, cursors, following = length(spans), stack(), stack(), stack()
     clear(cursors, 8 * axes)
     while True:
@@ -79,8 +81,10 @@ def copy_region(region: int, tile: int, array: int, buffer: int, fill: int, inwa
             for i in range(2 * axes):
                 count, stride, pitch = get_loop(nest, i)
                 set_loop(nest, i, count, pitch, stride if inside else 0)
-            _transfer((nest, 2 * axes, inner, outer if inside else fill, itemsize))
-        elif inside:
-            _transfer((nest, 2 * axes, outer, inner, itemsize))
+        to, source = (inner, outer if inside else fill) if inward else (outer, inner)
+        if inside and conversion:
+            call_at(_conversion(conversion, 0).unit, (conversion, nest, 2 * axes, to, source))
+        elif inside or inward:
+            _transfer((nest, 2 * axes, to, source, itemsize))
         if not advance(cursors, following, axes):
             return

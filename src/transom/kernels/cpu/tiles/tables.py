@@ -47,6 +47,17 @@ class Region(NamedTuple):
     itemsize: int
     #: Whether the kernel works on the array itself, whose strides the pitches then are.
     in_place: int = 0
+    #: A `Conversion`, or 0 if the array has the dtype of the workspace, whose `itemsize` this is.
+    conversion: Any = 0
+
+
+class Conversion(NamedTuple):
+    """The unit that copies to or from an array of another dtype, and that dtype."""
+
+    unit: Any
+    #: Its place in `STORED`, and its size.
+    stored: int
+    itemsize: int
 
 
 class Loop(NamedTuple):

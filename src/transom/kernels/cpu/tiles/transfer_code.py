@@ -10,7 +10,7 @@ from typing import Any
 from transom.kernels.cpu.compiler.intrinsics import clear, stack
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import BLOCK, alternate_mover, mover, prefetch, transposer
-from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop, simplify
+from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop, simplify, sink
 
 _move32, _move16, _move8, _move4, _move2, _move1 = [mover(size) for size in (32, 16, 8, 4, 2, 1)]
 _transpose4, _transpose8, _move_alternate = transposer(4), transposer(8), alternate_mover(4)
@@ -98,16 +98,6 @@ def _transpose(
 
 
 @compiled
-def _sink(nest: int, i: int, depth: int) -> None:
-    """Make loop `i` the innermost."""
-    count, to, source = get_loop(nest, i)
-    for j in range(i, depth - 1):
-        inner = get_loop(nest, j + 1)
-        set_loop(nest, j, inner[0], inner[1], inner[2])
-    set_loop(nest, depth - 1, count, to, source)
-
-
-@compiled
 def _order_elements(nest: int, depth: int, itemsize: int) -> Any:
     """Reorder a nest that has no run. Returns whether it now ends in two loops to transpose."""
     reads = writes = -1
@@ -120,11 +110,11 @@ def _order_elements(nest: int, depth: int, itemsize: int) -> Any:
         strip, line = (writes, reads) if far_reads else (reads, writes)
         if get_loop(nest, strip)[0] <= _FEW_STREAMS < get_loop(nest, line)[0]:
             strip, line = line, strip
-        _sink(nest, strip, depth)
-        _sink(nest, line - (line > strip), depth)
+        sink(nest, strip, depth)
+        sink(nest, line - (line > strip), depth)
         return True
     if get_loop(nest, depth - 1)[0] < min(8, get_loop(nest, depth - 2)[0]):
-        _sink(nest, depth - 2, depth)
+        sink(nest, depth - 2, depth)
     return False
 
 
@@ -144,7 +134,7 @@ def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None
     depth = simplify(nest, depth)
     for i in range(depth if source == 0 else 0):
         if get_loop(nest, i)[1] == itemsize:
-            _sink(nest, i, depth)  # Zeros go in the order of the target, which has longer runs.
+            sink(nest, i, depth)  # Zeros go in the order of the target, which has longer runs.
             depth = simplify(nest, depth)
             break
     count, to_stride, stride = get_loop(nest, depth - 1)
