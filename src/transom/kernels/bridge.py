@@ -82,18 +82,19 @@ class Bridge(ABC):
         weights = None
         if packed is not None:
             weights = engine().packed_weights(executable.packing, packed, self.team, *fixed)
-        return Prepared(self, executable, shape, call.return_indices, fixed, constants, weights)
+        return Prepared(self, executable, shape, call, fixed, constants, weights)
 
 
 class Prepared:
     """An executable as a function of one library's arrays."""
 
     def __init__(
-        self, bridge: Bridge, executable: Any, shape: Shape, return_indices: bool,
+        self, bridge: Bridge, executable: Any, shape: Shape, call: Call,
         fixed: Sequence[int], constants: Sequence[Array], weights: Any,
     ) -> None:  # fmt: skip
         self._bridge, self._executable, self._shape = bridge, executable, tuple(shape)
-        self._return_indices, self._fixed, self._kept = return_indices, fixed, (constants, weights)
+        self._return_indices, self._dtype = call.return_indices, call.result_dtype
+        self._fixed, self._kept = fixed, (constants, weights)
         self._weights = [] if weights is None else [weights.ctypes.data]
 
     def __call__(self, arrays: Sequence[Array], out: Array = None) -> Any:
@@ -105,7 +106,7 @@ class Prepared:
         if self._fixed:
             pointers[1:1] = self._fixed
             pointers += self._weights
-        result = bridge.empty(arrays[0], self._shape) if out is None else out
+        result = bridge.empty(arrays[0], self._shape, self._dtype) if out is None else out
         pointers.append(address(result))
         if self._return_indices:
             result = result, bridge.empty(result, self._shape, "int64")
@@ -120,10 +121,12 @@ class Prepared:
         bridge, (x, *residual) = self._bridge, arrays
         if (signatures := bridge.signatures([x, out, *residual])) is None:
             return False
-        (dtype, _, _), own, *others = signatures
-        found = bridge.operand(own)
+        given, own, *others = signatures
+        found, dtype = bridge.operand(own), self._dtype or bridge.operand(given).dtype
         dense = tuple([found.itemsize * n for n in bridge.strides(self._shape)])
-        if self._return_indices or (*own[:2], found.strides) != (dtype, self._shape, dense):
+        if self._return_indices or found.swapped:
+            return False
+        if (found.dtype, own[1], found.strides) != (dtype, self._shape, dense):
             return False
         if not residual or not bridge.overlap(out, residual[0]):
             return True

@@ -106,6 +106,8 @@ class Call:
     #: Whether "auto" may take Winograd's algorithm, which rounds differently.
     winograd: bool = True
     epilogue: Epilogue | None = None
+    #: The dtype to write, where the implementation converts. `None` for that of its operands.
+    result_dtype: str | None = None
     #: How the result's axes had best lie in memory, the outermost first; () for as they come.
     memory_order: tuple[int, ...] = ()
 

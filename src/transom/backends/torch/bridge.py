@@ -121,7 +121,8 @@ def launch(call: Call, tensors: Sequence[Tensor | None]) -> Any:
         key.append(None if x is None else (x.dtype, x.stride()))
         pointers.append(0 if x is None else x.data_ptr())
     executable, shape, strides = recall(_prepare, call, *key)
-    y: Any = torch.empty_strided(shape, strides, dtype=key[0][0], device="cpu")  # type: ignore[index]
+    dtype = DTYPES[call.result_dtype] if call.result_dtype else key[0][0]  # type: ignore[index]
+    y: Any = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
     pointers.append(y.data_ptr())
     if call.return_indices:
         y = y, torch.empty_strided(shape, strides, dtype=torch.int64, device="cpu")

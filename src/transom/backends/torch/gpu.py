@@ -38,7 +38,7 @@ class GpuBridge(TorchBridge):
 
     def prepare(self, call: Call, operands: Sequence[Any], shape: Shape, *_: Any) -> Prepared:
         executable = recall(_OnDevice, call, operands[0], False, self._device)
-        return Prepared(self, executable, shape, call.return_indices, (), (), None)
+        return Prepared(self, executable, shape, call, (), (), None)
 
 
 class _OnDevice:

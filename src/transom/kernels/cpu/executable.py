@@ -15,6 +15,7 @@ from transom.kernels.cpu.pool.unpool import unpool
 from transom.kernels.cpu.runtime import memory, pool
 from transom.kernels.cpu.runtime.launch import Executable, Schedule, Team
 from transom.kernels.cpu.runtime.tables import ZERO
+from transom.kernels.cpu.support import STORED
 from transom.kernels.exclusion import preparing
 from transom.kernels.link import Link
 from transom.kernels.operand import Operand
@@ -32,8 +33,9 @@ def prepare(call: Call, operands: Sequence[Any], packed: bool = False) -> Execut
     result and of any 64-bit indices. These are contiguous, with their axes in `call.memory_order`.
     """
     x, shape = operands[0], call.result_shape
-    memory.check_fits(shape, x.itemsize + 8 * call.return_indices, "The result")
-    out = [x.itemsize * step for step in call.result_strides]
+    itemsize = STORED[call.result_dtype] if call.result_dtype else x.itemsize
+    memory.check_fits(shape, itemsize + 8 * call.return_indices, "The result")
+    out = [itemsize * step for step in call.result_strides]
     pointers = len(operands) + packed + 1 + call.return_indices
     with preparing:
         schedule = _schedule(call, operands, out, packed) if prod(shape) else Schedule([])
