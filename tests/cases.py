@@ -146,7 +146,7 @@ class _Draft:
             self.kwargs[name] = value
 
     def spell(self, values):
-        """Write per-axis integers in one of the accepted ways."""
+        """Write per-axis values in one of the accepted ways."""
         if len(set(values)) == 1 and not self.one_in(3):
             return values[0]
         return self.choice([tuple, list])(values)
@@ -278,7 +278,8 @@ class _Draft:
         self.padding = self.draw_padding()
         self.maybe("padding", self.padding, "valid")
         if pad_modes and self.one_in(2):
-            self.kwargs["pad_mode"] = self.choice(PAD_MODES)
+            modes = [self.choice(PAD_MODES) for _ in range(self.rank)]
+            self.kwargs["pad_mode"] = self.spell(modes if self.one_in(2) else modes[:1] * self.rank)
         if pooling and self.one_in(2):
             self.kwargs["ceil"] = True
 
@@ -313,7 +314,7 @@ class _Draft:
     def patches(self):
         window = self.draw_geometry()
         self.draw_patch_layout()
-        if "pad_mode" not in self.kwargs and self.one_in(2):
+        if "constant" in self.kwargs.get("pad_mode", "constant") and self.one_in(2):
             self.kwargs["pad_value"] = True if self.dtype.kind == "b" else 77
         return self.data(self.sizes), window
 
@@ -336,7 +337,7 @@ class _Draft:
         return self.data(self.sizes, groups * inputs), self.values(shape)
 
     def conv_transpose(self):
-        self.draw_geometry(pad_modes=False)
+        self.draw_geometry()
         groups, inputs, outputs = self.draw_groups()
         tokens, batch = self.draw_kernel_layout("OI", batched=True)
         self.draw_bias(groups * outputs)

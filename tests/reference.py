@@ -133,8 +133,9 @@ class _Sweep:
         ):
             extent = (k - 1) * d + 1
             low, high = pads(padding, axis, n, extent, s)
-            fill = {"constant_values": self.PADDING} if pad_mode == "constant" else {}
-            line = np.pad(np.arange(n), (max(low, 0), max(high, 0)), pad_mode, **fill).tolist()
+            mode = pad_mode if isinstance(pad_mode, str) else pad_mode[axis]
+            fill = {"constant_values": self.PADDING} if mode == "constant" else {}
+            line = np.pad(np.arange(n), (max(low, 0), max(high, 0)), mode, **fill).tolist()
             line = line[max(-low, 0) : len(line) + min(high, 0)]
             count = (math.ceil if ceil else math.floor)((len(line) - extent) / s) + 1
             if ceil and (count - 1) * s >= low + n + min(high, 0):
@@ -313,7 +314,7 @@ def transposed_size(padding, axis, size, extent, stride):
 
 def conv_transpose(
     x, kernel, *, layout, kernel_layout=None, stride=1, dilation=1, padding="valid",
-    output_size=None, groups=1, bias=None, algorithm="auto",
+    pad_mode="constant", output_size=None, groups=1, bias=None, algorithm="auto",
 ):  # fmt: skip
     x, names, sizes = _enter(x, layout)
     kernel = _enter_kernel(kernel, _kernel_layout(layout, kernel_layout, "OI"), names)
@@ -325,7 +326,7 @@ def conv_transpose(
             transposed_size(padding, axis, n, (k - 1) * d + 1, s) for axis, (n, k, s, d) in axes
         ]
     shape = tuple(_each(output_size, rank))
-    sweep = _Sweep(shape, window, stride, dilation, padding)
+    sweep = _Sweep(shape, window, stride, dilation, padding, pad_mode)
     assert sweep.shape == sizes, "conv would not map output_size to the size of x"
     links = ((source, tap, position) for position, tap, source in sweep.reads())
 

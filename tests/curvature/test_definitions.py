@@ -57,7 +57,7 @@ def test_small_pieces(op, lags, force):
         check(case, case.run(curvature))
 
 
-@pytest.mark.parametrize("pad_mode", PAD_MODES)
+@pytest.mark.parametrize("pad_mode", [*PAD_MODES, ("wrap", "constant"), ("constant", "edge")])
 @pytest.mark.parametrize(("window", "stride", "dilation"), [(5, 1, 1), (5, 2, 1), (4, 2, 3)])
 def test_wide_windows_by_lags(pad_mode, window, stride, dilation, force):
     force(True, overhead=0)

@@ -73,8 +73,9 @@ def wide_case(op, rng):
         if first
         else array(*window, depth, groups * filters)
     )
-    if op in ("patches", "fold", "conv", "conv_kernel_grad"):
-        settings["pad_mode"] = rng.choice(["constant", *cases.PAD_MODES])
+    if op in ("patches", "fold") or "conv" in op:
+        modes = [rng.choice(["constant", *cases.PAD_MODES]) for _ in sizes]
+        settings["pad_mode"] = rng.choice(["constant", modes[0], modes])
     if "conv" in op:
         settings["groups"] = groups
     if op == "max_unpool":

@@ -89,6 +89,9 @@ DEPLOYED = [
 VARIED = [
     *DEPLOYED,
     entry("Fold", 3, (4, 3, 2), layout="N*C", output_size=4, padding="same", pad_mode="edge"),
+    entry(
+        "ConvTranspose", 3, (3, 4, 2), 2, 3, layout="N*C", padding=1, pad_mode=("constant", "wrap")
+    ),
     entry("Conv", 3, (9, 4), 4, 4, layout="NWC", padding="causal", dilation=2, groups=4),
     entry("ConvTranspose", 3, (2, 2, 3, 2), 2, 3, layout="NCDHW", stride=2, padding="same"),
     entry("MaxPool", 2, (2, 5, 4), layout="NCHW", stride=(2, 3), padding=1, ceil=True),

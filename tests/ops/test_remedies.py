@@ -32,6 +32,13 @@ def test_pytorchs_padding_modes_lead_to_ours(word):
     assert_array_equal(tr.patches(x, 1, layout="W", padding=2, pad_mode=mode)[:, 0], expected)
 
 
+def test_each_axis_needs_one_known_mode():
+    x, settings = np.ones((4, 4)), {"layout": "HW", "padding": 1}
+    assert remedy(r"has (\d) spatial axes", tr.patches, x, 2, pad_mode=["wrap"], **settings) == "2"
+    modes = "edge", "circular"
+    assert remedy(r"Use pad_mode='(\w+)'", tr.patches, x, 2, pad_mode=modes, **settings) == "wrap"
+
+
 def test_an_amount_of_padding_is_no_mode():
     assert remedy(r"padding='(\w+)'", tr.patches, [1], 1, layout="W", pad_mode="SAME") == "same"
     assert (

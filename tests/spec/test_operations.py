@@ -38,9 +38,6 @@ def test_the_definitions_are_those_of_the_public_operations():
 def test_each_adjoint_is_one(name, operand):
     checked = 0
     for call, arrays in calls(name, 30):
-        # The adjoint of padding that repeats elements is no transposed convolution.
-        if call.pad_mode != "constant" and call.op.adjoints[operand] == "conv_transpose":
-            continue
         y = run(numpy_backend(), call, *arrays.values())
         grad = np.random.default_rng(1).integers(-4, 5, y.shape).astype(float)
         adjoint, forms = operations.adjoint(call, operand)

@@ -92,7 +92,8 @@ class OperationSpec:
     count_padding: bool = False
     #: What every window's sum is divided by, in place of its count.
     divisor: int | None = None
-    pad_mode: str = "constant"
+    #: One word if all axes have the same.
+    pad_mode: str | tuple[str, ...] = "constant"
     pad_value: float = 0
     patch_layout: str = ""
 

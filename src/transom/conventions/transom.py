@@ -17,7 +17,7 @@ from transom.conventions.settings import constant, longest, number, switch
 from transom.geometry.arguments import LARGEST, integers, show
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout, layout_tokens
-from transom.geometry.padding import read_mode
+from transom.geometry.padding import read_modes
 from transom.geometry.patch_layout import PatchLayout
 from transom.geometry.window import Window
 
@@ -31,7 +31,7 @@ def rank_of(settings: Mapping[str, Any]) -> int | None:
     tokens = ("*",) if settings.get("layout") is None else layout_tokens(settings["layout"])
     if "*" not in tokens:
         return len([token for token in tokens if token not in ("N", "C", "...")])
-    return longest(settings, ["window", "stride", "dilation", "padding"])
+    return longest(settings, ["window", "stride", "dilation", "padding", "pad_mode"])
 
 
 def check_layout(settings: Mapping[str, Any], rank: int) -> None:
@@ -50,7 +50,7 @@ def conv(
 ) -> OperationSpec:
     order = _kernel_layout(kernel_layout, _layout(layout, shapes.rank), False)
     window = _window(shapes, shapes.window(order), stride, dilation, padding)
-    mode = read_mode(pad_mode)
+    mode = _mode(pad_mode, shapes.rank)
     return OperationSpec("conv", window, order, number("groups", groups), pad_mode=mode)
 
 
@@ -61,6 +61,7 @@ def conv_transpose(
     stride: Any = 1,
     dilation: Any = 1,
     padding: Any = "valid",
+    pad_mode: Any = "constant",
     output_size: Any = None,
     groups: Any = 1,
 ) -> OperationSpec:
@@ -68,8 +69,10 @@ def conv_transpose(
     window = _window(shapes, shapes.window(order), stride, dilation, padding)
     if output_size is not None:
         output_size = integers("output_size", constant("output_size", output_size), shapes.rank)
-    count = number("groups", groups)
-    return OperationSpec("conv_transpose", window, order, count, output_size=output_size)
+    count, mode = number("groups", groups), _mode(pad_mode, shapes.rank)
+    return OperationSpec(
+        "conv_transpose", window, order, count, output_size=output_size, pad_mode=mode
+    )
 
 
 def max_pool(
@@ -125,7 +128,7 @@ def patches(
     return OperationSpec(
         "patches",
         _window(shapes, window, stride, dilation, padding),
-        pad_mode=read_mode(pad_mode),
+        pad_mode=_mode(pad_mode, shapes.rank),
         pad_value=float(value) if isinstance(value, float) else int(value),
         patch_layout="".join([axis if len(axis) == 1 else f"({axis})" for axis in merged]),
     )
@@ -154,6 +157,11 @@ def _kernel_layout(text: Any, layout: Layout, transposed: bool) -> str:
         )
     names = dict(zip(layout.spatial, spatial_letters(layout.rank)))
     return "".join([names.get(label, label) for label in form.labels])
+
+
+def _mode(pad_mode: Any, rank: int) -> str | tuple[str, ...]:
+    modes = read_modes(pad_mode, rank)
+    return modes[0] if len(set(modes)) == 1 else modes
 
 
 def _window(

@@ -18,7 +18,7 @@ from transom.curvature.plans import (
     real_dtype,
 )
 from transom.geometry.arguments import Ints, flag, known, product
-from transom.geometry.padding import Padding
+from transom.geometry.padding import Padding, PadMode
 from transom.ops.canonical import ArrayT, remembered, to_canonical
 from transom.ops.wrappers import wrappable
 from transom.spec.backend import Array, Backend
@@ -35,7 +35,7 @@ def input_factor(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     groups: int = 1,
     bias: bool = False,
     approximation: str = "expand",

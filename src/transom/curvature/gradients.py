@@ -16,7 +16,7 @@ from transom.curvature.pieces import cut, divide, part, runs, settle_padding
 from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
 from transom.geometry.arguments import Ints, flag, known
 from transom.geometry.axis import Axis
-from transom.geometry.padding import Padding
+from transom.geometry.padding import Padding, PadMode
 from transom.geometry.runs import Run
 from transom.lowering.axes import is_zero, resplit
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
@@ -41,7 +41,7 @@ def diagonal_factor(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     groups: int = 1,
     bias: bool = False,
 ) -> ArrayT:
@@ -88,7 +88,7 @@ def per_example_norms(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     groups: int = 1,
     bias: bool = False,
 ) -> ArrayT:
@@ -206,7 +206,7 @@ class _Layer:
     def bias_gradients(self) -> Iterator[Array]:
         """The (examples, groups, filters) of a few examples at a time."""
         axes = [Axis(axis.name, axis.output_size, 1) for axis in self.call.axes]
-        call = replace(self.call, channels=self.call.filters, axes=tuple(axes), pad_mode="constant")
+        call = replace(self.call, channels=self.call.filters, axes=tuple(axes))
         return sums.patch_sums(self.b, call, self.grad, self.budget)
 
     def squares(self, bias: bool, gram: bool = False, scale: float = 1) -> Array:

@@ -34,7 +34,7 @@ def cost(call: Call, budget: Budget) -> float:
         return inf
     cells, blocks, products = 1, 1, call.batch
     for i, axis in enumerate(call.axes):
-        segments = [s for bundle in bundles(axis, call.pad_mode) for s in bundle.segments]
+        segments = [s for bundle in bundles(axis) for s in bundle.segments]
         counts = [len(_lags(call, i, segment.taps)) for segment in segments]
         cells, blocks = cells * len(segments), blocks * sum(counts)
         products *= sum([count * segment.size for count, segment in zip(counts, segments)])
@@ -49,7 +49,7 @@ def cost(call: Call, budget: Budget) -> float:
 def add_products(b: Backend, call: Call, x: Array, budget: Budget, result: Accumulator) -> None:
     """Add the entries whose row's tap does not come before its column's, in row-major order."""
     depth, rank, order = call.channels // call.groups, call.rank, patch_order(call)
-    grouped = [bundles(axis, call.pad_mode) for axis in call.axes]
+    grouped = [bundles(axis) for axis in call.axes]
     tile = [runs(n, most) for n, most in zip((call.groups, depth, depth), _tile(call, budget))]
     # The sums come as (*(column tap, row tap), row channel, group, column channel).
     row_axes = [*range(1, 2 * rank, 2), 2 * rank]
@@ -200,5 +200,5 @@ def _windows(call: Call, cell: Sequence[Segment], lags: Sequence[range]) -> Call
             high = (segment.size - 1) * axis.stride + extent - low - axis.size
         else:  # The segment is one tap's, so there are as many windows as the call has.
             high = extent - axis.extent - low
-        axes.append(Axis(axis.name, axis.size, len(steps), axis.stride, axis.dilation, (low, high)))
+        axes.append(replace(axis, window=len(steps), pad=(low, high)))
     return replace(call, axes=tuple(axes), per_example=False, memory_order=())

@@ -8,7 +8,7 @@ from math import prod
 from transom.curvature.budget import Budget
 from transom.geometry.arguments import Size, known
 from transom.geometry.axis import Axis
-from transom.geometry.padding import PAD_MODES, source_index
+from transom.geometry.padding import source_index
 from transom.geometry.runs import Run
 from transom.lowering.padding import pad_image
 from transom.spec.backend import Array, Backend
@@ -77,7 +77,7 @@ def cut(
         reach = (run.length - 1) * axis.stride + axis.extent
         if not known(axis.size):
             x, size, pad = b.slice(x, dim, begin, reach), reach, (0, 0)
-        elif call.pad_mode == "constant" or 0 <= begin <= axis.size - reach:
+        elif not axis.repeats or 0 <= begin <= axis.size - reach:
             start, stop, pad = axis.needs(run.start, run.start + run.length)
             x, size = part(b, x, dim, Run(start, stop - start)), stop - start
         else:
@@ -86,8 +86,8 @@ def cut(
         axes.append(Axis(axis.name, size, axis.window, axis.stride, axis.dilation, pad))
     # Copies come last, when the other axes are narrow already.
     for dim, begin, end in outside:
-        x = _read_beyond(b, x, dim, begin, end, PAD_MODES.index(call.pad_mode))
-    piece = replace(call, batch=examples.length, axes=tuple(axes), pad_mode="constant")
+        x = _read_beyond(b, x, dim, begin, end, call.axes[dim - 1].mode)
+    piece = replace(call, batch=examples.length, axes=tuple(axes))
     return piece, b.cast(x, dtype)
 
 

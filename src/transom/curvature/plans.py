@@ -6,7 +6,7 @@ from typing import Any
 
 from transom.geometry.arguments import Ints, Shape, integer, known, option, show
 from transom.geometry.layout import Layout
-from transom.geometry.padding import Padding
+from transom.geometry.padding import Padding, PadMode
 from transom.geometry.window import Window
 from transom.spec.backend import Backend
 from transom.spec.call import Call, Plan
@@ -23,7 +23,7 @@ def plan_inputs(
     stride: Ints,
     dilation: Ints,
     padding: Padding,
-    pad_mode: str,
+    pad_mode: PadMode,
     groups: int,
 ) -> Plan:
     """Plan the patches of `x`, as those of a convolution with one filter in each group."""

@@ -39,7 +39,7 @@ class Bundle(NamedTuple):
         return [self.core, *[edge for edge in (*self.heads, *self.tails) if edge.size]]
 
 
-def bundles(axis: Axis, pad_mode: str) -> list[Bundle]:
+def bundles(axis: Axis) -> list[Bundle]:
     """Group an axis's taps. Where its size is unknown, none can be sure to share a core."""
     count = axis.output_size
     if not known(count):
@@ -50,7 +50,7 @@ def bundles(axis: Axis, pad_mode: str) -> list[Bundle]:
         most = (count - 1) // phase.dilation + 1
         for first in range(0, len(phase.taps), most):
             taps = phase.taps[first : first + most]
-            found.append(_bundle(axis, taps, phase.dilation, pad_mode == "constant"))
+            found.append(_bundle(axis, taps, phase.dilation, not axis.repeats))
     return found
 
 

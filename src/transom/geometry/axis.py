@@ -1,11 +1,19 @@
 """One spatial axis under a sliding window, or cut into adaptive bins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from math import gcd
 from typing import Any, NamedTuple
 
 from transom.geometry.arguments import Size, known
-from transom.geometry.padding import Pair, clip, not_negative, positive_part
+from transom.geometry.padding import (
+    CONSTANT,
+    IGNORE,
+    PAD_MODES,
+    Pair,
+    clip,
+    not_negative,
+    positive_part,
+)
 from transom.geometry.runs import Run, padded_runs
 
 
@@ -44,6 +52,22 @@ class Axis:
     dilation: int = 1
     pad: Pair = (0, 0)
     ceil: bool = False
+    pad_mode: str = "constant"
+
+    def __setstate__(self, state: list[Any]) -> None:
+        # Pickles of version 0.1 end before `pad_mode`.
+        for field, value in zip(fields(self), [*state, "constant"]):
+            object.__setattr__(self, field.name, value)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the padding repeats elements of the input."""
+        return self.pad_mode not in ("constant", IGNORE)
+
+    @property
+    def mode(self) -> int:
+        """`pad_mode` as compiled code takes it, to which padding that is ignored is a constant."""
+        return PAD_MODES.index(self.pad_mode) if self.repeats else CONSTANT
 
     @property
     def extent(self) -> int:
@@ -99,9 +123,12 @@ class Axis:
             return 0, 0, (end - begin, 0)
         return start, stop, (start - begin, end - stop)
 
-    def reads(self, first: int, last: int, pad_mode: str) -> tuple[tuple[Run, ...], Pair]:
-        """Like `needs`, but as runs of input elements, which include what `pad_mode` repeats."""
-        if pad_mode == "constant":
+    def reads(
+        self, first: int, last: int, pad_mode: str | None = None
+    ) -> tuple[tuple[Run, ...], Pair]:
+        """Like `needs`, but as runs of input elements, which include what the padding repeats."""
+        pad_mode = pad_mode or self.pad_mode
+        if pad_mode in ("constant", IGNORE):
             start, stop, pad = self.needs(first, last)
             return (Run(start, stop - start),), pad
         return padded_runs(*self._span(first, last), self.size, pad_mode), (0, 0)

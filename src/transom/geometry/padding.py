@@ -4,7 +4,7 @@ The formulas use arithmetic alone, with no comparison on a size, so that they se
 integers, traced sizes and arrays of positions alike.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 from transom.geometry.arguments import (
@@ -19,11 +19,14 @@ from transom.geometry.arguments import (
 )
 
 Padding: TypeAlias = str | SupportsIndex | Iterable[Any]
+PadMode: TypeAlias = str | Sequence[str]
 Pair: TypeAlias = tuple[Size, Size]
 
 PADDINGS = ("valid", "same", "same_lower", "full", "causal")
 PAD_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
 CONSTANT, REFLECT, SYMMETRIC, EDGE, WRAP = range(len(PAD_MODES))
+#: A reduction can also leave its padding out.
+IGNORE = "ignore"
 #: What PyTorch, SciPy, OpenCV, Flax and others call these modes.
 _SYNONYMS = {
     "constant": ("zeros", "zero", "fill", "grid-constant"),
@@ -38,9 +41,20 @@ def _mode_meant(word: str) -> str | None:
     return next((mode for mode in PAD_MODES if word.lower() in (mode, *_SYNONYMS[mode])), None)
 
 
-def read_mode(pad_mode: Any) -> str:
-    """Read the `pad_mode` argument."""
-    if isinstance(pad_mode, str) and pad_mode.lower() not in PAD_MODES:
+def read_modes(pad_mode: Any, rank: int, choices: Sequence[str] = PAD_MODES) -> tuple[str, ...]:
+    """Read the `pad_mode` argument as one of `choices` for each axis."""
+    if not is_sequence(pad_mode):
+        return (_read_mode(pad_mode, choices),) * rank
+    if len(pad_mode) != rank:
+        raise ValueError(
+            f"pad_mode={show(pad_mode)} has {len(pad_mode)} entries, but the layout has {rank} "
+            f"spatial {'axis' if rank == 1 else 'axes'}. Give one mode, or one for each."
+        )
+    return tuple([_read_mode(pad_mode[i], choices) for i in range(rank)])
+
+
+def _read_mode(pad_mode: Any, choices: Sequence[str]) -> str:
+    if isinstance(pad_mode, str) and pad_mode.lower() not in choices:
         if mode := _mode_meant(pad_mode):
             raise ValueError(
                 f"pad_mode={show(pad_mode)} is another library's word. Use pad_mode={mode!r}."
@@ -50,7 +64,7 @@ def read_mode(pad_mode: Any) -> str:
                 f"pad_mode={show(pad_mode)} says how much to pad, not with what. "
                 f"Pass padding={pad_mode.lower()!r}."
             )
-    return option("pad_mode", pad_mode, PAD_MODES)
+    return option("pad_mode", pad_mode, choices)
 
 
 def read_padding(padding: Any, rank: int) -> str | tuple[Pair, ...]:

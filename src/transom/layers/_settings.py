@@ -11,12 +11,12 @@ from transom.geometry.arguments import Ints, Shape, integer, integers, is_sequen
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout, axis_tokens, layout_tokens
-from transom.geometry.padding import Padding
+from transom.geometry.padding import Padding, PadMode
 from transom.geometry.shapes import output_shape
 from transom.spec.operations import OPERATIONS, infer
 from transom.spec.plan_convolutions import check_groups, kernel_arrangement
 
-_PER_AXIS = ("window", "output_size", "stride", "dilation", "padding")
+_PER_AXIS = ("window", "output_size", "stride", "dilation", "padding", "pad_mode")
 
 
 class Settings:
@@ -80,7 +80,7 @@ class Patches(Settings):
         stride: Ints = 1,
         dilation: Ints = 1,
         padding: Padding = "valid",
-        pad_mode: str = "constant",
+        pad_mode: PadMode = "constant",
         pad_value: object = 0,
         patch_layout: str | None = None,
         **kwargs: Any,
@@ -114,7 +114,7 @@ class Fold(Settings):
         stride: Ints = 1,
         dilation: Ints = 1,
         padding: Padding = "valid",
-        pad_mode: str = "constant",
+        pad_mode: PadMode = "constant",
         patch_layout: str | None = None,
         reduce: str = "sum",
         **kwargs: Any,

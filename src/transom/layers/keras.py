@@ -16,7 +16,7 @@ with needs("keras", __name__):
 from transom.geometry.arguments import Ints, Shape, flag, integer, show
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.layout import Layout
-from transom.geometry.padding import Padding
+from transom.geometry.padding import Padding, PadMode
 from transom.geometry.shapes import output_shape
 from transom.keras import WindowOperation
 from transom.layers import _settings
@@ -249,7 +249,7 @@ class Conv(_Convolution):
         stride: Ints = 1,
         dilation: Ints = 1,
         padding: Padding = "valid",
-        pad_mode: str = "constant",
+        pad_mode: PadMode = "constant",
         groups: int = 1,
         algorithm: str = "auto",
         **kwargs: Any,
@@ -289,6 +289,7 @@ class ConvTranspose(_Convolution):
         stride: Ints = 1,
         dilation: Ints = 1,
         padding: Padding = "valid",
+        pad_mode: PadMode = "constant",
         output_size: Ints | None = None,
         groups: int = 1,
         algorithm: str = "auto",
@@ -302,6 +303,7 @@ class ConvTranspose(_Convolution):
             stride=stride,
             dilation=dilation,
             padding=padding,
+            pad_mode=pad_mode,
             output_size=output_size,
             groups=groups,
             algorithm=algorithm,

@@ -21,7 +21,7 @@ with needs("torch", __name__):
 
 from transom.backends import backend_of
 from transom.geometry.arguments import Ints, flag, integer, show
-from transom.geometry.padding import Padding
+from transom.geometry.padding import Padding, PadMode
 from transom.layers import _settings
 from transom.ops.canonical import from_canonical
 from transom.ops.convolution import conv, conv_transpose
@@ -167,7 +167,7 @@ class Conv(_Convolution):
         stride: Ints = 1,
         dilation: Ints = 1,
         padding: Padding = "valid",
-        pad_mode: str = "constant",
+        pad_mode: PadMode = "constant",
         groups: int = 1,
         bias: bool = True,
         algorithm: str = "auto",
@@ -218,6 +218,7 @@ class ConvTranspose(_Convolution):
         stride: Ints = 1,
         dilation: Ints = 1,
         padding: Padding = "valid",
+        pad_mode: PadMode = "constant",
         output_size: Ints | None = None,
         groups: int = 1,
         bias: bool = True,
@@ -233,6 +234,7 @@ class ConvTranspose(_Convolution):
             stride=stride,
             dilation=dilation,
             padding=padding,
+            pad_mode=pad_mode,
             output_size=output_size,
             groups=groups,
             algorithm=algorithm,

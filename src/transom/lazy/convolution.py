@@ -1,12 +1,14 @@
 """Convolution and its two adjoints. Every chunk takes all channels."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
 
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
+from transom.lazy import padding
 from transom.lazy.cuts import Cuts, follow, sizes_of, unchanged
 from transom.lazy.graph import Source, build, following, unmerged
 from transom.lazy.request import Request
@@ -33,12 +35,33 @@ def convolve(request: Request) -> da.Array:
     chunks = dict(zip([*leading, *x_labels], [*kernel.chunks[: len(leading)], *x.chunks]))
     chunks.pop("", None)
     cuts = follow(request.call, chunks)
+    if request.call.op.transposed and request.call.repeats:
+        wide, function = padding.widened(request.call, cuts), OnChunk.of(request)
+        sources = [Source(x, x_labels, wide, request.working), _shared(kernel, leading, wide)]
+        axes = following(result.labels, wide, shape)
+        y = build(
+            request.name,
+            replace(function, arrays=("x", "kernel")),
+            sources,
+            wide,
+            axes,
+            request.working,
+        )
+        y = _add_bias(padding.unpad(y, result, request.call, cuts), result, request)
+        return unmerged(y.astype(request.dtype), result.labels, cuts)
     sources = [Source(x, x_labels, cuts), _shared(kernel, leading, cuts)]
     if "bias" in request.arrays:
         sources.append(_shared(request.arrays["bias"], [], cuts))
     axes = following(result.labels, cuts, shape)
     y = build(request.name, OnChunk.of(request), sources, cuts, axes, request.dtype)
     return unmerged(y, result.labels, cuts)
+
+
+def _add_bias(y: da.Array, layout: Layout, request: Request) -> da.Array:
+    if "bias" not in request.arrays:
+        return y
+    shape = [-1 if label == "C" else 1 for label in layout.labels]
+    return y + request.arrays["bias"].rechunk(-1).reshape(shape).astype(y.dtype)
 
 
 def _shared(array: da.Array, leading: Sequence[str], cuts: Cuts) -> Source:

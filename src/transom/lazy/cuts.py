@@ -63,9 +63,9 @@ def scaled(chunks: Chunks, size: int, up: int = 1, down: int = 1) -> list[tuple[
     return spans([-(-edge * up // down) for edge in edges_of(chunks[:-1])], size)
 
 
-def windows(axis: Axis, ranges: Iterable[tuple[int, int]], pad_mode: str) -> list[Piece]:
+def windows(axis: Axis, ranges: Iterable[tuple[int, int]]) -> list[Piece]:
     """Pieces that are `ranges` of windows, and read the image."""
-    return [Piece(first, last, *axis.reads(first, last, pad_mode)) for first, last in ranges]
+    return [Piece(first, last, *axis.reads(first, last)) for first, last in ranges]
 
 
 def images(axis: Axis, ranges: Iterable[tuple[int, int]]) -> list[Piece]:
@@ -107,6 +107,6 @@ def follow(call: Call, chunks: Mapping[str, Chunks], merge: bool = True) -> Cuts
             shared = (axis.extent - 1) // axis.stride
         groups = merged([stop - start for start, stop in ranges], shared * merge)
         ranges = list(pairwise(edges_of(map(sum, groups))))
-        found = images(axis, ranges) if call.op.transposed else windows(axis, ranges, call.pad_mode)
+        found = images(axis, ranges) if call.op.transposed else windows(axis, ranges)
         cuts[axis.name] = [piece._replace(parts=parts) for piece, parts in zip(found, groups)]
     return cuts

@@ -32,11 +32,11 @@ def _growth(call: Call, axis: Axis, merge: bool) -> int:
     """How many parts each chunk becomes along an axis: chunks of the result, or reads by those."""
     size, covered = max(axis.size, 1), axis.output_size * axis.stride
     if call.op.transposed:
-        padded = 0 if call.pad_mode == "constant" else axis.padded_size
+        padded = axis.padded_size if axis.repeats else 0
         return max(size // covered, padded // size, 1)
     made = max(min(covered // size, axis.output_size), 1)
     # Under the other modes, a window that is longer than the axis reads it again and again.
-    laps = 1 if call.pad_mode in ("constant", "edge") else max(axis.extent // size, 1)
+    laps = max(axis.extent // size, 1) if axis.repeats and axis.pad_mode != "edge" else 1
     return max(made, laps) if merge and axis.stride == 1 else made * laps
 
 

@@ -5,7 +5,6 @@ Of the axes that a `patch_layout` merges into one, only the outermost can be cut
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -13,22 +12,10 @@ import dask.array as da
 import numpy as np
 
 from transom.geometry.axis import Axis
-from transom.geometry.layout import Layout
 from transom.geometry.patch_layout import PatchLayout
-from transom.geometry.runs import Run, padded_runs
-from transom.lazy import steps
-from transom.lazy.cuts import (
-    Chunks,
-    Cuts,
-    Piece,
-    Place,
-    edges_of,
-    follow,
-    images,
-    merged,
-    sizes_of,
-    spans,
-)
+from transom.geometry.runs import Run
+from transom.lazy import padding, steps
+from transom.lazy.cuts import Chunks, Cuts, Piece, edges_of, follow, merged, sizes_of, spans
 from transom.lazy.graph import Source, build, following, unmerged
 from transom.lazy.request import Request
 from transom.lazy.steps import OnChunk
@@ -89,22 +76,14 @@ def fold(request: Request) -> da.Array:
         return build("fold", function, [source], cuts, following(layout.labels, cuts, shape), dtype)
 
     function = OnChunk.of(request)
-    if call.pad_mode == "constant":
+    if not call.repeats:
         return unmerged(fold_chunks(cuts, function, request.dtype), layout.labels, cuts)
 
-    # Fold into the padded image, then add the padding to the elements that it repeats.
-    padded = dict(cuts)
-    for axis, whole in zip(call.axes, call.prepadded().axes):
-        edges = [piece.first + axis.pad[0] for piece in cuts[axis.name][1:]]
-        padded[axis.name] = images(whole, spans(edges, whole.size))
     function = replace(function, settings={**function.settings, "reduce": "sum"})
-    sums = fold_chunks(padded, function, request.working, request.working)
-    for axis in call.axes:
-        cuts[axis.name] = _returning(axis, cuts[axis.name], call.pad_mode)
-    source, axes = Source(sums, layout.labels, cuts), following(layout.labels, cuts, shape)
-    image = build("unpad", partial(_unpad, layout), [source], cuts, axes, request.working)
+    sums = fold_chunks(padding.widened(call, cuts), function, request.working, request.working)
+    image = padding.unpad(sums, layout, call, cuts)
     if folds_mean(settings.get("reduce", "sum")):
-        counts = [_overlap(axis, sizes_of(cuts[axis.name]), call.pad_mode) for axis in call.axes]
+        counts = [_overlap(axis, sizes_of(cuts[axis.name])) for axis in call.axes]
         image = steps.divide(image, layout, counts)
     return unmerged(image.astype(request.dtype), layout.labels, cuts)
 
@@ -117,33 +96,7 @@ def _stretched(pieces: Sequence[Piece], unit: int) -> list[Piece]:
     ]
 
 
-def _returning(axis: Axis, pieces: Sequence[Piece], pad_mode: str) -> list[Piece]:
-    """Make pieces of the image read the padded one. A note says where each run goes."""
-    runs = padded_runs(-axis.pad[0], axis.size + axis.pad[1], axis.size, pad_mode)
-    positions = edges_of([run.length for run in runs])
-    result = []
-    for piece in pieces:
-        parts = [run.within(piece.first, piece.last) for run in runs]
-        hits = [(at + skipped, run) for at, (skipped, run) in zip(positions, parts) if run.length]
-        reads = tuple([Run(position, run.length) for position, run in hits])
-        result.append(piece._replace(reads=reads, note=[run for _, run in hits]))
-    return result
-
-
-def _unpad(layout: Layout, place: Place, x: np.ndarray) -> np.ndarray:
-    for label, dim in zip(layout.spatial, layout.spatial_axes):
-        piece = place[label]
-        if piece.note == [Run(0, piece.size)]:
-            continue
-        rest = np.moveaxis(x, dim, 0)
-        x = np.zeros((*x.shape[:dim], piece.size, *x.shape[dim + 1 :]), x.dtype)
-        for run in piece.note:
-            part, rest = rest[: run.length], rest[run.length :]
-            np.moveaxis(x, dim, 0)[run.as_slice] += part if run.step else part.sum(0)
-    return x
-
-
-def _overlap(axis: Axis, chunks: Chunks, pad_mode: str) -> da.Array:
+def _overlap(axis: Axis, chunks: Chunks) -> da.Array:
     """How many taps each element of an axis receives: the fold of ones along it."""
     step = -(-max(chunks) // axis.stride)
     ones = da.ones((axis.output_size, axis.window), chunks=(step, -1), dtype=np.int64)
@@ -155,6 +108,6 @@ def _overlap(axis: Axis, chunks: Chunks, pad_mode: str) -> da.Array:
         "stride": axis.stride,
         "dilation": axis.dilation,
         "padding": [axis.pad],
-        "pad_mode": pad_mode,
+        "pad_mode": axis.pad_mode,
     }
     return fold(Request.of(FOLD, arguments)).rechunk((chunks,))

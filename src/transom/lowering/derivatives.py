@@ -21,7 +21,7 @@ from transom.spec.call import BIAS, PATCHES, Call
 
 def unsupported(call: Call) -> str | None:
     """Why `gradient` and `tangent` cannot serve a call, or `None` if they can."""
-    if call.pad_mode != "constant":
+    if call.repeats:
         return "its gradient is a kernel for constant padding only"
     if call.op in (ops.SUM_POOL, ops.AVG_POOL) and any(min(a.pad) < 0 for a in call.axes):
         return "its gradient cannot crop"

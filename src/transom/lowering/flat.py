@@ -54,7 +54,7 @@ def fold(b: Backend, call: Call, x: Array) -> Array:
     elif sliced:
         x = resplit(b, x, call.rank + 1, 1, [last.window, call.channels])
         x = overlap_add(b, x, call.rank, last)
-    return unpad(b, x, call.axes, call.pad_mode)
+    return unpad(b, x, call.axes)
 
 
 def _tiles(axis: Axis) -> bool:

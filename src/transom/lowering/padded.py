@@ -42,7 +42,7 @@ def _patches(inner: Runner, b: Backend, call: Call, x: Array, pad_value: object 
 
 
 def _fold(inner: Runner, b: Backend, call: Call, x: Array) -> Array:
-    return unpad(b, inner(b, call.prepadded(), x), call.axes, call.pad_mode)
+    return unpad(b, inner(b, call.prepadded(), x), call.axes)
 
 
 def _transpose(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
-from transom.geometry.padding import PAD_MODES, positive_part, source_index
+from transom.geometry.padding import positive_part, source_index
 from transom.lowering.axes import is_zero, pad_axes
 from transom.spec.backend import Array, Backend
 from transom.spec.call import IMAGE, Call
@@ -31,19 +31,19 @@ def _crops(axis: Axis) -> bool:
 
 def pad_image(b: Backend, call: Call, x: Array, value: object = 0) -> Array:
     """Give a canonical image the call's padding."""
-    if call.pad_mode == "constant":
-        return pad_constant(b, x, dict(enumerate(call.axes, 1)), value)
-    b.check_fits(IMAGE.shape(call.prepadded()), b.dtype(x), "The padded input")
-    for dim, axis in enumerate(call.axes, 1):
-        if not (is_zero(axis.pad[0]) and is_zero(axis.pad[1])):
+    if call.repeats:
+        b.check_fits(IMAGE.shape(call.prepadded()), b.dtype(x), "The padded input")
+    axes = dict(enumerate(call.axes, 1))
+    for dim, axis in axes.items():
+        if axis.repeats and not (is_zero(axis.pad[0]) and is_zero(axis.pad[1])):
             positions = b.arange(axis.padded_size) - axis.pad[0]
             # ONNX's exporter takes a remainder by an array, but not by a traced size.
             size = axis.size if known(axis.size) else b.arange(1) + axis.size
-            x = b.take(x, source_index(positions, size, PAD_MODES.index(call.pad_mode)), dim)
-    return x
+            x = b.take(x, source_index(positions, size, axis.mode), dim)
+    return pad_constant(b, x, {dim: a for dim, a in axes.items() if not a.repeats}, value)
 
 
-def unpad(b: Backend, x: Array, axes: Sequence[Axis], pad_mode: str = "constant") -> Array:
+def unpad(b: Backend, x: Array, axes: Sequence[Axis]) -> Array:
     """The adjoint of `pad_image`.
 
     `x` starts where the padding does. It may stop anywhere from the last window's end on: the
@@ -61,17 +61,17 @@ def unpad(b: Backend, x: Array, axes: Sequence[Axis], pad_mode: str = "constant"
         inner = x
         if not (is_zero(start) and is_zero(b.shape(x)[dim] - axis.size)):
             inner = b.slice(x, dim, start, axis.size)
-        if pad_mode != "constant" and not known(low, high):
+        if axis.repeats and not known(low, high):
             # All at once, since PyTorch cannot trace a strip whose width may be 0, 1 or more.
             sources = b.arange(axis.padded_size) - low
-            sources = source_index(sources, axis.size, PAD_MODES.index(pad_mode))
+            sources = source_index(sources, axis.size, axis.mode)
             zeros = b.broadcast(b.cast(b.arange(1), b.dtype(x)), b.shape(inner))
             inner = b.index_add(zeros, sources, b.slice(x, dim, 0, axis.padded_size), dim)
-        elif pad_mode != "constant":
+        elif axis.repeats:
             for first, width in ((0, start), (start + axis.size, positive_part(high))):
                 if not is_zero(width):
                     positions = b.arange(width) + (first - start)
-                    sources = source_index(positions, axis.size, PAD_MODES.index(pad_mode))
+                    sources = source_index(positions, axis.size, axis.mode)
                     inner = b.index_add(inner, sources, b.slice(x, dim, first, width), dim)
         x = inner
     return x

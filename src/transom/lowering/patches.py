@@ -36,7 +36,7 @@ def fold(b: Backend, call: Call, x: Array) -> Array:
     x = b.permute(x, [0, *pairs, 2 * call.rank + 1])
     for dim, axis in enumerate(call.axes, 1):
         x = overlap_add(b, x, dim, axis)
-    return unpad(b, x, call.axes, call.pad_mode)
+    return unpad(b, x, call.axes)
 
 
 def overlap_add(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
@@ -81,7 +81,7 @@ def fold_pairwise(run: Runner, b: Backend, call: Call, x: Array) -> Array:
         half = replace(whole, axes=(*whole.axes[:i], taps, *whole.axes[i + 1 :]))
         image = fold_pairwise(run, b, half, b.slice(x, call.rank + 1 + i, first, last - first))
         halves.append(pad_axes(b, image, {i + 1: margins}))
-    return unpad(b, halves[0] + halves[1], call.axes, call.pad_mode)
+    return unpad(b, halves[0] + halves[1], call.axes)
 
 
 def divide_by_overlap(b: Backend, call: Call, image: Array) -> Array:
@@ -89,6 +89,6 @@ def divide_by_overlap(b: Backend, call: Call, image: Array) -> Array:
     counts: Array = 1
     for dim, axis in enumerate(call.axes, 1):
         ones = b.broadcast(b.arange(1) + 1, [1, axis.output_size, axis.window])
-        count = unpad(b, overlap_add(b, ones, 1, axis), [axis], call.pad_mode)
+        count = unpad(b, overlap_add(b, ones, 1, axis), [axis])
         counts = along(b, b.reshape(count, [axis.size]), dim, call.rank + 2) * counts
     return image / b.cast(b.where(counts > 0, counts, 1), b.dtype(image))

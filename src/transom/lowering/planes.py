@@ -51,7 +51,7 @@ def fold(b: Backend, call: Call, x: Array) -> Array:
     if product(call.window) == 1:
         x = b.concat([x], 0)  # Nothing was added, and the result must not alias the input.
     sizes = [axis.padded_size for axis in call.axes]
-    return unpad(b, b.reshape(x, [call.batch, *sizes, call.channels]), call.axes, call.pad_mode)
+    return unpad(b, b.reshape(x, [call.batch, *sizes, call.channels]), call.axes)
 
 
 def _matrix(call: Call, i: int) -> tuple[Size, Size]:

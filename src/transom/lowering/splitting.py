@@ -50,7 +50,7 @@ def space_to_batch(
     # (batch, *(rows, pile), channels) to (batch, *piles, *rows, channels), and back.
     pairs = [size for axis, count in zip(axes, piles) for size in (axis.size, count)]
     order = [0, *range(2, 2 * rank + 1, 2), *range(1, 2 * rank, 2), 2 * rank + 1]
-    plain = replace(call, batch=call.batch * prod(piles), axes=tuple(axes), pad_mode="constant")
+    plain = replace(call, batch=call.batch * prod(piles), axes=tuple(axes))
     x = b.permute(resplit(b, x, 1, rank, pairs), order)
     y = run(b, plain, resplit(b, x, 0, rank + 1, [plain.batch]), kernel)
     y = b.permute(resplit(b, y, 0, 1, [call.batch, *piles]), inverse_order(order))
@@ -82,6 +82,5 @@ def _rows_as_channels(b: Backend, call: Call, x: Array) -> tuple[Call, Array]:
         call,
         channels=last.window * call.channels,
         axes=(*axes, Axis(last.name, last.output_size, 1)),
-        pad_mode="constant",
     )
     return wide, resplit(b, x, dim + 1, 3, [wide.channels])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from transom.geometry.arguments import Ints
-from transom.geometry.padding import Padding
+from transom.geometry.padding import Padding, PadMode
 from transom.ops.canonical import ArrayT
 from transom.ops.executable import apply
 from transom.ops.wrappers import wrappable
@@ -20,7 +20,7 @@ def conv(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     groups: int = 1,
     bias: Any = None,
     algorithm: str = "auto",
@@ -39,7 +39,8 @@ def conv(
         dilation: Step between the taps of a window.
         padding: An integer; an integer or `(low, high)` pair per axis, where negative crops; or
             "valid", "same", "same_lower", "full" or "causal".
-        pad_mode: "constant", "reflect", "symmetric", "edge" or "wrap", as in `numpy.pad`.
+        pad_mode: "constant", "reflect", "symmetric", "edge" or "wrap", as in `numpy.pad`; or one
+            of them for each spatial axis.
         groups: The number of contiguous blocks of channels that are convolved separately.
         bias: One value for each output channel, or a scalar.
         algorithm: "auto", "native", "direct", "im2row" or "winograd", which is F(4x4, 3x3) on
@@ -63,6 +64,7 @@ def conv_transpose(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
+    pad_mode: PadMode = "constant",
     output_size: Ints | None = None,
     groups: int = 1,
     bias: Any = None,
@@ -75,6 +77,8 @@ def conv_transpose(
             is "HWOI" for channels last and "IOHW" for channels elsewhere.
         padding: The forward convolution's, so it crops the full result of
             `(n - 1) * stride + extent` elements, and a negative value appends zeros.
+        pad_mode: The forward convolution's. Under any but "constant", what the padding crops is
+            added to the elements that it repeats.
         output_size: The result's spatial sizes, which `conv` must map to those of `x`. By default
             `n * stride` for "same" and "same_lower", else what the crop leaves.
         algorithm: "auto", "native", "dilation" (interleave zeros, then convolve), "subkernels"
@@ -84,7 +88,7 @@ def conv_transpose(
         >>> tr.conv_transpose(np.array([1.0, 10]), np.array([1.0, 2, 3]), layout="W", stride=2)
         array([ 1.,  2., 13., 20., 30.])
     """
-    settings = layout, kernel_layout, stride, dilation, padding, "constant", output_size, groups
+    settings = layout, kernel_layout, stride, dilation, padding, pad_mode, output_size, groups
     return apply(CONV_TRANSPOSE, (x, kernel, bias), (*settings, algorithm))
 
 
@@ -99,7 +103,7 @@ def conv_kernel_grad(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     groups: int = 1,
     per_example: bool = False,
 ) -> ArrayT:

@@ -2,7 +2,7 @@
 
 from transom.backends import backend_of
 from transom.geometry.arguments import Ints
-from transom.geometry.padding import Padding
+from transom.geometry.padding import Padding, PadMode
 from transom.lowering.patches import divide_by_overlap, fold_pairwise
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
 from transom.ops.choice import run, working_dtype
@@ -21,7 +21,7 @@ def patches(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     pad_value: object = 0,
     patch_layout: str | None = None,
 ) -> ArrayT:
@@ -35,7 +35,8 @@ def patches(
         dilation: Step between the taps of a window.
         padding: An integer; an integer or `(low, high)` pair per axis, where negative crops; or
             "valid", "same", "same_lower", "full" or "causal".
-        pad_mode: "constant", "reflect", "symmetric", "edge" or "wrap", as in `numpy.pad`.
+        pad_mode: "constant", "reflect", "symmetric", "edge" or "wrap", as in `numpy.pad`; or one
+            of them for each spatial axis.
         pad_value: What constant padding holds.
         patch_layout: The result's axes: the layout's letters, a small letter for each offset
             inside the window, and parentheses to merge axes, as in "N(Chw)(HW)". By default the
@@ -66,7 +67,7 @@ def fold(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     patch_layout: str | None = None,
     reduce: str = "sum",
 ) -> ArrayT:

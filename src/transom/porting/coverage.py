@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from transom.geometry.axis import Axis, Bins
-from transom.geometry.padding import PAD_MODES, source_index
+from transom.geometry.padding import source_index
 
 #: The most positions that are counted one by one.
 _LONGEST = 2**22
@@ -22,7 +22,7 @@ class Coverage:
     that lacks `skipped` elements, a whole number of strides, in its middle.
     """
 
-    def __init__(self, axis: Axis, pad_mode: str = "constant") -> None:
+    def __init__(self, axis: Axis) -> None:
         self.name, self.size, self.output_size = axis.name, axis.size, axis.output_size
         low, high = axis.pad
         #: The positions drawn: the input, its padding and the overhang of `ceil`.
@@ -38,7 +38,7 @@ class Coverage:
                 f"The window, stride and padding of axis {axis.name} span more than {_LONGEST} "
                 "elements, too many to explain. Scale them down together."
             )
-        self._counts = _count(short, pad_mode)
+        self._counts = _count(short)
 
     def taps(self, position: int) -> int:
         """The number of taps on the element at `position`."""
@@ -116,7 +116,7 @@ def _ends(places: list[int]) -> list[int]:
     return places if len(places) <= 2 * _LISTED else places[:_LISTED] + places[-_LISTED:]
 
 
-def _count(axis: Axis, pad_mode: str) -> np.ndarray:
+def _count(axis: Axis) -> np.ndarray:
     """The taps on each element; with a `pad_mode`, a tap in the padding lands on its source."""
     step, rows = axis.dilation, -(-axis.reach // axis.dilation)
     # A window adds one from its first tap on, in steps of the dilation, and takes it back after.
@@ -126,7 +126,7 @@ def _count(axis: Axis, pad_mode: str) -> np.ndarray:
     changes[starts + axis.window * step] -= 1
     taps = changes.reshape(-1, step).cumsum(0).reshape(-1)[: min(axis.reach, axis.padded_size)]
     places = np.arange(len(taps)) - axis.pad[0]
-    if pad_mode != "constant":
-        places = source_index(places, axis.size, PAD_MODES.index(pad_mode))
+    if axis.repeats:
+        places = source_index(places, axis.size, axis.mode)
     inside = (places >= 0) & (places < axis.size)
     return np.bincount(places[inside], taps[inside], axis.size).astype(np.int64)

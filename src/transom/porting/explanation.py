@@ -166,7 +166,7 @@ def _explain(
     if call.bins:
         coverage: list[Cover] = [BinCoverage(bins) for bins in call.bins]
     else:
-        coverage = [Coverage(axis, call.pad_mode) for axis in call.axes]
+        coverage = [Coverage(axis) for axis in call.axes]
     return Explanation(
         op.name,
         "".join(Layout.of(layout, len(plan.result.shape if op is FOLD else shape)).tokens),

@@ -159,7 +159,8 @@ def _simplify(operation: OperationSpec, shapes: Shapes) -> tuple[OperationSpec, 
             axes = window.bind(operation.output_size)
             shapes = replace(shapes, sizes=tuple([axis.output_size for axis in axes]))
         crop = tuple([(axis.pad[0], axis.reach - axis.pad[0] - axis.size) for axis in axes])
-        return replace(operation, window=replace(window, padding=crop)), shapes
+        mode = operation.pad_mode if max(map(max, crop)) > 0 else "constant"
+        return replace(operation, window=replace(window, padding=crop), pad_mode=mode), shapes
     # A single tap has nothing to spread.
     dilation = tuple([d if k > 1 else 1 for k, d in zip(window.shape, window.dilation)])
     window = replace(window, dilation=dilation, padding=operation.pads or window.padding)

@@ -13,7 +13,7 @@ from transom.conventions.operation import Arguments, OperationSpec, Shapes, imag
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.layout import Layout
-from transom.geometry.padding import PAD_MODES, Pair, source_index
+from transom.geometry.padding import PAD_MODES, Pair, read_modes, source_index
 from transom.geometry.patch_layout import PatchLayout
 from transom.geometry.window import Window
 from transom.porting.dialects import Dialect, returning
@@ -65,6 +65,11 @@ class Script:
             self._padded(operation)
 
     def _transposed(self, operation: OperationSpec) -> None:
+        if operation.pad_mode != "constant" and "pad_mode" not in self.dialect.extras:
+            raise ValueError(
+                f"target={self.target!r} has no transposed convolution with "
+                f"pad_mode={operation.pad_mode!r}. Call transom.conv_transpose on its arrays."
+            )
         if self.target == "tensorflow":
             self._fix_sizes("TensorFlow's transposed convolution takes the result's shape")
         crop = operation.pads or ()
@@ -83,10 +88,14 @@ class Script:
         pads, overhang = _pads(axes)
         if operation.op == "max_pool":
             self._frame_twice(pads, overhang, -inf)
-        elif operation.pad_mode == "constant":
-            self._frame(pads, operation.pad_value)
         else:
-            self._repeat_edges(pads, operation.pad_mode)
+            modes = read_modes(operation.pad_mode, operation.rank)
+            for mode in dict.fromkeys(modes):
+                own = [pair if each == mode else (0, 0) for pair, each in zip(pads, modes)]
+                if mode == "constant":
+                    self._frame(own, operation.pad_value)
+                else:
+                    self._repeat_edges(own, mode)
         self._unpadded(operation)
 
     def _mean(self, operation: OperationSpec) -> None:
@@ -268,7 +277,7 @@ class Script:
             return
         once = all(size is None or max(pair) < size for size, pair in zip(sizes, pads))
         if name and once and len(pads) <= 3:
-            self.least = [max(pair) + 1 for pair in pads]
+            self.least = [max(least, max(pair) + 1) for least, pair in zip(self.least, pads)]
             self._frame(pads, mode=name)
             return
         self._fix_sizes("This kind of padding becomes a list of indices there")

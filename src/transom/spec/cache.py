@@ -24,7 +24,9 @@ def as_key(settings: Iterable[Any]) -> list[Any] | None:
 
 
 def _freeze(value: Any, depth: int = 2) -> Any:
-    """Nested integers as tuples. Nothing else may be in one: 2.0 and True equal 2 and 1."""
+    """Nested integers and words as tuples, but nothing else: 2.0 and True equal 2 and 1."""
+    if type(value) is str:
+        return value
     if not (depth and isinstance(value, (tuple, list)) and len(value) <= _MOST_AXES):
         return int(value) if type(value) is int or isinstance(value, np.integer) else _UNFIT
     for item in value:

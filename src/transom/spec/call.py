@@ -97,7 +97,6 @@ class Call:
     axes: tuple[Axis, ...] = ()
     #: In place of `axes`, for adaptive pooling.
     bins: tuple[Bins, ...] = ()
-    pad_mode: str = "constant"
     groups: int = 1
     per_example: bool = False
     count_padding: bool = False
@@ -114,6 +113,11 @@ class Call:
     @property
     def rank(self) -> int:
         return len(self.axes or self.bins)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the padding of some axis repeats elements of the image."""
+        return any(axis.repeats for axis in self.axes)
 
     @property
     def window(self) -> tuple[int, ...]:
@@ -148,8 +152,8 @@ class Call:
 
     def prepadded(self) -> "Call":
         """The same call on an image that has its padding already."""
-        axes = [replace(axis, size=axis.padded_size, pad=(0, 0)) for axis in self.axes]
-        return replace(self, axes=tuple(axes), pad_mode="constant")
+        axes = [replace(a, size=a.padded_size, pad=(0, 0), pad_mode="constant") for a in self.axes]
+        return replace(self, axes=tuple(axes))
 
     def __hash__(self) -> int:
         # Kept, because every call looks up its implementation by it.

@@ -17,10 +17,10 @@ from transom.geometry.arguments import (
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
-from transom.geometry.padding import Padding
+from transom.geometry.padding import Padding, PadMode
 from transom.geometry.window import Window
 from transom.spec.call import Call, Operation, Plan
-from transom.spec.plan_windows import read_pad_mode, same_shape
+from transom.spec.plan_windows import same_shape, with_pad_mode
 
 
 def plan_convolution(
@@ -32,7 +32,7 @@ def plan_convolution(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     output_size: Ints | None = None,
     groups: int = 1,
     algorithm: str = "auto",
@@ -97,8 +97,7 @@ def plan_convolution(
         product(common),
         channels,
         filters,
-        axes,
-        pad_mode=read_pad_mode(pad_mode, axes),
+        with_pad_mode(axes, pad_mode),
         groups=groups,
         per_example=not all(known(size) and size == 1 for size in kernel_batch),
         algorithm=option("algorithm", algorithm, op.algorithms),
@@ -128,7 +127,7 @@ def plan_conv_kernel_grad(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     groups: int = 1,
     per_example: bool = False,
 ) -> Plan:
@@ -163,8 +162,7 @@ def plan_conv_kernel_grad(
         product(batch),
         channels,
         filters,
-        axes,
-        pad_mode=read_pad_mode(pad_mode, axes),
+        with_pad_mode(axes, pad_mode),
         groups=groups,
         per_example=separate,
         memory_order=result.memory_order,

@@ -1,26 +1,32 @@
 """Plans for patches and pooling: each takes its operation's arguments, with shapes for arrays."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from transom.geometry.arguments import Ints, Shape, flag, known, product, show, sizes
 from transom.geometry.axis import Axis, Bins
 from transom.geometry.layout import Layout
-from transom.geometry.padding import Padding, read_mode
+from transom.geometry.padding import PAD_MODES, Padding, PadMode, read_modes
 from transom.geometry.patch_layout import PatchLayout
 from transom.geometry.window import Window
 from transom.spec.call import Call, Operation, Plan
 
 
-def read_pad_mode(pad_mode: str, axes: tuple[Axis, ...]) -> str:
-    """Check `pad_mode`. It is "constant" wherever nothing is padded."""
-    mode = read_mode(pad_mode)
-    if mode == "constant" or all(known(*axis.pad) and max(axis.pad) <= 0 for axis in axes):
-        return "constant"
-    for axis in axes:
-        if known(axis.size) and axis.size == 0:
+def with_pad_mode(
+    axes: tuple[Axis, ...], pad_mode: PadMode, choices: Sequence[str] = PAD_MODES
+) -> tuple[Axis, ...]:
+    """Give each axis its mode. One that nothing pads stays "constant"."""
+    found = []
+    for axis, mode in zip(axes, read_modes(pad_mode, len(axes), choices)):
+        if mode != "constant" and not (known(*axis.pad) and max(axis.pad) <= 0):
+            axis = replace(axis, pad_mode=mode)
+        if axis.repeats and known(axis.size) and axis.size == 0:
             raise ValueError(
                 f"pad_mode={mode!r} repeats elements, but axis {axis.name} has none. "
                 "Use pad_mode='constant'."
             )
-    return mode
+        found.append(axis)
+    return tuple(found)
 
 
 def plan_patches(
@@ -31,7 +37,7 @@ def plan_patches(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     patch_layout: str | None = None,
 ) -> Plan:
     form = Layout.of(layout, len(x))
@@ -39,8 +45,8 @@ def plan_patches(
     slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
     axes = slide.bind(spatial, form.spatial)
     result = PatchLayout.of(patch_layout, form).arrangement(batch, axes, channels)
-    mode, order = read_pad_mode(pad_mode, axes), result.memory_order
-    call = Call(op, product(batch), channels, channels, axes, (), mode, memory_order=order)
+    axes, order = with_pad_mode(axes, pad_mode), result.memory_order
+    call = Call(op, product(batch), channels, channels, axes, memory_order=order)
     return Plan(call, (form.arrangement(batch, spatial, channels),), result)
 
 
@@ -53,7 +59,7 @@ def plan_fold(
     stride: Ints = 1,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: str = "constant",
+    pad_mode: PadMode = "constant",
     patch_layout: str | None = None,
 ) -> Plan:
     patch_form = PatchLayout.of_patches(patch_layout, layout, len(patches))
@@ -63,8 +69,8 @@ def plan_fold(
     axes = slide.bind(spatial, form.spatial)
     batch, channels = patch_form.split(patches, axes)
     result = form.arrangement(batch, spatial, channels)
-    mode, order = read_pad_mode(pad_mode, axes), result.memory_order
-    call = Call(op, product(batch), channels, channels, axes, (), mode, memory_order=order)
+    axes, order = with_pad_mode(axes, pad_mode), result.memory_order
+    call = Call(op, product(batch), channels, channels, axes, memory_order=order)
     return Plan(call, (patch_form.arrangement(batch, axes, channels),), result)
 
 

@@ -10,7 +10,8 @@ def draw(op, d):
     settings = {"stride": d.stride, "dilation": d.dilation, "padding": named or d.pairs(-2, 5)}
     x, space = d.image(2 * d.groups, False), "XYZ"[: d.rank]
     if op in ("conv", "patches") and d.flag():
-        settings["pad_mode"] = d.choice(["reflect", "symmetric", "edge", "wrap"])
+        modes = [d.choice(["constant", "reflect", "symmetric", "edge", "wrap"]) for _ in space]
+        settings["pad_mode"] = d.choice([modes[0], modes])
     if op == "conv":
         settings["groups"] = d.groups
         if d.flag():

@@ -39,7 +39,7 @@ def _unsupported(context: Context, call: Call, dtype: str, pads: list[Pair]) -> 
         return "XLA convolves real floating types, over at most 3 spatial axes"
     if any(known(n) and n == 0 for n in (call.batch, call.channels, call.filters, *call.sizes)):
         return "XLA's convolution takes no empty axis"
-    if call.pad_mode != "constant" or not all(known(*pad) and min(pad) >= 0 for pad in pads):
+    if call.repeats or not all(known(*pad) and min(pad) >= 0 for pad in pads):
         return "XLA's convolution adds a known number of zeros"
     return too_long_for_eigen(call) if context.cpu else None
 

@@ -64,7 +64,7 @@ _KERNELS = [
     )
     for each in kernels.IMPLEMENTATIONS
 ]
-_PADS = (ops.PATCHES, ops.FOLD, ops.CONV, ops.CONV_KERNEL_GRAD)
+_PADS = (ops.PATCHES, ops.FOLD, ops.CONV, ops.CONV_TRANSPOSE, ops.CONV_KERNEL_GRAD)
 
 IMPLEMENTATIONS = [
     *_KERNELS,

@@ -83,7 +83,7 @@ def _has_slow_kernel_gradient(context: Context, call: Call, dtype: str) -> bool:
         return True
     if not known(*call.sizes):
         return True  # JAX cannot differentiate it in turn, which would need symbolic padding.
-    return call.pad_mode == "constant" and any(sum(a.pad) >= a.extent for a in call.axes)
+    return not call.repeats and any(sum(a.pad) >= a.extent for a in call.axes)
 
 
 def _suits_direct_kernel_gradient(context: Context, call: Call, dtype: str) -> bool:

@@ -20,7 +20,7 @@ _MOST_PADDED_TAPS = 64
 
 
 def unsupported_fold(context: Context, call: Call, dtype: str) -> str | None:
-    if call.pad_mode != "constant" or any(axis.stride > 1 for axis in call.axes):
+    if call.repeats or any(axis.stride > 1 for axis in call.axes):
         return "padded taps suit windows a step apart, and padding with zeros"
     if not 1 < prod(call.window) <= _MOST_PADDED_TAPS:
         return "the window does not suit a step for each tap"

@@ -11,7 +11,7 @@ from transom.lowering.padded import padded
 from transom.spec.call import Call
 from transom.spec.engines import KERNELS
 from transom.spec.implementation import Cost, Steps, Tuning, by_operation, widen_half
-from transom.spec.operations import ADAPTIVE_MAX_POOL, FOLD, MAX_POOL
+from transom.spec.operations import ADAPTIVE_MAX_POOL, CONV_TRANSPOSE, FOLD, MAX_POOL
 
 #: From so many elements or taps on, integers are worth converting for the kernels' sake.
 _LARGE = 20_000
@@ -66,6 +66,7 @@ TUNING = Tuning(
         [
             *_KERNELS.values(),
             padded(_KERNELS[FOLD]),
+            padded(_KERNELS[CONV_TRANSPOSE]),
             catalog.SUBKERNEL_MATRIX.costing(Cost.TUNED, _has_many_phases, **_DETOUR),
             catalog.INDICES_BY_AXES.costing(Cost.TUNED, _overlaps_widely, **_DETOUR),
             catalog.THROUGH_FLOATS.costing(Cost.FALLBACK, _is_large, **_DETOUR),

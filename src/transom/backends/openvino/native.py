@@ -28,7 +28,7 @@ def unsupported_conv(context: None, call: Call, dtype: str) -> str | None:
     if 0 in (call.batch, call.channels, call.filters, *call.sizes):
         return "OpenVINO's own does not take an empty array"
     added = all(known(*a.pad) and min(a.pad) >= 0 and not a.overhang for a in call.axes)
-    return None if added and call.pad_mode == "constant" else _NO_PADDING
+    return None if added and not call.repeats else _NO_PADDING
 
 
 def unsupported_transpose(context: None, call: Call, dtype: str) -> str | None:

@@ -16,7 +16,7 @@ _NOT_PLAIN = "TensorFlow's own, or its gradient, lacks this dilation or these gr
 
 def padding_name(call: Call) -> str | None:
     """TensorFlow's name for the call's padding."""
-    if call.pad_mode != "constant" or any(axis.overhang for axis in call.axes):
+    if call.repeats or any(axis.overhang for axis in call.axes):
         return None
     if all(axis.pad == (0, 0) for axis in call.axes):
         return "VALID"

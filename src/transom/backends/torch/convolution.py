@@ -23,7 +23,7 @@ _LONGEST_STRIDE = 2**15
 def unsupported_conv(context: Context, call: Call, dtype: str) -> str | None:
     if reason := _unfit_arrays(call, dtype):
         return reason
-    if call.pad_mode != "constant" or not all(_is_symmetric(axis) for axis in call.axes):
+    if call.repeats or not all(_is_symmetric(axis) for axis in call.axes):
         return "PyTorch's convolution pads both ends alike, with zeros"
     return None
 
@@ -31,6 +31,8 @@ def unsupported_conv(context: Context, call: Call, dtype: str) -> str | None:
 def unsupported_transpose(context: Context, call: Call, dtype: str) -> str | None:
     if reason := _unfit_arrays(call, dtype):
         return reason
+    if call.repeats:
+        return "PyTorch's transposed convolution only crops its padding"
     if not all(known(axis.pad[0], _tail(axis)) and _crop(axis) >= 0 for axis in call.axes):
         return "PyTorch's transposed convolution cannot add these zeros"
     if any(axis.stride > _LONGEST_STRIDE for axis in call.axes):

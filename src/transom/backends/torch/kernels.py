@@ -93,7 +93,7 @@ _GPU_KERNELS = {
     )
     for op in triton.OPERATIONS
 }  # fmt: skip
-_PADDED = (ops.PATCHES, ops.FOLD, ops.CONV, ops.CONV_KERNEL_GRAD)
+_PADDED = (ops.PATCHES, ops.FOLD, ops.CONV, ops.CONV_TRANSPOSE, ops.CONV_KERNEL_GRAD)
 
 IMPLEMENTATIONS = [
     *_KERNELS.values(),

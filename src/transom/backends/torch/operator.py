@@ -17,12 +17,13 @@ from transom.backends.torch.bridge import launch, on_canonical, result_layout
 from transom.backends.torch.context import NAMES, context_of
 from transom.backends.torch.primitives import TorchPrimitives
 from transom.geometry.axis import Axis, Bins
-from transom.geometry.padding import PAD_MODES
+from transom.geometry.padding import IGNORE, PAD_MODES
 from transom.spec.cache import recall
 from transom.spec.call import Call
 from transom.spec.engines import KERNELS
 
 _KERNELS = {each.op.name: each for each in kernels.IMPLEMENTATIONS}
+_MODES = (*PAD_MODES, IGNORE)
 
 
 def apply(call: Call, *tensors: Tensor | None) -> Any:
@@ -37,19 +38,20 @@ def apply(call: Call, *tensors: Tensor | None) -> Any:
 
 
 def _encode(call: Call) -> list[Any]:
-    fields = [call.batch, call.channels, call.filters, PAD_MODES.index(call.pad_mode), call.groups]
+    fields = [call.batch, call.channels, call.filters, call.groups]
     flags = call.per_example, call.count_padding, call.return_indices, call.winograd
     fields += [*[int(flag) for flag in flags], len(call.axes), len(call.bins)]
     for axis in call.axes:
         fields += [axis.size, axis.window, axis.stride, axis.dilation, *axis.pad, int(axis.ceil)]
+        fields.append(_MODES.index(axis.pad_mode))
     for bins in call.bins:
         fields += [bins.size, bins.output_size]
     return [*fields, *call.memory_order]
 
 
 def _axis(size: int, window: int, stride: int, dilation: int, *rest: int) -> Axis:
-    before, after, ceil = rest
-    return Axis("", size, window, stride, dilation, (before, after), bool(ceil))
+    before, after, ceil, mode = rest
+    return Axis("", size, window, stride, dilation, (before, after), bool(ceil), _MODES[mode])
 
 
 def _decode(op: str, algorithm: str, fields: Sequence[Any]) -> Call:
@@ -58,12 +60,12 @@ def _decode(op: str, algorithm: str, fields: Sequence[Any]) -> Call:
     def take(count: int) -> list[Any]:
         return [next(rest) for _ in range(count)]
 
-    (batch, channels, filters, mode, groups), flags, (windowed, binned) = take(5), take(4), take(2)
-    axes = tuple([_axis(*take(7)) for _ in range(windowed)])
+    (batch, channels, filters, groups), flags, (windowed, binned) = take(4), take(4), take(2)
+    axes = tuple([_axis(*take(8)) for _ in range(windowed)])
     bins = tuple([Bins("", *take(2)) for _ in range(binned)])
     per_example, count_padding, return_indices, winograd = map(bool, flags)
     return Call(
-        _KERNELS[op].op, batch, channels, filters, axes, bins, PAD_MODES[mode], groups, per_example,
+        _KERNELS[op].op, batch, channels, filters, axes, bins, groups, per_example,
         count_padding, return_indices, algorithm, winograd, memory_order=tuple(rest),
     )  # fmt: skip
 

@@ -16,7 +16,7 @@ from transom.spec.operations import adjoint
 def unsupported(context: Context, call: Call, dtype: str) -> str | None:
     if context.traced or (context.cpu and not context.plain):
         return "a traced graph is better built from slices"
-    if call.pad_mode != "constant" or any(min(axis.pad) < 0 for axis in call.axes):
+    if call.repeats or any(min(axis.pad) < 0 for axis in call.axes):
         return "PyTorch pads patches with a constant, and cannot crop"
     if context.cpu:
         return None

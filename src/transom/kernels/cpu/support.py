@@ -39,15 +39,16 @@ def _computes(context: Any, call: Call, dtype: str) -> str | None:
 def _folds(context: Any, call: Call, dtype: str) -> str | None:
     if reason := _computes(context, call, dtype):
         return reason
-    if call.pad_mode == "constant":
-        return None
-    narrow = all(known(a.size, *a.pad) and max(a.pad) <= min(a.size, _WIDEST) for a in call.axes)
+    repeating = [axis for axis in call.axes if axis.repeats]
+    narrow = all(known(a.size, *a.pad) and max(a.pad) <= min(a.size, _WIDEST) for a in repeating)
     return None if narrow else "its kernel knows no padding that repeats the image many times"
 
 
 def _convolves(context: Any, call: Call, dtype: str) -> str | None:
     if reason := _computes(context, call, dtype):
         return reason
+    if call.op.transposed and call.repeats:
+        return "its kernel crops the padding, and cannot add it to the elements that it repeats"
     # The name promises F(4x4, 3x3). Only "auto" takes that kernel to other windows.
     last = [(axis.window, axis.stride, axis.dilation) for axis in call.axes[-2:]]
     if call.algorithm == "winograd" and last != [(3, 1, 1)] * 2:

@@ -15,7 +15,7 @@ def unsupported(call: Call, dtype: str) -> str | None:
         return f"the GPU kernels compute with real floating types, not with {dtype}"
     if dtype == "complex128":
         return "the GPU kernels copy elements of at most 8 bytes"
-    if call.pad_mode != "constant":
+    if call.repeats:
         return "the GPU kernels know constant padding only"
     if not (call.channels and all(call.sizes)):
         return "the input has no elements"

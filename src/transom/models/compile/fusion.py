@@ -23,6 +23,7 @@ from transom.models.compile.weights import Folding, Norm
 from transom.spec import operations as ops
 from transom.spec.call import Call
 from transom.spec.epilogue import ACTIVATIONS, Activation, Epilogue
+from transom.spec.plan_windows import with_pad_mode
 
 _KERNELS = {each.op: each for each in kernels.IMPLEMENTATIONS}
 
@@ -159,7 +160,7 @@ def _with_padding(call: Call, pad: Step | None) -> tuple[Call, Value] | None:
         replace(axis, size=axis.size - low - high, pad=(axis.pad[0] + low, axis.pad[1] + high))
         for axis, low, high in zip(call.axes[::-1], widths[::2], widths[1::2])
     ]
-    return replace(call, axes=tuple(axes[::-1]), pad_mode=mode), x
+    return replace(call, axes=with_pad_mode(tuple(axes[::-1]), mode)), x
 
 
 def _activation(step: TorchStep) -> Activation | None:

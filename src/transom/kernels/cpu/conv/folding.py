@@ -56,7 +56,7 @@ def parts(p: Problem) -> Iterator[Part]:
             steps = packed_strides(counts, range(len(counts)), prod(shape) * p.itemsize)
             x = p.out.swapped()._replace(base=example * p.out.batch + first * p.out.space[0])
             product = Problem(
-                batch, False, tuple([Axis("", count, 1) for count in counts[1:]]), "constant", 1,
+                batch, False, tuple([Axis("", count, 1) for count in counts[1:]]), 1,
                 p.filters, prod(shape), p.dtype, p.itemsize, False, x,
                 Strides(0, (0,) * len(axes), 0, p.weights.filter, strides[order[-1]]),
                 Strides(steps[0], tuple(steps[1:]), 0, 0, p.itemsize),

@@ -77,7 +77,6 @@ class Problem:
     batch: int
     per_example: bool
     axes: tuple[Axis, ...]
-    pad_mode: str
     groups: int
     #: The channels and filters of one group.
     depth: int
@@ -108,7 +107,7 @@ class Problem:
         kernel = kernel if call.per_example else (0, *kernel)
         planar = bool(call.memory_order) and call.memory_order[-1] != call.rank + 1
         return cls(
-            call.batch, call.per_example, call.axes, call.pad_mode, call.groups, depth, filters,
+            call.batch, call.per_example, call.axes, call.groups, depth, filters,
             x.dtype, x.itemsize, planar,
             Strides(image[0], tuple(image[1:-1]), depth * image[-1], image[-1]),
             Strides(kernel[0], tuple(kernel[1:-2]), filters * kernel[-1], kernel[-2], kernel[-1]),
@@ -135,7 +134,7 @@ class Problem:
     def pads_with_zeros(self) -> bool:
         """Whether any padding is zeros, near enough to the input for offsets to span it."""
         near = all(axis.padded_size < axis.size << 20 for axis in self.axes)
-        return near and (self.pad_mode == "constant" or all(map(is_inside, self.axes)))
+        return near and all(is_inside(axis) for axis in self.axes if axis.repeats)
 
     def each_tap(self) -> Iterator["Problem"]:
         """A pointwise problem for each tap that meets more than zeros, on the part that it does."""
@@ -169,7 +168,7 @@ class Problem:
             (low, high), step = axis.pad, axis.dilation
             first = max(pieces(low - (axis.output_size - 1) * axis.stride, step), 0)
             stop = min(pieces(low + axis.size, step), axis.window)
-            if first < stop and self.pad_mode == "constant":
+            if first < stop and not axis.repeats:
                 pad = low - first * step, high - (axis.window - stop) * step
                 axis, base = replace(axis, window=stop - first, pad=pad), base + first * stride
             axes.append(axis)
@@ -266,7 +265,7 @@ class Problem:
     def x_spans(self, forms: Sequence[Packing], channels: int | None = None) -> list[Span]:
         """The spans of the kernel batch, the examples, space, the group and the channels."""
         x = self.x
-        space = [form.span(SPACE + i, x.space[i], self.pad_mode) for i, form in enumerate(forms)]
+        space = [form.span(SPACE + i, x.space[i]) for i, form in enumerate(forms)]
         channel = self._channel_span(x.channel, channels)
         return [*self._batch_spans(x), *space, Span(GROUP, self.groups, x.group), channel]
 

@@ -67,7 +67,7 @@ def patches(call: Call, image: Operand, out: Sequence[int], filled: bool) -> Job
         plain(axis) if in_place else packing(axis, n, even_taps=True)
         for axis, n in zip(axes, blocks[1:])
     ]
-    spans = [forms[i].span(i + 1, x[i], call.pad_mode) for i in order]
+    spans = [forms[i].span(i + 1, x[i]) for i in order]
     spans, size = (as_is(spans), 0) if in_place else lay_out(spans, blocks, itemsize)
     written = []
     for i, span in zip(order, spans):
@@ -106,7 +106,7 @@ def fold(call: Call, patches: Operand, out: Sequence[int], base: int = 0) -> Job
     spans, size = lay_out([Span(i + 1, sizes[i], out[i]) for i in order], blocks, itemsize)
     rows = [
         FoldAxis(
-            counts[i], axis.window, axis.stride, axis.dilation, _sources(axis, call.pad_mode),
+            counts[i], axis.window, axis.stride, axis.dilation, _sources(axis),
             position_strides[i], tap_strides[i], spans[order.index(i)].pitch, *slots[i],
         )
         for i, axis in enumerate(axes)
@@ -117,10 +117,10 @@ def fold(call: Call, patches: Operand, out: Sequence[int], base: int = 0) -> Job
     return workspace.job(Unit("fold", patches.dtype), row, count_tasks(totals, blocks), cycles)
 
 
-def _sources(axis: Axis, pad_mode: str) -> list[Source]:
-    if pad_mode == "constant":
+def _sources(axis: Axis) -> list[Source]:
+    if not axis.repeats:
         return [Source(0, axis.size, 1, axis.pad[0])]
-    runs = padded_runs(-axis.pad[0], axis.reach - axis.pad[0], axis.size, pad_mode)
+    runs = padded_runs(-axis.pad[0], axis.reach - axis.pad[0], axis.size, axis.pad_mode)
     starts = accumulate([run.length for run in runs], initial=0)
     return [Source(*run, start) for run, start in zip(runs, starts)]
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transom.geometry.axis import Axis
-from transom.geometry.padding import PAD_MODES
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.runtime.tables import ALIGNMENT
 from transom.kernels.cpu.support import STORED
@@ -43,12 +42,12 @@ class Packing(NamedTuple):
     def length(self, windows: int) -> int:
         return self.runs * ((windows - 1) * self.grow + 1 + self.halo)
 
-    def span(self, grid_axis: int, stride: int, pad_mode: str) -> Span:
+    def span(self, grid_axis: int, stride: int) -> Span:
         axis = self.axis
-        size = max(axis.kept[1], 0) if pad_mode == "constant" else axis.size
+        size = axis.size if axis.repeats else max(axis.kept[1], 0)
         return Span(
             grid_axis, size, stride, 0, axis.stride, -axis.pad[0], self.step, self.grow, self.halo,
-            self.runs, axis.dilation, 0, PAD_MODES.index(pad_mode),
+            self.runs, axis.dilation, 0, axis.mode,
         )  # fmt: skip
 
     def tap_offsets(self, span: Span) -> np.ndarray:
