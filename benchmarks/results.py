@@ -22,6 +22,9 @@ LIBRARIES = (
     "keras",
     "onnxruntime",
     "cv2",
+    "scipy",
+    "bottleneck",
+    "numbagg",
 )
 
 

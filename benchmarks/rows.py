@@ -62,6 +62,7 @@ def check_close(ours: np.ndarray, theirs: np.ndarray, tolerance: float, source: 
         raise AssertionError(
             f"Transom gives {ours.dtype}{ours.shape}, {source} {theirs.dtype}{theirs.shape}."
         )
+    ours = ours.astype(np.result_type(ours, np.float32), copy=False)  # Unsigned integers wrap.
     error, allowed = np.abs(ours - theirs).max(), tolerance * np.abs(theirs).max()
     if not error <= allowed:  # Written so that NaN fails.
         raise AssertionError(f"Transom is {error:.3g} from {source}; {allowed:.3g} is allowed.")
@@ -114,6 +115,12 @@ class Cost:
 def normal(*shape: int, dtype: str = "float32") -> np.ndarray:
     """Make the same standard normal array on every run."""
     return np.random.default_rng(shape).standard_normal(shape, dtype=dtype)
+
+
+def pixels(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """Make the same uniform noise on every run: an integer type's whole range, or else 0 to 1."""
+    scale = np.iinfo(dtype).max + 1 if np.issubdtype(dtype, np.integer) else 1
+    return (scale * np.random.default_rng(shape).random(shape)).astype(dtype)
 
 
 def spelled(sizes: tuple[int, ...]) -> str:

@@ -14,6 +14,7 @@ from .timing import FULL, QUICK
 # Libraries read these as they load, which is one reason why each table has its own process.
 ENVIRONMENT = {
     "TRANSOM_NUM_THREADS": str(THREADS),
+    "NUMBA_NUM_THREADS": str(THREADS),
     "OMP_NUM_THREADS": str(THREADS),
     "OPENBLAS_NUM_THREADS": str(THREADS),
     "MKL_NUM_THREADS": str(THREADS),

@@ -26,6 +26,7 @@ TABLES = {
     "shapes": Table("shapes", "Other shapes, layouts and operations"),
     "census": Table("layers", "Layers as networks have them"),
     "cliffs": Table("cliffs", "Cliffs"),
+    "filters": Table("filters", "Filters"),
     "pytorch": Table("in_pytorch", "Inside PyTorch"),
     "jax": Table("in_jax", "Inside JAX"),
     "jax-models": Table("jax_models", "Whole models in JAX"),
