@@ -79,7 +79,7 @@ def _tap_sums(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
             start, padded = segment.start, pad_axes(b, x, {dim: axis.pad})
         return b.sum_in_blocks(b.slice(padded, dim, start, segment.size, axis.stride), dim)
 
-    return stack(b, sum_by_tap(bundles(axis, "constant"), value), dim)
+    return stack(b, sum_by_tap(bundles(axis), value), dim)
 
 
 def contract(b: Backend, left: Array, right: Array, budget: Budget) -> Array:
