@@ -31,7 +31,7 @@ LIBRARIES = (
 def describe_machine() -> str:
     cpu = platform.processor() or platform.machine()
     if (cpuinfo := Path("/proc/cpuinfo")).exists():
-        lines = (line.partition(":") for line in cpuinfo.read_text().splitlines())
+        lines = (line.partition(":") for line in cpuinfo.read_text("utf-8").splitlines())
         facts = {key.strip(): value.strip() for key, _, value in lines}
         vectors = [name for name in ("avx512f", "avx2") if name in facts.get("flags", "").split()]
         cpu = ", ".join([facts.get("model name", cpu), *vectors[:1]])
@@ -100,13 +100,13 @@ Result = Ratio | Figure
 
 def _read(table: str) -> dict[str, dict]:
     path = FOLDER / f"{table}.json"
-    return json.loads(path.read_text()) if path.exists() else {}
+    return json.loads(path.read_text("utf-8")) if path.exists() else {}
 
 
 def _write(table: str, records: dict[str, dict]) -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     draft = FOLDER / f"{table}.draft"
-    draft.write_text(json.dumps(records, indent=1))
+    draft.write_text(json.dumps(records, indent=1), "utf-8")
     draft.replace(FOLDER / f"{table}.json")
 
 
