@@ -18,6 +18,7 @@ from transom.ops.pooling import (
     max_unpool,
 )
 from transom.ops.prepared import prepare
+from transom.ops.reduce import reduce
 
 if TYPE_CHECKING:
     from transom import compat, curvature, layers, random, transforms
@@ -63,6 +64,7 @@ __all__ = [
     "patches",
     "prepare",
     "random",
+    "reduce",
     "set_num_threads",
     "tiled",
     "transforms",

@@ -100,6 +100,12 @@ class ArrayApiBackend(Backend):
     def argmax(self, x: Array, axis: int) -> Array:
         return self.xp.argmax(x, axis=axis, keepdims=True)
 
+    def sort(self, x: Array) -> Array:
+        return self.xp.sort(x, axis=1, stable=False)
+
+    def round(self, x: Array) -> Array:
+        return self.xp.round(x)
+
     def matmul(self, a: Array, b: Array) -> Array:
         return self.xp.matmul(a, b)
 

@@ -50,7 +50,7 @@ def _fill(
     pool: Callable[[Call, Array], Array], b: Backend, call: Call, x: Array, out: Array
 ) -> None:
     """Halve the windows on one axis, until a tile is small or would be mostly halo."""
-    axes = _every_axis(call)
+    axes = every_axis(call)
     gains, inner = {}, 1
     for dim in reversed(call.result_order):
         axis = axes[dim]
@@ -64,13 +64,13 @@ def _fill(
     dim = max(gains, key=gains.__getitem__)
     count = axes[dim].output_size
     for first, last in ((0, count // 2), (count // 2, count)):
-        piece = _piece(b, call, x, dim, axes[dim], first, last)
-        _fill(pool, b, *piece, b.slice(out, dim, first, last - first))
+        half = piece(b, call, x, dim, axes[dim], first, last)
+        _fill(pool, b, *half, b.slice(out, dim, first, last - first))
 
 
 def _by_halves(pool: Callable[[Call, Array], Array], b: Backend, call: Call, x: Array) -> Array:
     """Where an axis of a large tile has just one window, pool the two halves of its taps."""
-    axes = _every_axis(call)
+    axes = every_axis(call)
     lone = [i for i in call.result_order if axes[i].output_size == 1 < axes[i].window]
     if prod(b.shape(x)) <= _BLOCK_ELEMENTS or not lone:
         return pool(call, x)
@@ -78,25 +78,26 @@ def _by_halves(pool: Callable[[Call, Array], Array], b: Backend, call: Call, x: 
     for first, last in ((0, axis.window // 2), (axis.window // 2, axis.window)):
         pad = axis.pad[0] - first * axis.dilation, axis.pad[1]
         taps = replace(axis, window=last - first, pad=pad)
-        halves.append(_by_halves(pool, b, *_piece(b, call, x, lone[0], taps, 0, 1)))
+        halves.append(_by_halves(pool, b, *piece(b, call, x, lone[0], taps, 0, 1)))
     pairs = [Axis(a.name, a.output_size, 1) for a in call.axes]
     pairs[lone[0] - 1] = Axis(axis.name, 2, 2)
     return pool(replace(call, axes=tuple(pairs)), b.concat(halves, lone[0]))
 
 
-def _every_axis(call: Call) -> list[Axis]:
+def every_axis(call: Call) -> list[Axis]:
     return [Axis("N", call.batch, 1), *call.axes, Axis("C", call.channels, 1)]
 
 
-def _piece(
+def piece(
     b: Backend, call: Call, x: Array, dim: int, axis: Axis, first: int, last: int
 ) -> tuple[Call, Array]:
     """The call with just the windows `first` to `last - 1` of `axis` at `dim`, and its input."""
     start, stop, pad = axis.needs(first, last)
-    every = _every_axis(call)
-    every[dim] = replace(axis, size=stop - start, pad=pad, ceil=False)
+    every = every_axis(call)
+    mode = axis.pad_mode if any(pad) else "constant"
+    every[dim] = replace(axis, size=stop - start, pad=pad, ceil=False, pad_mode=mode)
     batch, *axes, channels = every
-    piece = replace(
+    part = replace(
         call, batch=batch.size, channels=channels.size, filters=channels.size, axes=tuple(axes)
     )
-    return piece, b.slice(x, dim, start, stop - start)
+    return part, b.slice(x, dim, start, stop - start)

@@ -12,7 +12,12 @@ from transom.geometry.arguments import known
 from transom.lowering import adaptive, convolution, flat, patches, planes, pooling, splitting
 from transom.lowering import transposed as transpose
 from transom.lowering.blocks import in_blocks
+from transom.lowering.reduce import gathered, moments, pools
+from transom.lowering.reduce.pieces import in_pieces
 from transom.spec import operations as ops
+from transom.spec import reductions as kinds
+from transom.spec.plan_reduce import statistic_of
+from transom.spec.reductions import Reduction
 from transom.spec.call import Call, Operation
 from transom.spec.implementation import Cost, Implementation, Refusal, anything, by_operation
 
@@ -87,10 +92,28 @@ FROM_SUMS = Implementation(
     ops.AVG_POOL, "from sums", pooling.avg_pool_from_sums, anything, delegates=True
 )
 
+
+def _reducing(
+    name: str, lowering: Callable[..., Any], *known: Reduction, gathers: bool = False
+) -> Implementation:
+    names = " or ".join([each.name for each in known])
+    suits = _needs(lambda call, _: statistic_of(call).reduction in known, f"a {names}")
+    run = partial(in_pieces, lowering, gathers)
+    return Implementation(ops.REDUCE, name, run, suits, Cost.GENERAL, delegates=True)
+
+
+REDUCING = [
+    _reducing("window sums", pools.sums, kinds.SUM, kinds.MEAN),
+    _reducing("window maxima", pools.extrema, kinds.MIN, kinds.MAX),
+    _reducing("merged moments", moments.variances, kinds.VAR, kinds.STD),
+    _reducing("sorted windows", gathered.quantiles, kinds.QUANTILE, gathers=True),
+]
+
 EVERYWHERE = by_operation(
     [
         *(SLICES, OVERLAP_ADD, DIRECT, IM2ROW, SUBKERNELS, DILATION, SUBKERNEL_MATRIX, DIRECT_GRAD),
         *SEPARABLE,
+        *REDUCING,
         _general(ops.MAX_UNPOOL, "scatter", pooling.max_unpool),
         _general(ops.SCATTER_ADD, "segment sum", pooling.scatter_add),
         _general(ops.ADAPTIVE_AVG_POOL, "separable", adaptive.adaptive_avg_pool),

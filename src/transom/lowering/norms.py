@@ -30,12 +30,12 @@ def norms(run: Runner, b: Backend, call: Call, x: Array, p: float) -> Array:
         return run(b, call, magnitudes)
     sums = _plain_sums(run, b, call, magnitudes, p)
     if sums is not None:
-        return _power(b, sums, 1 / p)
+        return power(b, sums, 1 / p)
     units, sums = _scaled_sums(b, call, magnitudes, p)
-    return units * _power(b, sums, 1 / p)
+    return units * power(b, sums, 1 / p)
 
 
-def _power(b: Backend, x: Array, exponent: float) -> Array:
+def power(b: Backend, x: Array, exponent: float) -> Array:
     """`x ** exponent`, with a gradient of 0 at 0, where a root's would be infinite."""
     if exponent > 1 or not b.differentiable:
         return x**exponent
@@ -49,7 +49,7 @@ def _plain_sums(run: Runner, b: Backend, call: Call, magnitudes: Array, p: float
     Where the values cannot be read without waiting, squares are trusted, as in any Euclidean norm.
     """
     if p < 1 or not (b.eager and b.cpu):
-        return run(b, call, _power(b, magnitudes, p)) if p <= 2 else None
+        return run(b, call, power(b, magnitudes, p)) if p <= 2 else None
     with np.errstate(over="ignore", under="ignore"):
         sums, least = run(b, call, magnitudes**p), _LEAST_SUM[b.dtype(magnitudes)]
         small, large = sums < least, sums > 1 / least

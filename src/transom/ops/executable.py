@@ -6,6 +6,7 @@ Otherwise it takes the steps to the canonical arrays and back.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,8 +41,10 @@ def adopt(op: Operation, arrays: Sequence[Any]) -> tuple[Backend, list[Array]]:
     return b, adopted
 
 
-def result_dtype(b: Backend, op: Operation, dtypes: dict[str, str]) -> str:
-    dtype = op.dtype(b, dtypes, {})
+def result_dtype(
+    b: Backend, op: Operation, dtypes: dict[str, str], settings: Sequence[Any] = ()
+) -> str:
+    dtype = op.dtype(b, dtypes, dict(zip(op.settings, settings)))
     return b.autocast(dtype) if op.convolves else dtype
 
 
@@ -62,6 +65,8 @@ def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
 
 def _compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
     working, count = dtype_to_compute_in(b, plan, dtype), len(plan.inputs)
+    if plan.call.statistic is not None:
+        working = b.dtype(arrays[0])  # Converting to it changes no more than the byte order.
     operands = [to_canonical(b, x, form, working) for x, form in zip(arrays, plan.inputs)]
     if plan.spread:
         operands = [spread_batch(b, x, spread) for x, spread in zip(operands, plan.spread)]
@@ -84,6 +89,8 @@ def in_place(
     """The call and its canonical operands, if one kernel can take the arrays as they lie."""
     if (dtype_to_compute_in(b, plan, dtype) or dtype) != dtype or any(plan.spread):
         return None
+    if plan.call.statistic is not None:
+        dtype = b.bridge.operand(signatures[0]).dtype
     if not choose(b, plan.call, dtype).preparable:
         return None
     if (call := b.bridge.call_of(plan)) is None:
@@ -106,12 +113,15 @@ def plan_call(
     b: Backend, op: Operation, specs: Sequence[tuple[Shape, str] | None], settings: Sequence[Any]
 ) -> tuple[Plan, str]:
     """The plan and the result's dtype, from the shape and dtype of each operand."""
-    dtype = result_dtype(b, op, {name: spec[1] for name, spec in zip(op.operands, specs) if spec})
+    dtypes = {name: spec[1] for name, spec in zip(op.operands, specs) if spec}
+    dtype = result_dtype(b, op, dtypes, settings)
     shapes, settings = [spec and spec[0] for spec in specs], list(settings)
     if op.output_size_at is not None:
         settings[op.output_size_at] = b.read_sizes(settings[op.output_size_at])
     # The shape of a bias, which may be left out, is the planner's last argument.
     plan = make_plan(b, op, *shapes[:2], *settings, *shapes[2:])
+    if op.typed is not None:
+        plan = replace(plan, call=op.typed(plan.call, dtypes, dtype))
     if not b.counts_in_32_bits:  # There that limit is named first, since no memory would lift it.
         b.check_fits(plan.result.shape, dtype, "The result of shape {}")
     return plan, dtype

@@ -173,6 +173,14 @@ class Backend(ABC):
         """The first maximum, or a NaN, along an axis, which keeps a size of 1."""
 
     @abstractmethod
+    def sort(self, x: Array) -> Array:
+        """Each row of a matrix that holds no NaN, in rising order."""
+
+    @abstractmethod
+    def round(self, x: Array) -> Array:
+        """The nearest whole numbers, in the same floating dtype. A half goes to the even one."""
+
+    @abstractmethod
     def matmul(self, a: Array, b: Array) -> Array:
         """Multiply stacks of matrices with equal leading axes."""
 

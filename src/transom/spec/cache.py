@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-_SCALARS = frozenset([int, str, bool, type(None)])
+from transom.geometry.footprint import Footprint
+from transom.spec.reductions import Reduction
+
+_SCALARS = frozenset([int, float, str, bool, type(None), Footprint, Reduction])
 _UNFIT = object()
 _MOST_AXES = 64
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from inspect import signature
 from typing import Any
 
 from transom.geometry.arguments import Shape, Size
 from transom.geometry.arrangement import Arrangement, packed_strides
 from transom.geometry.axis import Axis, Bins
 from transom.spec.epilogue import Epilogue
-from transom.spec.reductions import Reduction
+from transom.spec.reductions import Reduction, Statistic
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +58,17 @@ class Operation:
     output_size_at: int | None = None
     #: The operation that its plan calls, if that is another one with steps around it.
     core: "Operation | None" = None
+    #: `typed(call, dtypes, result)` completes a planned call, where its dtypes are part of it.
+    typed: Callable[["Call", Mapping[str, str], str], "Call"] | None = None
     #: The names of the operands, in order.
     names: tuple[str, ...] = field(init=False)
+    #: Those of the settings that `planner` takes, in order.
+    settings: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.operands))
+        _, *taken = signature(self.planner).parameters
+        object.__setattr__(self, "settings", tuple([n for n in taken if n not in self.operands]))
 
     @property
     def transposed(self) -> bool:
@@ -105,6 +112,8 @@ class Call:
     #: Whether "auto" may take Winograd's algorithm, which rounds differently.
     winograd: bool = True
     epilogue: Epilogue | None = None
+    #: What `reduce` computes.
+    statistic: Statistic | None = None
     #: The dtype to write, where the implementation converts. `None` for that of its operands.
     result_dtype: str | None = None
     #: How the result's axes had best lie in memory, the outermost first; () for as they come.

@@ -1,6 +1,7 @@
 """Which dtype a result has. The rules `of_...` also refuse settings that no planner sees."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any, Protocol, TypeAlias
 
@@ -11,6 +12,7 @@ from transom.geometry.arguments import option, show
 HALF = ("float16", "bfloat16")
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16")
 _INTEGERS = (*_NARROW, "int32", "uint32", "int64", "uint64")
+NUMERIC = (*_INTEGERS, *HALF, "float32", "float64", "complex64", "complex128")
 
 
 Dtypes: TypeAlias = Mapping[str, str]
@@ -77,6 +79,44 @@ def is_integer(dtype: str) -> bool:
     return dtype in _INTEGERS
 
 
+def integer_range(dtype: str) -> tuple[int, int]:
+    """The least and the greatest value."""
+    bits = 1 if dtype == "bool" else int(dtype.split("int")[1])
+    least = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
+    return least, least + 2**bits - 1
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """Read the argument `dtype`, which may be spelled as in any library."""
+    if dtype is None or (type(dtype) is str and dtype in NUMERIC):
+        return dtype
+    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
+    name = name.rpartition(".")[2]
+    if name not in NUMERIC:
+        with suppress(TypeError, ValueError, SyntaxError):
+            name = np.dtype(dtype).name
+    if name not in NUMERIC:
+        raise TypeError(f"dtype={show(dtype)} is not known. Use one of {', '.join(NUMERIC)}.")
+    return name
+
+
+def converted(b: Widths, natural: str, dtype: Any) -> str:
+    """The dtype of a result of `natural` under the argument `dtype`, or the library's nearest."""
+    name = dtype_name(dtype)
+    if name is None:
+        return natural
+    if natural.startswith("complex") and not name.startswith("complex"):
+        raise TypeError(
+            f"dtype={name!r} is real, but the result is {natural} and would lose its imaginary "
+            "part. Pass a complex dtype, or take the result's real part or magnitude."
+        )
+    if b.widest_int == "int32":
+        name = name.replace("int64", "int32")
+    if b.widest_float == "float32":
+        name = {"float64": "float32", "complex128": "complex64"}.get(name, name)
+    return name
+
+
 def check_numeric(name: str, dtype: str) -> None:
     if dtype not in _INTEGERS and not dtype.startswith(("float", "bfloat", "complex")):
         raise TypeError(
@@ -109,12 +149,12 @@ def product_dtype(b: Widths, dtype: str, name: str, other: str) -> str:
     return dtype
 
 
-def ordered_dtype(dtype: str) -> str:
+def ordered_dtype(dtype: str, lacking: str = "maximum") -> str:
     """The dtype in which to compare."""
     check_numeric("x", dtype)
     if dtype.startswith("complex"):
         raise TypeError(
-            f"x has dtype {dtype}, and complex numbers have no maximum. Pool abs(x) or x.real."
+            f"x has dtype {dtype}, and complex numbers have no {lacking}. Pool abs(x) or x.real."
         )
     return "uint8" if dtype == "bool" else dtype
 
@@ -132,9 +172,8 @@ def fill_value(value: Any, dtype: str) -> Any:
     if isinstance(value, complex):
         fits = dtype.startswith("complex")
     elif dtype in _INTEGERS:
-        bits = 1 if dtype == "bool" else int(dtype.split("int")[1])
-        least = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
-        fits = least <= value < least + 2**bits and value == int(value)
+        least, most = integer_range(dtype)
+        fits = least <= value <= most and value == int(value)
         if fits:
             return bool(value) if dtype == "bool" else int(value)
     else:

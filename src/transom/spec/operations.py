@@ -8,7 +8,7 @@ from typing import Any
 from transom.geometry import shapes
 from transom.geometry.arguments import Shape, option
 from transom.spec import call as forms
-from transom.spec import dtypes
+from transom.spec import dtypes, plan_reduce
 from transom.spec.call import BIAS, FEATURES, IMAGE, INDICES, KERNEL, Call, Form, Operation, Plan
 from transom.spec.plan_convolutions import plan_conv_kernel_grad, plan_convolution
 from transom.spec.plan_windows import (
@@ -61,7 +61,10 @@ def infer(
 ) -> list[ArraySpec]:
     """Describe each result, or raise what the operation would. All arguments go by name."""
     plan = plan_from_shapes(op, **{name: shape for name, (shape, _) in arrays.items()}, **settings)
-    result = op.dtype(b, {name: dtype for name, (_, dtype) in arrays.items()}, settings)
+    given = {name: dtype for name, (_, dtype) in arrays.items()}
+    result = op.dtype(b, given, settings)
+    if op.typed is not None:
+        op.typed(plan.call, given, result)
     indices = [b.widest_int] if plan.call.return_indices else []
     return [(plan.result.shape, dtype) for dtype in (result, *indices)]
 
@@ -157,3 +160,14 @@ MAX_UNPOOL = define(
 SCATTER_ADD = replace(MAX_UNPOOL, name="scatter_add")
 ADAPTIVE_AVG_POOL = define(pooling("adaptive_avg_pool", MEAN, adaptive=True))
 ADAPTIVE_MAX_POOL = define(pooling("adaptive_max_pool", MAX, adaptive=True))
+#: Its implementations take `x` in any dtype, and write the call's `result_dtype`.
+REDUCE = define(
+    Operation(
+        "reduce",
+        {"x": IMAGE},
+        FEATURES,
+        plan_reduce.plan_reduce,
+        plan_reduce.result_dtype,
+        typed=plan_reduce.typed,
+    )
+)

@@ -120,6 +120,12 @@ class JaxBackend(Backend):
     def argmax(self, x: Array, axis: int) -> Array:
         return jnp.argmax(x, axis, keepdims=True)
 
+    def sort(self, x: Array) -> Array:
+        return lax.sort(x, 1, is_stable=False)
+
+    def round(self, x: Array) -> Array:
+        return jnp.round(x)
+
     def matmul(self, a: Array, b: Array) -> Array:
         return jnp.matmul(
             a, b, precision=self.context.precision, out_sharding=sharding.after_matmul(a, b)

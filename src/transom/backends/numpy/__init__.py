@@ -80,6 +80,9 @@ class NumpyBackend(ArrayApiBackend):
         check_fits((*x.shape[:axis], len(indices), *x.shape[axis + 1 :]), x.itemsize, "A copy")
         return x.take(indices, axis)
 
+    def sort(self, x: Array) -> Array:
+        return np.sort(x, 1)
+
     def stack(self, values: Sequence[Any]) -> Array:
         check_no_gaps("The result of fun", values)
         return np.array(values)

@@ -165,6 +165,13 @@ class OpenVinoBackend(GraphBackend):
         best = ops.gather(places.output, largest(scores).output, constant(0, "int64"))
         return self.reshape(Value.of(best), _resized(x, axis, 1))
 
+    def sort(self, x: Array) -> Array:
+        smallest = ops.topk(x.output, constant(x.shape[1], "int64"), 1, "min", "value")
+        return Value.of(smallest.output(0), x.shape)
+
+    def round(self, x: Array) -> Array:
+        return Value.of(ops.round(x.output, "half_to_even"), x.shape)
+
     def matmul(self, a: Array, b: Array) -> Array:
         shape = (*a.shape[:-1], b.shape[-1])
         if 0 in a.shape:

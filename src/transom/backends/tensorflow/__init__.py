@@ -267,6 +267,13 @@ class TensorFlowBackend(GraphBackend):
 
         return self._along(x, axis, 1, first)
 
+    def sort(self, x: Array) -> Array:
+        shape = self.shape(x)
+        return self.flip(self.shaped(tf.math.top_k(x, shape[1]).values, shape), 1)
+
+    def round(self, x: Array) -> Array:
+        return tf.round(x)
+
     def matmul(self, a: Array, b: Array) -> Array:
         return self.shaped(tf.matmul(a, b), (*self.shape(a)[:-1], self.shape(b)[-1]))
 

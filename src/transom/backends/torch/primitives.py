@@ -162,6 +162,12 @@ class TorchPrimitives(Backend):
     def argmax(self, x: Tensor, axis: int) -> Tensor:
         return x.argmax(axis, keepdim=True)
 
+    def sort(self, x: Tensor) -> Tensor:
+        return x.sort(1).values
+
+    def round(self, x: Tensor) -> Tensor:
+        return x.round()
+
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         if not (self.context.cpu or a.is_floating_point() or a.is_complex()):
             return _integer_matmul(a, b)

@@ -1,0 +1,107 @@
+"""Any reduction over sliding windows, with footprints, padding and missing values."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from transom.backends import backend_of, companion
+from transom.geometry.arguments import Ints
+from transom.geometry.footprint import Footprint
+from transom.geometry.padding import Padding, PadMode
+from transom.lowering.narrowing import narrowed
+from transom.lowering.reduce.gathered import with_function
+from transom.lowering.reduce.pieces import in_pieces
+from transom.ops.canonical import ArrayT, from_canonical, to_canonical
+from transom.ops.choice import run
+from transom.ops.executable import apply, plan_call
+from transom.ops.wrappers import underlying, wrappable
+from transom.spec.backend import Array
+from transom.spec.dtypes import dtype_name
+from transom.spec.operations import REDUCE
+from transom.spec.reductions import FUNCTION
+
+
+@wrappable
+def reduce(
+    x: ArrayT,
+    window: Ints,
+    reduction: str | Callable[[Any, int], Any],
+    *,
+    layout: str,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: PadMode = "ignore",
+    pad_value: object = 0,
+    skip_nan: bool = False,
+    min_count: int = 1,
+    ddof: int = 0,
+    q: float | None = None,
+    dtype: Any = None,
+) -> ArrayT:
+    """Reduce each window to one value, keeping the layout of `x`.
+
+    Minima and maxima keep the dtype of `x`. Sums of integers are the widest signed integer, and
+    all other results are floating, as those of `avg_pool`.
+
+    Args:
+        x: The input. A masked array's masked elements take no part, and its result is masked
+            where a window has too few others.
+        window: The window's size: an integer, or one per spatial axis. Or a footprint, which
+            marks the taps that count: a boolean array, or one of zeros and ones with several axes.
+        reduction: "sum", "mean", "min", "max", "var", "std", "median" or "quantile"; or a function
+            `f(windows, axis)` that reduces one axis. That is called on blocks of bounded size, in
+            the library and dtype of `x`, and sees just the elements that take part, in order.
+        layout: One letter an axis, such as "NHWC".
+        stride: Step between windows.
+        dilation: Step between the taps of a window.
+        padding: An integer; an integer or `(low, high)` pair per axis, where negative crops; or
+            "valid", "same", "same_lower", "full" or "causal".
+        pad_mode: "ignore", for padding that takes no part; or "constant", "reflect", "symmetric",
+            "edge" or "wrap", as in `numpy.pad`. It may be one per spatial axis.
+        pad_value: What constant padding holds.
+        skip_nan: A NaN takes no part. Otherwise it makes the result NaN.
+        min_count: A window with fewer elements gives NaN. An integer sum, minimum or maximum that
+            could meet one is refused. With 0, the sum of no elements is 0.
+        ddof: For "var" and "std", which divide by the number of elements less this.
+        q: For "quantile": from 0 to 1, interpolated as by NumPy. A quantile that falls on an
+            element is exactly that element.
+        dtype: Converts the result: to an integer by rounding half to even and then saturating,
+            with 0 for a NaN.
+
+    Examples:
+        >>> tr.reduce(np.array([1, 9, 2, 3, 8]), 3, "median", layout="W")
+        array([2., 3., 3.])
+        >>> gaps = np.array([1, np.nan, 3, 5])
+        >>> tr.reduce(gaps, 2, "mean", layout="W", padding="causal", skip_nan=True)
+        array([1., 1., 3., 4.])
+    """
+    # In forms that can be a key of the cache.
+    window = Footprint.of(window) or window
+    kind = FUNCTION if callable(reduction) else reduction
+    geometry = layout, stride, dilation, padding, pad_mode
+    settings = window, kind, *geometry, pad_value, skip_nan, min_count, ddof, q, dtype_name(dtype)
+    if not callable(reduction):
+        return apply(REDUCE, (x,), settings)
+    b, x = backend_of("x", x)
+    plan, result = plan_call(b, REDUCE, [(b.shape(x), b.dtype(x))], settings)
+    by_name = _names_axis(reduction)
+
+    def function(windows: Array, axis: int) -> Array:
+        windows = b.finish(windows)
+        y = reduction(windows, axis=axis) if by_name else reduction(windows, axis)  # type: ignore[call-arg]
+        return companion(b, "The result of reduction", underlying("reduction", y))
+
+    call, x = narrowed(b, plan.call, result), to_canonical(b, x, plan.inputs[0])
+    y = in_pieces(partial(with_function, function), True, run, b, call, x)
+    return from_canonical(b, y, plan.result)
+
+
+def _names_axis(function: Callable[..., Any]) -> bool:
+    """Then it is passed by name, since in `partial(np.percentile, q=90)` it does not come second."""
+    try:
+        axis = inspect.signature(function).parameters.get("axis")
+    except (TypeError, ValueError):  # Compiled functions may have no signature.
+        return False
+    return axis is not None and axis.kind is not axis.POSITIONAL_ONLY
