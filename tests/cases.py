@@ -18,8 +18,9 @@ from tests import reference
 
 OPS = (
     "patches", "fold", "conv", "conv_transpose", "conv_kernel_grad", "max_pool", "avg_pool",
-    "lp_pool", "max_unpool", "adaptive_avg_pool", "adaptive_max_pool",
+    "lp_pool", "max_unpool", "adaptive_avg_pool", "adaptive_max_pool", "reduce",
 )  # fmt: skip
+REDUCTIONS = ("mean", "max", "median", "std", "sum", "min", "var", "quantile")
 RANKS = (1, 2, 3, 4)
 NAMED_PADDINGS = ("valid", "same", "same_lower", "full", "causal")
 PAD_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
@@ -391,3 +392,26 @@ class _Draft:
     def adaptive_max_pool(self):
         self.maybe("return_indices", self.one_in(2), False)
         return self.draw_bins()
+
+    def reduce(self):
+        exact, unordered = self.dtype.kind in "biu", self.dtype.kind == "c"
+        reduction = self.choice(["mean", "std", "sum", "var"] if unordered else REDUCTIONS)
+        window = self.draw_geometry(pad_modes=False)
+        if self.one_in(3):
+            footprint = self.rng.random(self.window) < 0.6
+            footprint.flat[self.integer(0, footprint.size - 1)] = True
+            window = footprint.tolist()
+        # An integer result has no NaN for a window that falls short, and so may meet none.
+        whole = exact and reduction in ("sum", "min", "max")
+        modes = PAD_MODES if whole else ("ignore", "ignore", "ignore", *PAD_MODES)
+        per_axis = [self.choice(modes) for _ in range(self.rank)]
+        self.maybe("pad_mode", per_axis if self.one_in(3) else per_axis[0], "ignore")
+        if "constant" in per_axis and self.one_in(2):
+            self.kwargs["pad_value"] = True if self.dtype.kind == "b" else 7
+        self.maybe("skip_nan", self.one_in(3), False)
+        self.maybe("min_count", 1 if whole else self.choice([1, 1, 2, 3]), 1)
+        if reduction in ("var", "std"):
+            self.maybe("ddof", self.integer(0, 1), 0)
+        if reduction == "quantile":
+            self.kwargs["q"] = self.choice([0.25, 0, 1, 0.875])
+        return self.data(self.sizes), window, reduction

@@ -7,6 +7,7 @@ They compute in double precision (or `int64`) and round once. Inside, an array i
 
 import math
 import re
+from fractions import Fraction
 from itertools import product
 
 import numpy as np
@@ -448,6 +449,77 @@ def adaptive_avg_pool(x, output_size, *, layout):
 def adaptive_max_pool(x, output_size, *, layout, return_indices=False):
     x, names, sizes = _enter(x, layout)
     return _maxima(x, names, sizes, _Bins(sizes, output_size), return_indices)
+
+
+# Any reduction.
+
+
+def _statistic(values, reduction, ddof, q):
+    """Of a list of Python numbers, in which integers are exact."""
+    if reduction == "sum":
+        return sum(values)
+    if any(value != value for value in values):
+        return math.nan
+    if reduction in ("min", "max"):
+        return min(values) if reduction == "min" else max(values)
+    if reduction in ("median", "quantile"):
+        place = Fraction(0.5 if q is None else q).limit_denominator(10**9) * (len(values) - 1)
+        low, high = sorted(values)[math.floor(place)], sorted(values)[math.ceil(place)]
+        return low if low == high else low * float(1 - place % 1) + high * float(place % 1)
+    mean = sum(values) / len(values)
+    if reduction == "mean":
+        return mean
+    squares = sum(abs(value - mean) * abs(value - mean) for value in values)
+    variance = squares / (len(values) - ddof) if len(values) > ddof else math.nan
+    return variance if reduction == "var" else math.sqrt(variance)
+
+
+def saturate(value, dtype):
+    """A Python number as the setting `dtype` writes it."""
+    if dtype.kind not in "biu":
+        return value
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return 0 if value != value else round(min(max(value, low), high))
+
+
+def reduce(
+    x, window, reduction, *, layout, stride=1, dilation=1, padding="valid", pad_mode="ignore",
+    pad_value=0, skip_nan=False, min_count=1, ddof=0, q=None, dtype=None,
+):  # fmt: skip
+    masked = np.ma.isMaskedArray(x)
+    hidden = _enter(np.ma.getmaskarray(x), layout)[0]
+    x, names, sizes = _enter(x, layout)
+    rank, footprint = len(sizes), np.asarray(window)
+    if footprint.dtype != bool and footprint.ndim < 2:
+        footprint = np.ones(_each(window, rank), bool)
+    modes = [pad_mode] * rank if isinstance(pad_mode, str) else list(pad_mode)
+    filling = ["constant" if mode == "ignore" else mode for mode in modes]
+    sweep = _Sweep(sizes, footprint.shape, stride, dilation, padding, filling)
+    if dtype is None and reduction in ("min", "max"):
+        dtype = x.dtype.newbyteorder("=")
+    dtype = np.dtype(dtype or (_sum_dtype(x) if reduction == "sum" else _mean_dtype(x)))
+    out = np.zeros(sweep.shape + x.shape[rank:], dtype)
+    short = np.zeros(out.shape, bool)
+    for position, rest in product(np.ndindex(sweep.shape), np.ndindex(x.shape[rank:])):
+        values = []
+        for tap, source in sweep.taps(position):
+            if not footprint[tap] or any(i < 0 and m == "ignore" for i, m in zip(source, modes)):
+                continue
+            if min(source) < 0:
+                values.append(pad_value)
+            elif not hidden[source + rest]:
+                values.append(x[source + rest].item())
+        values = [value for value in values if value == value or not skip_nan]
+        if len(values) < max(min_count, 0 if reduction == "sum" else ddof + 1):
+            value, short[position + rest] = math.nan, True
+        elif callable(reduction):
+            value = reduction(np.array(values, x.dtype), 0).item()
+        else:
+            value = _statistic(values, reduction, ddof, q)
+        with np.errstate(over="ignore"):
+            out[position + rest] = saturate(value, dtype)
+    out = _leave(out, names, dtype)
+    return np.ma.array(out, mask=_leave(short, names, bool)) if masked else out
 
 
 ACTIVATIONS = (
