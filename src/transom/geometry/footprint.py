@@ -87,7 +87,7 @@ def _is_footprint(window: Any) -> bool:
     if not is_sequence(window):
         return False
     if hasattr(window, "dtype"):
-        return len(window.shape) > 1 or "bool" in str(window.dtype)
+        return len(getattr(window, "shape", ())) > 1 or "bool" in str(window.dtype)
     flags = [isinstance(x, bool) or "bool" in str(getattr(x, "dtype", "")) for x in window]
     return bool(flags) and (all(flags) or all(map(is_sequence, window)))
 

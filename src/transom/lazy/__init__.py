@@ -16,7 +16,7 @@ from transom.lazy import adaptive, convolution, curvature, patches, pooling
 from transom.lazy.request import Request, as_dask
 from transom.lowering import epilogue
 from transom.ops.wrappers import Function
-from transom.spec import plan_convolutions, plan_windows
+from transom.spec import plan_convolutions, plan_reduce, plan_windows
 from transom.spec.epilogue import Activation
 from transom.spec.operations import OPERATIONS
 
@@ -27,6 +27,7 @@ _BUILDERS: dict[Any, Callable[[Request], Any]] = {
     plan_windows.plan_patches: patches.patches,
     plan_windows.plan_fold: patches.fold,
     plan_windows.plan_pool: pooling.pool,
+    plan_reduce.plan_reduce: pooling.reduce,
     plan_windows.plan_adaptive_pool: adaptive.adaptive_pool,
     plan_windows.plan_max_unpool: pooling.max_unpool,
     plan_convolutions.plan_convolution: convolution.convolve,

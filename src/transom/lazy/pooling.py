@@ -18,6 +18,7 @@ from transom.lazy.steps import OnChunk
 from transom.ops.canonical import from_canonical, to_canonical
 from transom.ops.choice import run
 from transom.spec.operations import SUM_POOL, plan_from_shapes
+from transom.spec.plan_reduce import statistic_of
 
 
 def pool(request: Request) -> da.Array | tuple[da.Array, da.Array]:
@@ -31,6 +32,13 @@ def pool(request: Request) -> da.Array | tuple[da.Array, da.Array]:
     if miscounted or request.settings.get("quantize") is not None:
         return _means_from_sums(request)
     return _slide(request, OnChunk.of(request), request.dtype)
+
+
+def reduce(request: Request) -> da.Array:
+    function = OnChunk.of(request)
+    if (footprint := statistic_of(request.call).footprint) is not None:
+        function = replace(function, settings={**function.settings, "window": footprint})
+    return _slide(request, function, request.dtype)
 
 
 def _slide(request: Request, function: Callable[..., Any], dtype: np.dtype) -> da.Array:

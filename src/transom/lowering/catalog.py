@@ -16,10 +16,10 @@ from transom.lowering.reduce import gathered, moments, pools
 from transom.lowering.reduce.pieces import in_pieces
 from transom.spec import operations as ops
 from transom.spec import reductions as kinds
-from transom.spec.plan_reduce import statistic_of
-from transom.spec.reductions import Reduction
 from transom.spec.call import Call, Operation
 from transom.spec.implementation import Cost, Implementation, Refusal, anything, by_operation
+from transom.spec.plan_reduce import statistic_of
+from transom.spec.reductions import Reduction
 
 
 def _needs(holds: Callable[[Call, str], bool], what: str) -> Refusal:

@@ -25,7 +25,7 @@ from transom.spec.reductions import FUNCTION
 @wrappable
 def reduce(
     x: ArrayT,
-    window: Ints,
+    window: Any,
     reduction: str | Callable[[Any, int], Any],
     *,
     layout: str,
@@ -99,7 +99,7 @@ def reduce(
 
 
 def _names_axis(function: Callable[..., Any]) -> bool:
-    """Then it is passed by name, since in `partial(np.percentile, q=90)` it does not come second."""
+    """Then it goes by name, since in `partial(np.percentile, q=90)` it does not come second."""
     try:
         axis = inspect.signature(function).parameters.get("axis")
     except (TypeError, ValueError):  # Compiled functions may have no signature.

@@ -56,7 +56,9 @@ def plan_reduce(
     axes = with_pad_mode(slide.bind(spatial, form.spatial), pad_mode, ("ignore", *PAD_MODES))
     kind, ddof = read_reduction(reduction), integer("ddof", ddof, 0)
     if ddof and kind not in (VAR, STD):
-        raise ValueError(f"ddof={ddof} is for 'var' and 'std', not {show(reduction)}. Leave it out.")
+        raise ValueError(
+            f"ddof={ddof} is for 'var' and 'std', not {show(reduction)}. Leave it out."
+        )
     statistic = Statistic(
         kind,
         None if footprint is None or all(footprint.mask) else footprint,
