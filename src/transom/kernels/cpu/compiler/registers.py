@@ -132,7 +132,9 @@ def slider(most_taps: int, lanewise: bool, gradient: bool = False) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         x, pitch, weights, weight_pitch, count, *border = cgutils.unpack_tuple(builder, args[1])
         strip, kind = _variables(builder, args[0]), args[0].type.element
-        zeros = builder.ptrtoint(cgutils.alloca_once_value(builder, kind(None)), WORD)
+        zeros = builder.ptrtoint(
+            context.insert_unique_const(builder.module, "zeros", kind(None)), WORD
+        )
 
         def read(at: int) -> Any:
             address = put.row(builder, x, pitch, at)

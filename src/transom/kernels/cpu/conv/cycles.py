@@ -74,12 +74,14 @@ def folding(p: Problem) -> float:
     columns, rows = p.taps * p.depth, prod(p.positions)
     last = p.axes[-1]
     run = (last.window if last.dilation == 1 else 1) * (1 if p.planar else p.depth)
-    adding = p.batch * rows * columns * (_RUN + (_RUN if run >= p.lanes else 2) + 8 / run)
+    elements = p.batch * rows * columns
+    writing = _RUN if elements * p.itemsize < target().cache else _ALONE
+    adding = elements * (writing + (_RUN if run >= p.lanes else 2) + 8 / run)
     points = tuple([Axis("", count, 1) for count in p.positions])
     back = replace(p.transposed(), filters=columns, axes=points)
-    writing = p.batch * prod([axis.size for axis in p.axes]) * p.depth * 2 * _RUN
+    result = p.batch * prod([axis.size for axis in p.axes]) * p.depth * 2 * _RUN
     product = _gemm(back, rows, p.filters) + _copies(back, _turning() if p.planar else 0, 0)
-    return product + packing(p, not p.planar) + adding + writing + 3 * JOB
+    return product + packing(p, not p.planar) + adding + result + 3 * JOB
 
 
 def _inside(p: Problem) -> float:

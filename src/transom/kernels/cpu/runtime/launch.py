@@ -18,7 +18,7 @@ from transom.kernels.cpu.runtime.tables import (
 )
 
 #: Another thread pays off only for about this many cycles of work.
-_CYCLES_PER_THREAD = 100_000
+_CYCLES_PER_THREAD = 30_000
 #: Python gets control back about this often, in cycles, so that Ctrl-C is heard.
 _LONGEST_RUN = 400_000_000
 #: All threads together take no more workspace than this plus the size of the input.

@@ -12,6 +12,8 @@ from transom.kernels.cpu.tiles.tables import Cut, Loop, Walk
 #: Work is cut until there are this many tasks, or until they get shorter than `_SHORT`.
 _TASKS = 16
 _SHORT = 150_000
+#: The first cut may leave shorter ones, since it lets a second thread in.
+_SHORTEST = 30_000
 #: Ctrl-C is heard only between tasks.
 LONG = 50_000_000
 #: What it costs to begin a task, and to begin reading or writing a new stretch of memory.
@@ -88,7 +90,9 @@ def cut(
     while True:
         tasks = count_tasks(totals, blocks)
         shrink, needed = size > budget, size > budget or cycles > tasks * LONG
-        short = cycles < 2 * tasks * _SHORT and _unevenness(tasks) == 1
+        short = (
+            cycles < 2 * (tasks * _SHORT if tasks > 1 else _SHORTEST) and _unevenness(tasks) == 1
+        )
         if not needed and (tasks >= _TASKS or short):
             return blocks, cycles
         options: list[tuple[float, int, list[int], float, float]] = []
