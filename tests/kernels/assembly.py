@@ -1,6 +1,6 @@
 """Prints the assembly of units for another processor, without running or emulating it.
 
-    python -m tests.kernels.assembly aarch64-unknown-linux-gnu neoverse-n1 gemm:float32 serve
+    python -m tests.kernels.assembly aarch64-unknown-linux-gnu neoverse-n1 gemm_4:float32 serve
 
 LLVM's comments mark the inner loops, and each spill of a register to the stack.
 """

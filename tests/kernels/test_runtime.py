@@ -56,7 +56,7 @@ def test_changed_kernel_sources_make_the_cache_stale(filled_cache, tmp_path):
 
 @pytest.fixture(scope="module")
 def product():
-    return units.optimised_module(units.Unit("gemm", "float32"))
+    return units.optimised_module(units.Unit("gemm_3", "float32"))
 
 
 def test_a_module_is_in_a_context_that_the_garbage_collector_cannot_free_before_it(product):

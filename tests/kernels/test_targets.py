@@ -45,7 +45,7 @@ def test_a_cpu_that_llvm_cannot_compile_for_is_refused(names):
 
 @pytest.mark.parametrize("names", [(ARM, "neoverse-n1"), (MAC, "apple-m1")])
 def test_on_arm_the_matrix_product_fills_the_registers_without_a_spill_and_a_spin_pauses(names):
-    code = python("-m", "tests.kernels.assembly", *names, "gemm:float32", "serve")
+    code = python("-m", "tests.kernels.assembly", *names, "gemm_4:float32", "serve")
     blocks = re.split(r"^\.?LBB", code, flags=re.MULTILINE)
     loops = [block for block in blocks if "Inner Loop Header" in block and "fmla" in block]
     assert max([loop.count("fmla") for loop in loops]) == 24  # Of the 32 registers.

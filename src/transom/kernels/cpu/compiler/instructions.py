@@ -18,6 +18,13 @@ def each_register(builder: Any, emit: Any, *values: Any) -> Any:
     return cgutils.pack_array(builder, [emit(*registers) for registers in parts])
 
 
+def multiply_add(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    def fused(total: Any, a: Any, b: Any) -> Any:
+        return builder.fadd(total, builder.fmul(a, b, flags=["contract"]), flags=["contract"])
+
+    return each_register(builder, fused, total, a, b)
+
+
 def shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INDEX, len(picks)), picks))
 
@@ -42,6 +49,11 @@ def store(builder: Any, address: Any, value: Any) -> None:
 
 def row(builder: Any, address: Any, pitch: Any, index: int) -> Any:
     return builder.add(address, builder.mul(pitch, WORD(index)))
+
+
+def opaque(builder: Any, word: Any) -> Any:
+    """The same integer in a register, about which LLVM knows nothing. It takes no instruction."""
+    return builder.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [word], side_effect=False)
 
 
 def broadcast(builder: Any, address: Any, kind: Any) -> Any:

@@ -115,10 +115,7 @@ def swap_lanes(_: Any, strip: Any, bit: Any) -> Any:
 
 
 def _multiply_add(builder: Any, variable: Any, a: Any, b: Any) -> None:
-    def fused(total: Any, a: Any, b: Any) -> Any:
-        return builder.fadd(total, builder.fmul(a, b, flags=["contract"]), flags=["contract"])
-
-    builder.store(put.each_register(builder, fused, builder.load(variable), a, b), variable)
+    builder.store(put.multiply_add(builder, builder.load(variable), a, b), variable)
 
 
 def slider(most_taps: int, lanewise: bool, gradient: bool = False) -> Any:
@@ -169,58 +166,6 @@ def slider(most_taps: int, lanewise: bool, gradient: bool = False) -> Any:
         return strip(strip, types.UniTuple(types.int64, len(arguments))), emit
 
     return slide
-
-
-@intrinsic
-def row_addresses(_: Any, like: Any, base: Any, offsets: Any, rows: Any) -> Any:
-    """`base` plus the list's first offsets, one for each row of `like`. Row `rows - 1` repeats."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        addresses, last = [], builder.sub(args[3], WORD(1))
-        for i in range(len(like)):
-            index = builder.select(builder.icmp_signed("<", last, WORD(i)), last, WORD(i))
-            place = builder.add(args[2], builder.mul(index, WORD(8)))
-            addresses.append(builder.add(args[1], put.load(builder, place, WORD)))
-        return cgutils.pack_array(builder, addresses)
-
-    return types.UniTuple(types.int64, len(like))(like, *[types.int64] * 3), emit
-
-
-@intrinsic
-def add_outer(_: Any, strip: Any, addresses: Any, offset: Any, vector: Any) -> Any:
-    """Add to each row `vector` times the scalar that lies `offset` past the row's address."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows = _variables(builder, args[0])
-        for row, address in zip(rows, cgutils.unpack_tuple(builder, args[1])):
-            scalar = put.broadcast(builder, builder.add(address, args[2]), args[3].type)
-            _multiply_add(builder, row, scalar, args[3])
-        return _gather(builder, rows)
-
-    return strip(strip, addresses, types.int64, vector), emit
-
-
-@intrinsic
-def add_rows(_: Any, strip: Any, addresses: Any) -> Any:
-    """Add to each row what lies at its address."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows = zip(*[cgutils.unpack_tuple(builder, each) for each in args])
-        pairs = [(row, put.load(builder, address, row.type)) for row, address in rows]
-        return cgutils.pack_array(
-            builder, [put.each_register(builder, builder.fadd, *p) for p in pairs]
-        )
-
-    return strip(strip, addresses), emit
-
-
-@intrinsic
-def store_rows(_: Any, addresses: Any, strip: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for address, row in zip(*[cgutils.unpack_tuple(builder, each) for each in args]):
-            put.store(builder, address, row)
-
-    return types.void(addresses, strip), emit
 
 
 @intrinsic

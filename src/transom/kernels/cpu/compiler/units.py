@@ -37,6 +37,8 @@ class _Source(NamedTuple):
     #: The units that it calls by name. They are linked, not compiled into each caller.
     links: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = FLOATS
+    #: It is used only where a microtile can be so many vectors wide.
+    panel_vectors: int = 1
 
 
 _BYTES = ("",)
@@ -57,6 +59,13 @@ _SOURCES = {
     "convolve": _Source("conv.problem_code", ("copy_region",), _BYTES),
     "pack_weights": _Source("conv.problem_code", ("copy_region",), _BYTES),
     "gemm": _Source("conv.gemm_code"),
+    **dict.fromkeys(
+        ["gemm_1", "gemm_2", "gemm_rows_1"],
+        _Source("conv.gemm_code"),
+    ),
+    **dict.fromkeys(
+        ["gemm_3", "gemm_4", "gemm_rows_2"], _Source("conv.gemm_code", panel_vectors=4)
+    ),
     "direct": _Source("conv.direct_code", ("gemm",)),
     "planar": _Source("conv.planar_code", ("gemm",)),
     "tapwise": _Source("conv.direct_code", ("gemm",)),
@@ -81,7 +90,8 @@ _addresses: dict[Unit, int] = {}
 
 
 def every_unit() -> list[Unit]:
-    return [Unit(name, dtype) for name, source in _SOURCES.items() for dtype in source.dtypes]
+    used = [name for name in _SOURCES if _SOURCES[name].panel_vectors <= target().panel_vectors]
+    return [Unit(name, dtype) for name in used for dtype in _SOURCES[name].dtypes]
 
 
 def load(unit: Unit) -> int:

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from transom.kernels.cpu.conv.gemm import gemm
 from transom.kernels.cpu.conv.problem import WIDE, Problem, convolution_job, total_cycles
 from transom.kernels.cpu.conv.tables import (
     CHANNEL,
@@ -16,7 +17,6 @@ from transom.kernels.cpu.conv.tables import (
     GEMM_ROWS,
     SPACE,
     DirectTable,
-    Gemm,
     Reach,
     Tap,
     TapwiseTable,
@@ -63,13 +63,13 @@ def direct(p: Problem, tapwise: bool = False) -> Job:
         each = zip(
             range(0, p.taps * tap_pitch, tap_pitch), taps.tolist(), _reaches(p, starts, targets)
         )
-        product = DirectTable(Gemm(channels, p.panel, pitch, panel_pitch), *walks)
+        product = DirectTable(gemm(p, pitch, panel_pitch), channels, *walks)
         own = TapwiseTable(product, list(map(Tap._make, each)))
     else:
         offsets = outer_sum([channels, taps] if taps_last else [taps, channels])
         cold = COLD_LEFT * x.in_place + COLD_OUT * (fits and p.overflows_cache)
         p, bounds = p.clipped() if blocks[CHANNEL] == p.depth else (p, 0)
-        own = DirectTable(Gemm(offsets, p.panel, row, panel_pitch), *walks, cold, bounds)
+        own = DirectTable(gemm(p, row, panel_pitch), offsets, *walks, cold, bounds)
     parts = x, weights, out, spans, "tapwise" if tapwise else "direct", own
     return convolution_job(p, p.totals(), blocks, cycles, workspace, *parts)
 

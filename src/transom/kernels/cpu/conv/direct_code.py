@@ -11,7 +11,6 @@ from transom.kernels.cpu.conv.tables import (
     FILTER,
     SPACE,
     DirectTable,
-    Gemm,
     Reach,
     Tap,
     TapwiseTable,
@@ -19,7 +18,7 @@ from transom.kernels.cpu.conv.tables import (
 from transom.kernels.cpu.tiles.grid_code import walk
 
 _multiply = linked("gemm")
-_direct, _gemm, _tapwise, _tap, _reach = map(reader, (DirectTable, Gemm, TapwiseTable, Tap, Reach))
+_direct, _tapwise, _tap, _reach = map(reader, (DirectTable, TapwiseTable, Tap, Reach))
 
 
 @inlined
@@ -27,12 +26,12 @@ def _product(
     zero: Any, table: int, tile: int, x: int, weights: int, initial: int, out: int, workspace: int
 ) -> None:
     plan = _direct(table, 0)
-    offsets, width, pitch, panel_pitch = _gemm(plan.gemm, 0)
     starts, rows = walk(plan.starts, tile, workspace)
     targets, _ = walk(plan.targets, tile, workspace)
-    left, right = (x, starts, rows, offsets, length(offsets)), (weights, width, pitch, panel_pitch)
-    filters = word(tile, 2 * FILTER + 1)
-    _multiply((zero,) + left + right + (filters, initial, out, targets, plan.cold, plan.bounds))
+    _multiply((
+        zero, plan.gemm, x, starts, rows, plan.offsets, length(plan.offsets), weights,
+        word(tile, 2 * FILTER + 1), initial, out, targets, plan.cold, plan.bounds,
+    ))  # fmt: skip
 
 
 @compiled

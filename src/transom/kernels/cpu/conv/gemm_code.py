@@ -4,115 +4,128 @@ Element `k` of row `r` is at `starts[r] + offsets[k]`. With positions for rows a
 that is a convolution of any rank, stride and dilation; the other way round it is its kernel
 gradient. A microtile holds six rows by up to four vectors, and the right side is packed so
 that it streams through. Long sums go in blocks, for the cache and for accuracy.
+
+Each shape of microtile has a microkernel, which is a unit, so a call compiles only those it uses.
+A narrow microtile has too few sums to keep the processor busy. So where rows are neighbours in
+memory, as a kernel gradient's are, it takes a group of them at each of its six addresses.
 """
 
 from typing import Any
 
-from transom.kernels.cpu.compiler.intrinsics import word
+from transom.kernels.cpu.compiler.intrinsics import call_at, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled
-from transom.kernels.cpu.compiler.registers import (
+from transom.kernels.cpu.compiler.microtile import (
     add_outer,
     add_rows,
-    clip_strip,
-    filler,
-    row_addresses,
+    address_lister,
+    move_addresses,
+    prefetch_rows,
     store_rows,
 )
+from transom.kernels.cpu.compiler.registers import clip_strip, filler
 from transom.kernels.cpu.compiler.vectors import VECTOR, load, prefetch, size_of, splatter
-from transom.kernels.cpu.conv.tables import COLD_LEFT, COLD_OUT, GEMM_ROWS
+from transom.kernels.cpu.conv.tables import COLD_LEFT, COLD_OUT, GEMM_ROWS, Gemm
 from transom.kernels.cpu.target import target
 
-#: The most terms that are summed in registers at a stretch.
-_BLOCK = 320
 #: Fetching ahead is done between stretches of so many terms, which keeps the inner loop bare.
 _STRETCH = 16
+#: So many bytes can be asked for at once, and then the whole block is one stretch.
+_BURST = 512
 #: Rows of the right side that are further apart are not packed, and are not fetched ahead.
 _WIDEST = target().panel_vectors * VECTOR
 #: As `initial`: add to what the output holds.
 ACCUMULATE = -1
 
-_fill = filler(GEMM_ROWS)
+_gemm = reader(Gemm)
 
 
-def _panel(vectors: int, narrower: Any) -> Any:
-    """Make the product with one panel of `vectors` vectors; `narrower` takes smaller ones."""
-    splat = splatter(vectors)
+@compiled
+def _filled_up(entries: int, count: int, group: int, room: int, size: int) -> int:
+    """Copy a list to `room`, and repeat its last `group` of entries until it has `size`."""
+    for i in range(size):
+        set_word(room, i, word(entries, i) if i < count else word(room, i - group))
+    return room
+
+
+def _microkernel(vectors: int, group: int = 1) -> Any:
+    """Make the product with one panel of so many vectors."""
+    height, splat = GEMM_ROWS * group, splatter(vectors)
+    fill, list_sources = filler(height), address_lister(GEMM_ROWS, group)
+    list_results = address_lister(height, 1)
+    moves = vectors == 1 < group
 
     @compiled
     def multiply(
-        zero: Any, size: int, x: int, starts: int, rows: int, offsets: int, depth: int,
-        weights: int, pitch: int, initial: int, out: int, targets: int, cold: int, bounds: int,
+        zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int,
+        pitch: int, initial: int, out: int, targets: int, cold: int, bounds: int,
     ) -> None:  # fmt: skip
-        if narrower is not None and size <= (vectors - 1) * VECTOR:
-            left = x, starts, rows, offsets, depth
-            narrower(zero, size, *left, weights, pitch, initial, out, targets, cold, bounds)
-            return
-        wide, r0 = splat(zero), 0
+        wide = splat(zero)
         # The next block of weights is fetched at an even pace while this one is in use.
         ahead = due = weights + depth * pitch
-        pace = pitch * GEMM_ROWS // (max(rows, 2 * GEMM_ROWS) - GEMM_ROWS) + 1
-        pace = pace if pitch <= _WIDEST else 0
-        while r0 < rows:
-            r1, r2 = r0 + GEMM_ROWS, min(r0 + 2 * GEMM_ROWS, rows)
-            sums = _fill(load(wide, initial) if initial > 0 else wide)
-            sources = row_addresses(sums, x, starts + 8 * r0, rows - r0)
-            for r in range(r1, r2 if cold & COLD_OUT else 0):
-                at = 0
-                while at < vectors * VECTOR:
-                    prefetch(out + word(targets, r) + at)
-                    at += 64
-            k = 0
+        pace = pitch * height // (max(rows, 2 * height) - height) + 1 if pitch <= _WIDEST else 0
+        stretch = _STRETCH if cold & COLD_LEFT or pace * depth > _BURST else depth
+        while rows > 0:
+            if rows < height:
+                starts = _filled_up(starts, rows, group, stack(), height)
+                targets = _filled_up(targets, rows, group, stack(), height)
+            sums = fill(load(wide, initial) if initial > 0 else wide)
+            sources, last, k = list_sources(x, starts), 0, 0
+            cold = cold if rows >= 2 * height else 0
+            if cold & COLD_OUT:
+                prefetch_rows(list_results(out, targets + 8 * height), wide)
             while k < depth:
-                stop = min(k + _STRETCH, depth)
+                stop = min(k + stretch, depth)
                 due += (stop - k) * pace
                 while ahead < due:
                     prefetch(ahead)
                     ahead += 64
-                for r in range(r1, r2 if cold & COLD_LEFT else 0):
-                    prefetch(x + word(starts, r) + word(offsets, k))
+                if cold & COLD_LEFT:
+                    prefetch_rows(list_sources(x + word(offsets, k), starts + 8 * height), zero)
                 while k < stop:
-                    row, at, k = load(wide, weights + k * pitch), word(offsets, k), k + 1
-                    sums = add_outer(sums, sources, at, row)
-            results = row_addresses(sums, out, targets + 8 * r0, rows - r0)
+                    at = word(offsets, k)
+                    if moves:
+                        sources, last, at = move_addresses(sources, at - last), at, 0
+                    sums = add_outer(sums, sources, at, load(wide, weights + k * pitch))
+                    k += 1
+            results = list_results(out, targets)
             if initial == ACCUMULATE:
                 sums = add_rows(sums, results)
             if bounds:
                 sums = clip_strip(sums, bounds)
             store_rows(results, sums)
-            r0 = r1
+            starts, targets, rows = starts + 8 * height, targets + 8 * height, rows - height
 
     return multiply
 
 
-_multiply: Any = None
-for _vectors in range(1, target().panel_vectors + 1):
-    _multiply = _panel(_vectors, _multiply)
+gemm_1, gemm_2, gemm_3, gemm_4 = [_microkernel(vectors) for vectors in (1, 2, 3, 4)]
+gemm_rows_1, gemm_rows_2 = [
+    _microkernel(vectors, group=target().panel_vectors // vectors) for vectors in (1, 2)
+]
 
 
 @compiled
 def gemm(
-    zero: Any, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int,
-    width: int, pitch: int, panel_pitch: int, columns: int, initial: int, out: int,
-    targets: int, cold: int, bounds: int,
+    zero: Any, table: int, x: int, starts: int, rows: int, offsets: int, depth: int, weights: int,
+    columns: int, initial: int, out: int, targets: int, cold: int, bounds: int,
 ) -> None:  # fmt: skip
     """Write `columns` sums, in whole vectors, at each `out + targets[r]`.
 
-    `weights` holds panels of (depth, width), whose rows are `pitch` apart. The sums start from
-    the row at `initial`, from zero if that is 0, or from the output if it is `ACCUMULATE`. Each
-    microtile fetches for the next one what is `cold`, not yet in the cache. Any `bounds` are the
-    address of two scalars that the results are clipped to.
+    The sums start from the row at `initial`, from zero if that is 0, or from the output if it is
+    `ACCUMULATE`. Each microtile fetches for the next one what is `cold`, not yet in the cache.
+    Any `bounds` are the address of two scalars that the results are clipped to.
     """
-    panel, size = width * size_of(zero), columns * size_of(zero)
-    blocks = (depth + _BLOCK - 1) // _BLOCK
+    panel, pitch, panel_pitch, most, microkernels = _gemm(table, 0)
+    size, blocks = columns * size_of(zero), (depth + most - 1) // most
     block, at = (depth + blocks - 1) // blocks, 0
     while at < size:
+        multiply = word(microkernels, (min(panel, size - at) - 1) // VECTOR)
         k, start = 0, initial + at if initial > 0 else initial
         while k < depth:
             fetched = cold & (COLD_LEFT * (at == 0) + COLD_OUT * (k == 0))
-            _multiply(
-                zero, min(panel, size - at), x, starts, rows, offsets + 8 * k,
-                min(block, depth - k), weights + k * pitch, pitch, start, out + at, targets,
-                fetched, bounds if k + block >= depth else 0,
-            )  # fmt: skip
+            call_at(multiply, (
+                x, starts, rows, offsets + 8 * k, min(block, depth - k), weights + k * pitch, pitch,
+                start, out + at, targets, fetched, bounds if k + block >= depth else 0,
+            ))  # fmt: skip
             k, start = k + block, ACCUMULATE
         at, weights = at + panel, weights + panel_pitch

@@ -10,6 +10,7 @@ import numpy as np
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.conv.depthwise import lay_out_tile, to_diagonals
 from transom.kernels.cpu.conv.direct import panels, windows
+from transom.kernels.cpu.conv.gemm import gemm
 from transom.kernels.cpu.conv.problem import WIDE, Problem
 from transom.kernels.cpu.conv.strips import Strips
 from transom.kernels.cpu.conv.tables import (
@@ -49,7 +50,7 @@ def direct_grad(p: Problem, room: int) -> list[Job]:
         return [job.on(1, 0) for job in direct_grad(p.transposed(), room)]
     (blocks, cycles), size, workspace = _cut(p), p.itemsize, Workspace()
     x, taps, channels, positions = windows(p, blocks, workspace)
-    starts, spans = outer_sum([channels, taps] if p.taps_last else [taps, channels]), p.out_spans()
+    starts, spans = outer_sum([taps, channels]), p.out_spans()
     packed, length = lay_out(spans, p.totals(), size)
     dense = all(a.stride == b.pitch or a.size == 1 for a, b in zip(spans, packed))
     if dense and p.groups == 1 and p.filters == p.panel:  # Then the gradient is a panel as it is.
@@ -59,8 +60,10 @@ def direct_grad(p: Problem, room: int) -> list[Job]:
     spans = p.weight_spans(blocks[CHANNEL], p.taps_last)
     spans, length = lay_out(spans, blocks, size, target().vector)
     out = region(spans, p.weights.base, workspace.take(length), size)
-    targets = np.arange(len(starts)) * spans[-3].pitch
-    own = DirectGradTable(workspace.walk(positions, blocks), starts, targets, p.panel, panel_pitch)
+    rows = np.arange(len(starts))
+    targets = (rows.reshape(-1, p.taps).T.ravel() if p.taps_last else rows) * spans[-3].pitch
+    product = gemm(p, p.panel * size, panel_pitch, starts=starts)
+    own = DirectGradTable(product, workspace.walk(positions, blocks), starts, targets)
     return _job(p, blocks, cycles, room, workspace, x, grad, out, length, "direct_grad", own)
 
 

@@ -55,10 +55,10 @@ def direct_grad(
     """The direct kernel's product, with taps for rows and a sum over positions."""
     plan = _direct_grad(table, 0)
     positions, count = walk(plan.positions, tile, workspace)
-    left = (x, plan.starts, length(plan.starts), positions, count)
-    right = (grad, plan.width, plan.width * size_of(zero), plan.panel_pitch)
-    filters = word(tile, 2 * FILTER + 1)
-    _multiply((zero,) + left + right + (filters, ACCUMULATE, sums, plan.targets, 0, 0))
+    _multiply((
+        zero, plan.gemm, x, plan.starts, length(plan.starts), positions, count, grad,
+        word(tile, 2 * FILTER + 1), ACCUMULATE, sums, plan.targets, 0, 0,
+    ))  # fmt: skip
 
 
 @inlined

@@ -9,6 +9,7 @@ from math import prod
 
 import numpy as np
 
+from transom.kernels.cpu.conv.gemm import gemm
 from transom.kernels.cpu.conv.problem import Problem, convolution_job, total_cycles
 from transom.kernels.cpu.conv.tables import (
     CHANNEL,
@@ -84,7 +85,9 @@ def planar(p: Problem) -> Job:
 
     weights, starts, offsets = _weights(p, blocks)
     targets = np.arange(blocks[FILTER]) * out_pitch
-    own = PlanarTable(starts, offsets, targets, x_pitch, loops, p.has_bias)
+    widths = range(1, target().panel_vectors + 1)
+    product = gemm(p, x_pitch, len(widths) * target().vector, widths=widths)
+    own = PlanarTable(product, starts, offsets, targets, loops, p.has_bias)
     return convolution_job(p, totals, blocks, cycles, workspace, x, weights, out, [], "planar", own)
 
 

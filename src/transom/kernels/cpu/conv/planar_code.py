@@ -7,12 +7,10 @@ from transom.kernels.cpu.compiler.jit import compiled
 from transom.kernels.cpu.compiler.vectors import VECTOR, broadcast, size_of, splat, store
 from transom.kernels.cpu.conv.gemm_code import ACCUMULATE
 from transom.kernels.cpu.conv.tables import COLD_LEFT, FILTER, PlanarTable
-from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.tables import Loop
 
 _multiply = linked("gemm")
 _planar, _loop = reader(PlanarTable), reader(Loop)
-_PANEL = target().panel_vectors * VECTOR
 
 
 @compiled
@@ -28,11 +26,7 @@ def planar(
         start = broadcast(splat(zero), bias + i * size)
         for at in range(0, columns * size, VECTOR):
             store(out + word(plan.targets, i) + at, start)
-    left = (weights, plan.starts, filters, plan.offsets, length(plan.offsets))
-    right = (x, _PANEL // size, plan.x_pitch, _PANEL, columns)
-    _multiply(
-        (zero,)
-        + left
-        + right
-        + (ACCUMULATE if plan.has_bias else 0, out, plan.targets, COLD_LEFT, 0)
-    )
+    _multiply((
+        zero, plan.gemm, weights, plan.starts, filters, plan.offsets, length(plan.offsets), x,
+        columns, ACCUMULATE if plan.has_bias else 0, out, plan.targets, COLD_LEFT, 0,
+    ))  # fmt: skip

@@ -65,21 +65,29 @@ class ConvolutionTable(NamedTuple):
     epilogue: Any
 
 
+class Microkernel(NamedTuple):
+    unit: Any
+
+
 class Gemm(NamedTuple):
-    """The fixed part of a matrix product, whose right side is in panels of `width` columns.
+    """The fixed part of a matrix product, whose right side is in panels of `width` bytes.
 
     Their rows are `pitch` apart.
     """
 
-    #: The offset of each element within a row of the left side.
-    offsets: Any
     width: int
     pitch: int
     panel_pitch: int
+    #: The most terms that are summed in registers at a stretch.
+    block: int
+    #: For a panel of one vector, of two and so on; 0 for a width that does not occur.
+    microkernels: Any
 
 
 class DirectTable(NamedTuple):
     gemm: Any
+    #: The offset of each term within a window.
+    offsets: Any
     starts: Any
     targets: Any
     cold: int = 0
@@ -110,12 +118,12 @@ class TapwiseTable(NamedTuple):
 
 
 class PlanarTable(NamedTuple):
+    gemm: Any
     #: The offsets of each filter and of each term in the weights, and of each filter's results.
     starts: Any
     offsets: Any
     targets: Any
-    #: The pitch of the input's rows, and the loops along one, in elements.
-    x_pitch: int
+    #: The loops along a row of the input, in elements.
     lanes: Any
     has_bias: int
 
@@ -191,6 +199,7 @@ class WinogradWeights(NamedTuple):
 
 class WinogradTable(NamedTuple):
     gemm: Any
+    offsets: Any
     weights: Any
     depth: int
     channel_bytes: int
@@ -233,11 +242,10 @@ class KernelGradTable(NamedTuple):
 
 
 class DirectGradTable(NamedTuple):
+    gemm: Any
     positions: Any
     starts: Any
     targets: Any
-    width: int
-    panel_pitch: int
 
 
 class PartialSums(NamedTuple):

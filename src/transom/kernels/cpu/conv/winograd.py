@@ -8,13 +8,13 @@ import numpy as np
 
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
+from transom.kernels.cpu.conv.gemm import gemm
 from transom.kernels.cpu.conv.problem import Problem, convolution_job, total_cycles
 from transom.kernels.cpu.conv.tables import (
     EXAMPLE,
     FILTER,
     GEMM_ROWS,
     SPACE,
-    Gemm,
     WeightBlocks,
     WinogradTable,
     WinogradWeights,
@@ -165,7 +165,8 @@ def winograd(p: Problem) -> Job:
     ]
     planes = [_plane(v_size), _plane(m_size)]
     fields: list[Any] = [
-        Gemm(offsets, p.panel, p.panel * size, panel_pitch),
+        gemm(p, p.panel * size, panel_pitch),
+        offsets,
         weights.own,
         p.depth,
         pieces(t.channels, p.lanes) * vector,

@@ -17,7 +17,7 @@ from transom.kernels.cpu.compiler.intrinsics import length, linked, reader, set_
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import VECTOR, any_nan, load, size_of, splat, store
 from transom.kernels.cpu.conv.gemm_code import ACCUMULATE
-from transom.kernels.cpu.conv.tables import CHANNEL, FILTER, Gemm, WinogradTable, WinogradWeights
+from transom.kernels.cpu.conv.tables import CHANNEL, FILTER, WinogradTable, WinogradWeights
 from transom.kernels.cpu.tiles.grid_code import walk
 
 A, B = 2 / 3, 3 / 2
@@ -27,8 +27,7 @@ _A_SCALE, _B_SCALE = 1 / (2 * _A2 * (_A2 - _B2)), 1 / (2 * _B2 * (_B2 - _A2))
 _ROW = 6 * VECTOR
 
 _multiply, _transform = linked("gemm"), linked("winograd_weights")
-_winograd, _gemm = reader(WinogradTable), reader(Gemm)
-_weights = reader(WinogradWeights)
+_winograd, _weights = reader(WinogradTable), reader(WinogradWeights)
 
 
 @inlined
@@ -122,17 +121,16 @@ def winograd(
             for i in range(6):
                 _expand_input(zeros, to + 6 * i * v_plane, v_plane, half + i * _ROW, VECTOR)
 
-    offsets, width, pitch, panel_pitch = _gemm(plan.gemm, 0)
     starts, cells = walk(plan.starts, tile, workspace)
     sources, filters = walk(plan.m_cells, tile, workspace)[0], word(tile, 2 * FILTER + 1)
     if plan.u:
         u = workspace + plan.u
         _transform((zero, plan.weights, weights, u))
     for i in range(36):
-        left = (v + i * v_plane, starts, cells, offsets, length(offsets))
-        right = (u + i * u_plane, width, pitch, panel_pitch, filters)
-        initial = ACCUMULATE if channel else 0
-        _multiply((zero,) + left + right + (initial, m + i * m_plane, sources, 0, 0))
+        _multiply((
+            zero, plan.gemm, v + i * v_plane, starts, cells, plan.offsets, length(plan.offsets),
+            u + i * u_plane, filters, ACCUMULATE if channel else 0, m + i * m_plane, sources, 0, 0,
+        ))  # fmt: skip
     if channel + word(tile, 2 * CHANNEL + 1) < plan.depth:
         return
 
