@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from transom.kernels.cpu.compiler.intrinsics import WORD, pointer
+from transom.kernels.cpu.target import target
 
 _INDEX = ir.IntType(32)
 
@@ -59,6 +60,13 @@ def opaque(builder: Any, word: Any) -> Any:
 def broadcast(builder: Any, address: Any, kind: Any) -> Any:
     register = kind.element if isinstance(kind, ir.ArrayType) else kind
     return splat(builder, load(builder, address, register.element), kind)
+
+
+def prefetch_vector(builder: Any, address: Any, kind: Any) -> None:
+    """Prefetch each cache line of a value of the LLVM type `kind`, or of a vector register."""
+    registers = kind.count if isinstance(kind, ir.ArrayType) else 1
+    for at in range(0, registers * target().vector, 64):
+        prefetch(builder, builder.add(address, WORD(at)))
 
 
 def prefetch(builder: Any, address: Any) -> None:

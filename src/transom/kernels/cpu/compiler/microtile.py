@@ -8,9 +8,6 @@ from numba.extending import intrinsic
 
 from transom.kernels.cpu.compiler import instructions as put
 from transom.kernels.cpu.compiler.intrinsics import WORD
-from transom.kernels.cpu.compiler.vectors import VECTOR
-
-_LINE = 64
 
 
 def address_lister(count: int, step: int) -> Any:
@@ -47,8 +44,7 @@ def prefetch_rows(_: Any, addresses: Any, like: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for address in cgutils.unpack_tuple(builder, args[0]):
-            for at in range(0, getattr(like, "registers", 1) * VECTOR, _LINE):
-                put.prefetch(builder, builder.add(address, WORD(at)))
+            put.prefetch_vector(builder, address, args[1].type)
 
     return types.void(addresses, like), emit
 

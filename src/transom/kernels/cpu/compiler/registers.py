@@ -74,7 +74,9 @@ def prefetch_strip(_: Any, address: Any, pitch: Any, like: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for i in range(len(like)):
-            put.prefetch(builder, put.row(builder, args[0], args[1], i))
+            put.prefetch_vector(
+                builder, put.row(builder, args[0], args[1], i), args[2].type.element
+            )
 
     return types.void(types.int64, types.int64, like), emit
 
@@ -96,69 +98,80 @@ def strip_loader(lanewise: bool) -> Any:
     return load_strip
 
 
-@intrinsic
-def swap_lanes(_: Any, strip: Any, bit: Any) -> Any:
-    """In each vector, exchange the lanes whose numbers differ in just `bit`, which may be 0."""
-    lanes = strip.dtype.lanes
+def _swap_lanes(builder: Any, strip: Sequence[Any], bit: Any) -> None:
+    """In each vector, exchange the lanes whose numbers differ in just `bit`."""
+    lanes = strip[0].type.pointee.count
+    for each in _cases(builder, bit, [1 << i for i in range(lanes.bit_length() - 1)]):
+        for variable in strip:
+            old, picks = builder.load(variable), [i ^ each for i in range(lanes)]
+            builder.store(put.shuffle(builder, old, old, picks), variable)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vectors = _variables(builder, args[0])
-        for bit in _cases(builder, args[1], [1 << i for i in range(lanes.bit_length() - 1)]):
-            for variable in vectors:
-                old = builder.load(variable)
-                builder.store(
-                    put.shuffle(builder, old, old, [i ^ bit for i in range(lanes)]), variable
-                )
-        return _gather(builder, vectors)
 
-    return strip(strip, types.int64), emit
+def _each_diagonal(builder: Any, strip: Sequence[Any], count: Any) -> Iterator[Any]:
+    """Emit a loop, after each turn of which the strip's lanes change places as a Gray code does."""
+    with cgutils.for_range(builder, count) as loop:
+        yield loop.index
+        done, half = builder.add(loop.index, WORD(1)), builder.lshr(count, WORD(1))
+        marked = builder.or_(done, half)  # The last turn brings every lane home.
+        _swap_lanes(builder, strip, builder.and_(marked, builder.neg(marked)))
 
 
 def _multiply_add(builder: Any, variable: Any, a: Any, b: Any) -> None:
     builder.store(put.multiply_add(builder, builder.load(variable), a, b), variable)
 
 
-def slider(most_taps: int, lanewise: bool, gradient: bool = False) -> Any:
-    """Make `slide(strip, x, pitch, weights, pitch, taps)`: all `strip[i] += x[i + j] * weights[j]`.
+def slider(most_taps: int, lanewise: bool, gradient: bool, grouped: bool) -> Any:
+    """Make `slide(strip, arguments)`, which does all `strip[i] += x[i + j] * weights[j]`.
 
-    Each vector of `x` is loaded once for all the taps that read it. For a `gradient` it is
-    `weights[j] += x[i + j] * strip[i]`. At a border the arguments go on with `rows, first, stop`:
-    only so many rows count, and `x` is zero, and is not read, outside `first` to `stop - 1`.
+    The arguments are `x, pitch, weights, pitch, taps, diagonals, pitch`. Each vector of `x` is
+    loaded once for all the taps that read it, and if `grouped` for all diagonals of the weights.
+    For a `gradient` it is `weights[j] += x[i + j] * strip[i]`. At a border the arguments go on with
+    `rows, first, stop`: only so many rows count, and `x` is zero, and is not read, outside `first`
+    to `stop - 1`.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        x, pitch, weights, weight_pitch, count, *border = cgutils.unpack_tuple(builder, args[1])
-        strip, kind = _variables(builder, args[0]), args[0].type.element
-        zeros = builder.ptrtoint(
-            context.insert_unique_const(builder.module, "zeros", kind(None)), WORD
+        x, pitch, weights, weight_pitch, count, diagonals, diagonal_pitch, *border = (
+            cgutils.unpack_tuple(builder, args[1])
         )
+        strip, kind = _variables(builder, args[0]), args[0].type.element
+        name = f"zeros{signature.args[0].dtype.registers}"
+        zeros = builder.ptrtoint(
+            context.insert_unique_const(builder.module, name, kind(None)), WORD
+        )
+        rows, fetch = border[0] if border else None, put.load if lanewise else put.broadcast
 
         def read(at: int) -> Any:
             address = put.row(builder, x, pitch, at)
             if border:
-                first, stop = border[1:]
                 inside = builder.icmp_unsigned(
-                    "<", builder.sub(WORD(at), first), builder.sub(stop, first)
+                    "<", builder.sub(WORD(at), border[1]), builder.sub(border[2], border[1])
                 )
                 address = builder.select(inside, address, zeros)
             return put.load(builder, address, kind)
 
-        for taps in _cases(builder, count, range(1, most_taps + 1)):
-            places = [put.row(builder, weights, weight_pitch, j) for j in range(taps)]
-            fetch = put.load if lanewise else put.broadcast
+        def add(start: Any, taps: int, values: list[Any]) -> None:
+            places = [put.row(builder, start, weight_pitch, j) for j in range(taps)]
             held = [kind(None) if gradient else fetch(builder, place, kind) for place in places]
             sums = [cgutils.alloca_once_value(builder, zero) for zero in held if gradient]
-            values = [read(at) for at in range(taps - 1)]
-            for i in _first_rows(builder, border[0] if border else None, len(strip)):
-                values.append(read(i + taps - 1))
-                for j, value in enumerate(values[i:]):
+            for i in _first_rows(builder, rows, len(strip)):
+                values += [read(at) for at in range(len(values), i + taps)]
+                for j, value in enumerate(values[i : i + taps]):
                     if gradient:
                         _multiply_add(builder, sums[j], value, builder.load(strip[i]))
                     else:
                         _multiply_add(builder, strip[i], value, held[j])
             for place, total in zip(places, sums):
-                total = builder.fadd(put.load(builder, place, kind), builder.load(total))
-                put.store(builder, place, total)
+                old, new = put.load(builder, place, kind), builder.load(total)
+                put.store(builder, place, put.each_register(builder, builder.fadd, old, new))
+
+        for taps in _cases(builder, count, range(1, most_taps + 1)):
+            if grouped:
+                values = [read(at) for at in range(len(strip) + taps - 1)]
+                for diagonal in _each_diagonal(builder, strip, diagonals):
+                    add(builder.add(weights, builder.mul(diagonal, diagonal_pitch)), taps, values)
+            else:
+                add(weights, taps, [])
         return _gather(builder, strip)
 
     @intrinsic

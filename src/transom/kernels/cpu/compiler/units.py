@@ -69,9 +69,12 @@ _SOURCES = {
     "direct": _Source("conv.direct_code", ("gemm",)),
     "planar": _Source("conv.planar_code", ("gemm",)),
     "tapwise": _Source("conv.direct_code", ("gemm",)),
-    **dict.fromkeys(["depthwise", "few_channels", "permute"], _Source("conv.depthwise_code")),
     **dict.fromkeys(
-        ["depthwise_grad", "few_filters_grad"], _Source("conv.depthwise_code", ("permute",))
+        ["depthwise", "grouped", "few_channels", "permute"], _Source("conv.depthwise_code")
+    ),
+    **dict.fromkeys(
+        ["depthwise_grad", "grouped_grad", "few_filters_grad"],
+        _Source("conv.depthwise_code", ("permute",)),
     ),
     "winograd": _Source("conv.winograd_code", ("gemm", "winograd_weights")),
     "winograd_weights": _Source("conv.winograd_code"),

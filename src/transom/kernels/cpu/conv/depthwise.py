@@ -55,10 +55,10 @@ def depthwise(p: Problem, across_groups: bool) -> Job:
     spans = [span._replace(pitch=pitches[span.axis]) for span in p.bias_spans()]
     bias = region(spans, 0, block.take(tile.table.weight_bytes), p.itemsize)
     weights = WeightBlocks((), tile.weights.region, bias, block.size)
-    if strips.diagonals > 1:
-        own = to_diagonals(strips, tile.table)
-        weights = weights._replace(transform=Unit("permute", p.dtype), own=own)
     unit = "depthwise" if across_groups else "few_channels"
+    if strips.diagonals > 1:
+        unit, own = "grouped", to_diagonals(strips, tile.table)
+        weights = weights._replace(transform=Unit("permute", p.dtype), own=own)
     parts = tile.x.region, weights, *tile.out[:2], unit, tile.table._replace(bounds=bounds)
     return convolution_job(p, p.totals(), blocks, cycles, workspace, *parts)
 

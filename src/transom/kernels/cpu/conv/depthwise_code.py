@@ -28,9 +28,16 @@ from transom.kernels.cpu.compiler.registers import (
     slider,
     store_strip,
     strip_loader,
-    swap_lanes,
 )
-from transom.kernels.cpu.compiler.vectors import VECTOR, broadcast, load, size_of, splat, store
+from transom.kernels.cpu.compiler.vectors import (
+    VECTOR,
+    broadcast,
+    load,
+    size_of,
+    splat,
+    splatter,
+    store,
+)
 from transom.kernels.cpu.conv.tables import (
     SLIDE_ROWS,
     SLIDE_TAPS,
@@ -39,6 +46,7 @@ from transom.kernels.cpu.conv.tables import (
     Permutation,
     TapRun,
 )
+from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid_code import walk
 from transom.kernels.cpu.tiles.tables import Walk
 
@@ -62,14 +70,17 @@ def _list_runs(table: int, tile: int, line: int, workspace: int) -> int:
     return end
 
 
-def _strips(across_groups: bool, gradient: bool, lanewise: bool) -> Any:
-    """Make the loop over strips that lie side by side.
+def _strips(
+    across_groups: bool, gradient: bool, lanewise: bool, grouped: bool = False, narrower: Any = None
+) -> Any:
+    """Make the loop over strips that lie side by side, in pairs if `narrower` takes the odd one.
 
     Unless it is `lanewise`, all lanes share their weights, or for a gradient their strip.
     """
-    slide, load_strip = slider(SLIDE_TAPS, lanewise, gradient), strip_loader(lanewise)
-    fetch = load if lanewise else broadcast
-    weight_step, out_step = VECTOR * across_groups, VECTOR * (lanewise or not gradient)
+    slide, load_strip = slider(SLIDE_TAPS, lanewise, gradient, grouped), strip_loader(lanewise)
+    fetch, width = load if lanewise else broadcast, 1 if narrower is None else 2
+    splat, step = splatter(width), width * VECTOR
+    weight_step, out_step = step * across_groups, step * (lanewise or not gradient)
 
     @compiled
     def strips(
@@ -77,8 +88,8 @@ def _strips(across_groups: bool, gradient: bool, lanewise: bool) -> Any:
         vectors: int, position: int, rows: int,
     ) -> None:  # fmt: skip
         plan, zeros = _depthwise(table, 0), splat(zero)
-        for _ in range(vectors):
-            strip = _fill_strip(zeros if gradient else fetch(zeros, bias))
+        while vectors >= width:
+            strip, at = _fill_strip(zeros if gradient else fetch(zeros, bias)), runs
             if gradient:
                 strip = load_strip(out, plan.out_pitch, strip, rows)
             if across_groups:
@@ -86,35 +97,33 @@ def _strips(across_groups: bool, gradient: bool, lanewise: bool) -> Any:
                     prefetch_strip(x + word(plan.x_ahead, i), plan.x_pitch, strip)
                 if plan.out_ahead:
                     prefetch_strip(out + plan.out_ahead, plan.out_pitch, strip)
-            diagonal = 0
-            while diagonal < plan.diagonals:
-                at, taps = runs, weights + diagonal * plan.diagonal_pitch
-                while at < end:
-                    run, at = _run(plan.runs, word(at, 0)), at + 8
-                    given = (
-                        x + run.offset,
-                        plan.x_pitch,
-                        taps + run.weight,
-                        plan.tap_pitch,
-                        run.taps,
-                    )
-                    first, stop = run.first - position, run.stop - position
-                    inside = rows >= SLIDE_ROWS and first <= 0 and stop >= SLIDE_ROWS + run.taps - 1
-                    if inside or not across_groups:
-                        strip = slide(strip, given)
-                    else:
-                        strip = slide(strip, given + (rows, first, stop))
-                diagonal += 1
-                if across_groups:
-                    strip = swap_lanes(strip, min(diagonal & -diagonal, plan.diagonals >> 1))
+            while at < end:
+                run, at = _run(plan.runs, word(at, 0)), at + 8
+                given = (
+                    x + run.offset, plan.x_pitch, weights + run.weight, plan.tap_pitch, run.taps,
+                    plan.diagonals, plan.diagonal_pitch,
+                )  # fmt: skip
+                first, stop = run.first - position, min(run.stop - position, rows + run.taps - 1)
+                if not across_groups or (first <= 0 and stop >= SLIDE_ROWS + run.taps - 1):
+                    strip = slide(strip, given)
+                elif first < stop:
+                    strip = slide(strip, given + (rows, first, stop))
             if not gradient:
                 if plan.bounds:
                     strip = clip_strip(strip, plan.bounds)
                 store_strip(out, plan.out_pitch, strip, rows)
-            x, out = x + VECTOR, out + out_step
+            x, out, vectors = x + step, out + out_step, vectors - width
             weights, bias = weights + weight_step, bias + weight_step
+        if narrower is not None and vectors:
+            narrower(zero, table, runs, end, x, weights, bias, out, vectors, position, rows)
 
     return strips
+
+
+def _paired(**kind: bool) -> Any:
+    """Two strips at once halve the work on tables and addresses, where the registers hold them."""
+    single = _strips(**kind)
+    return _strips(**kind, narrower=single) if target().panel_vectors > 2 else single
 
 
 def _convolution(strips: Any) -> Any:
@@ -169,11 +178,13 @@ def _gradient(strips: Any) -> Any:
     return add_tile
 
 
-depthwise = _convolution(_strips(across_groups=True, gradient=False, lanewise=True))
-few_channels = _convolution(_strips(across_groups=False, gradient=False, lanewise=False))
-depthwise_grad = _gradient(_strips(across_groups=True, gradient=True, lanewise=True))
+depthwise = _convolution(_paired(across_groups=True, gradient=False, lanewise=True))
+grouped = _convolution(_strips(across_groups=True, gradient=False, lanewise=True, grouped=True))
+few_channels = _convolution(_paired(across_groups=False, gradient=False, lanewise=False))
+depthwise_grad = _gradient(_paired(across_groups=True, gradient=True, lanewise=True))
+grouped_grad = _gradient(_strips(across_groups=True, gradient=True, lanewise=True, grouped=True))
 #: With the channels of one group in the lanes, which share the gradient of each of its few filters.
-few_filters_grad = _gradient(_strips(across_groups=True, gradient=True, lanewise=False))
+few_filters_grad = _gradient(_paired(across_groups=True, gradient=True, lanewise=False))
 
 
 @compiled

@@ -100,7 +100,8 @@ def tapwise_grad(p: Problem, _room: int) -> list[Job]:
 
 
 def depthwise_grad(p: Problem, room: int) -> list[Job]:
-    return _in_strips(Strips.of(p, True), room, "depthwise_grad")
+    strips = Strips.of(p, True)
+    return _in_strips(strips, room, "grouped_grad" if strips.diagonals > 1 else "depthwise_grad")
 
 
 def few_filters_grad(p: Problem, room: int) -> list[Job]:
@@ -120,7 +121,7 @@ def channels_as_groups(p: Problem) -> Problem:
 
 
 def _in_strips(strips: Strips, room: int, unit: str) -> list[Job]:
-    (blocks, cycles), workspace = strips.cut(), Workspace()
+    (blocks, cycles), workspace = strips.cut(gradient=True), Workspace()
     tile = lay_out_tile(strips, blocks, workspace, workspace, unit == "few_filters_grad")
     length = tile.table.weight_bytes
     own = tile.table._replace(sums=workspace.take(length))

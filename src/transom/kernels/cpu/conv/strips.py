@@ -79,7 +79,7 @@ class Strips(NamedTuple):
             return [*rest, channel, group]
         return [*rest[:2], group, channel, *rest[2:]]
 
-    def cut(self) -> tuple[list[int], float]:
+    def cut(self, gradient: bool = False) -> tuple[list[int], float]:
         p = self.p
         totals, terms = p.totals(), p.taps * p.depth * self.diagonals
 
@@ -94,6 +94,8 @@ class Strips(NamedTuple):
             task += p.traffic(examples, blocks[SPACE:], groups * filters, True)
             touched = examples * prod(lengths) * full[GROUP] * p.depth + outputs + weights
             once = weights * (3 if self.diagonals > 1 else 0.5)
+            if gradient:  # Each tile has sums of its own, which are cleared and added up.
+                task, once = task + once, 0
             return touched * p.itemsize, total_cycles(p, totals, blocks, task, once)
 
         axes = {axis: self.units[axis] for axis in [*range(EXAMPLE, len(totals)), GROUP, FILTER]}
