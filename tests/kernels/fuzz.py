@@ -20,6 +20,7 @@ import numpy as np
 
 import transom as tr
 from tests import cases, reference
+from tests.kernels.filters import filter_case
 from transom.kernels.cpu import target as target_module
 
 LIBC = ctypes.CDLL(None, use_errno=True)
@@ -40,6 +41,8 @@ def guarded(shape, dtype, at_end):
 
 def wide_case(op, rng):
     """A call with enough channels or columns to fill vectors, which `cases` seldom draws."""
+    if op == "reduce":
+        return filter_case(rng)
     data, dtype = np.random.default_rng(rng.randrange(2**32)), rng.choice(["float32", "float64"])
     rank, first = rng.choice([1, 2, 2, 2, 3]), rng.random() < 0.5
     sizes = [rng.randint(1, 40 // rank**2 + 4) for _ in range(rank - 1)]
@@ -121,7 +124,7 @@ def check_prepared(case, rng, fence, atol):
     np.testing.assert_allclose(found, expected, tolerance, tolerance + atol)
 
 
-def fuzz(count, seed, vector):
+def fuzz(count, seed, vector, ops):
     real = target_module.target()
     if vector:
         real = real._replace(vector=vector, panel_vectors=4)
@@ -129,6 +132,8 @@ def fuzz(count, seed, vector):
     target_module.target = lambda: state.target
     from transom.backends.numpy.bridge import NumpyBridge
     from transom.kernels.cpu.conv import choice, folding
+    from transom.kernels.cpu.reduce import problem as parts
+    from transom.kernels.cpu.reduce import ranks
     from transom.kernels.cpu.runtime import memory
     from transom.spec.cache import recall
 
@@ -151,9 +156,10 @@ def fuzz(count, seed, vector):
         "conv": choice.KERNELS,
         "conv_transpose": {**choice.KERNELS, "folding": choice.KERNELS["direct"]},
         "conv_kernel_grad": choice.GRADIENT_KERNELS,
+        "reduce": {"network": None, "histogram": None},
     }
     for i in range(seed * count, (seed + 1) * count):
-        rng, op = random.Random(i), cases.OPS[i % len(cases.OPS)]
+        rng, op = random.Random(i), ops[i % len(ops)]
         dtype = rng.choice(["float32", "float64"])
         case = wide_case(op, rng) if rng.random() < 0.5 else cases.generate(op, i, dtype=dtype)
         for name, kernel in kernels.get(op, {None: None}).items():
@@ -170,6 +176,8 @@ def fuzz(count, seed, vector):
                 name == "folding" and folding.serves(problem)
             )
             folding._PATCH_BYTES = rng.choice([1 << 11, 1 << 14, 1 << 23])
+            parts._LARGE, parts._MOSTLY = rng.choice([(1, 0), (1 << 15, 0.7)])
+            ranks._histogram_cycles = lambda _, name=name: 0 if name == "histogram" else np.inf
             state.at_end = rng.random() < 0.7
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
             recall.cache_clear()
@@ -189,5 +197,6 @@ if __name__ == "__main__":
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--vector", type=int, choices=[16, 32, 64])
+    parser.add_argument("--ops", nargs="+", choices=cases.OPS, default=cases.OPS)
     faulthandler.enable()
     fuzz(**vars(parser.parse_args()))

@@ -29,6 +29,8 @@ def _unsupported(kernel: Implementation, context: Context, call: Call, dtype: st
         return "an exported graph must run without Transom"
     if context.traced and not context.opaque:
         return "this tracer or tensor subclass could not follow a kernel"
+    if context.traced and call.statistic is not None:
+        return "the operator that tracers see has no arguments for a statistic"
     if context.tracked and dtype not in FLOATS:
         return f"the kernels' gradients are in float32 and float64, not in {dtype}"
     reason = kernel.unsupported(context, call, dtype)

@@ -12,6 +12,7 @@ from transom.kernels.cpu.patches.patches import fold, patches
 from transom.kernels.cpu.pool.argmax import argmax
 from transom.kernels.cpu.pool.separable import pool as pooling
 from transom.kernels.cpu.pool.unpool import unpool
+from transom.kernels.cpu.reduce.choice import reduce
 from transom.kernels.cpu.runtime import memory, pool
 from transom.kernels.cpu.runtime.launch import Executable, Schedule, Team
 from transom.kernels.cpu.runtime.tables import ZERO
@@ -19,7 +20,7 @@ from transom.kernels.cpu.support import STORED
 from transom.kernels.exclusion import preparing
 from transom.kernels.link import Link
 from transom.kernels.operand import Operand
-from transom.spec import plan_convolutions, plan_windows
+from transom.spec import plan_convolutions, plan_reduce, plan_windows
 from transom.spec.cache import recall
 from transom.spec.call import Call
 
@@ -103,6 +104,10 @@ def _pool(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
     return Schedule([[pooling(call, operands[0], out).on(0, 1)]])
 
 
+def _reduce(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
+    return Schedule([[job.on(0, 1) for job in reduce(call, operands[0], out)]])
+
+
 def _unpool(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
     return Schedule([[unpool(call, operands[0], operands[1], out).on(0, 1, 2)]])
 
@@ -118,6 +123,7 @@ _FAMILIES: dict[Any, _Family] = {
     plan_windows.plan_fold: _Family(_fold, lambda *_: "fold"),
     plan_windows.plan_pool: _Family(_pool, lambda *_: "pool"),
     plan_windows.plan_adaptive_pool: _Family(_pool, lambda *_: "pool"),
+    plan_reduce.plan_reduce: _Family(_reduce, lambda *_: "reduce"),
     plan_windows.plan_max_unpool: _Family(_unpool, lambda *_: "unpool"),
     plan_convolutions.plan_convolution: _Family(
         programs.convolution, programs.describe_convolution

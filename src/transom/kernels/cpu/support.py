@@ -1,13 +1,18 @@
 """Which calls the CPU kernels serve. A backend registers these, with what they cost there."""
 
+from math import prod
 from typing import Any
 
 from transom.geometry.arguments import known
+from transom.geometry.padding import IGNORE
 from transom.kernels.bridge import engine
 from transom.spec import operations as ops
 from transom.spec.backend import Backend
 from transom.spec.call import Call, Operation
+from transom.spec.dtypes import is_integer
 from transom.spec.implementation import Implementation, Refusal
+from transom.spec.plan_reduce import statistic_of, tap_count
+from transom.spec.reductions import SUM
 
 FLOATS = ("float32", "float64")
 #: The dtypes that are converted to and from those a tile at a time, with their sizes in bytes.
@@ -19,6 +24,8 @@ STORED = {
 _NOT_BYTES = ("object", "void", "str", "bytes")
 #: `fold` finds the runs of padding that repeats the image one element at a time.
 _WIDEST = 4096
+#: `reduce` takes a window that spans so many elements, however few of them the input has.
+_LARGEST_WINDOW = 1 << 20
 
 
 def _empty(call: Call) -> str | None:
@@ -64,6 +71,23 @@ def _unpools(context: Any, call: Call, dtype: str) -> str | None:
     return _computes(context, call, dtype)
 
 
+def _reduces(context: Any, call: Call, dtype: str) -> str | None:
+    own = statistic_of(call)
+    if dtype not in STORED or call.result_dtype not in STORED:
+        return f"its kernels take real numbers of up to 64 bits, not {dtype} to {call.result_dtype}"
+    if not known(call.batch, call.channels, *call.sizes):
+        return "its kernels need the input's sizes"
+    exact = own.reduction.selects or own.reduction is SUM or is_integer(call.result_dtype)
+    terms = tap_count(call) if own.reduction is SUM else 1
+    if is_integer(dtype) and exact and terms * 256 ** STORED[dtype] > 2**53:
+        return f"float64, in which its kernels would compute, is not exact for {dtype}"
+    if {"constant", IGNORE} <= {axis.pad_mode for axis in call.axes if max(axis.pad) > 0}:
+        return "its kernels cannot both fill and ignore padding"
+    if prod([axis.extent for axis in call.axes]) > max(_LARGEST_WINDOW, 4 * prod(call.sizes)):
+        return "its kernels hold all that a window spans, which is far more than the input"
+    return _empty(call)
+
+
 def _run(b: Backend, call: Call, *arrays: Any) -> Any:
     return b.bridge.run(call, *arrays)
 
@@ -90,4 +114,5 @@ IMPLEMENTATIONS = [
     _kernel(ops.ADAPTIVE_MAX_POOL, _computes),
     _kernel(ops.MAX_UNPOOL, _unpools),
     _kernel(ops.SCATTER_ADD, _unpools),
+    _kernel(ops.REDUCE, _reduces),
 ]

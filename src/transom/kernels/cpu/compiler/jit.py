@@ -74,7 +74,7 @@ def lower(function: Any, dtype: str, symbol: str) -> str:
         config.DISABLE_JIT = disabled
     result = function.overloads[signature]
     words = [f"i64 %word{i}" for i in range(len(signature) - len(scalar))]
-    zeros = [f"{result.target_context.get_value_type(kind)} 0.0" for kind in scalar]
+    zeros = [f"{result.target_context.get_value_type(kind)} zeroinitializer" for kind in scalar]
     # Numba's functions first take a place for their result and one for an exception.
     arguments = ", ".join(["ptr %result", "ptr %error", *zeros, *words])
     return f"""{result.library._shared_module}

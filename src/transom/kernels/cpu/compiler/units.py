@@ -42,6 +42,7 @@ class _Source(NamedTuple):
 
 
 _BYTES = ("",)
+_ORDERED = ("uint8", "uint16", *FLOATS)
 _SOURCES = {
     "run": _Source("runtime.entry_code", (), _BYTES),
     "work": _Source("runtime.entry_code", (), _BYTES),
@@ -84,6 +85,13 @@ _SOURCES = {
     **dict.fromkeys(["identity", *ACTIVATIONS], _Source("conv.epilogue_code")),
     **dict.fromkeys(["maxima", "sums"], _Source("pool.separable_code", ("transfer",))),
     "wide_sums": _Source("pool.separable_code", ("transfer",), ("float32",)),
+    "reduce_tiles": _Source("reduce.tiles_code", ("copy_region",), _BYTES),
+    **dict.fromkeys(["totals", "counted_totals", "counted_extrema"], _Source("reduce.joins_code")),
+    "extrema": _Source("reduce.joins_code", (), _ORDERED),
+    "variances": _Source("reduce.joins_code", (), ("float64",)),
+    "medians": _Source("reduce.networks_code", (), _ORDERED),
+    "quantiles": _Source("reduce.networks_code"),
+    "histograms": _Source("reduce.histogram_code"),
     "argmax": _Source("pool.argmax_code", ("transfer",)),
     **dict.fromkeys(["max_unpool", "scatter_add"], _Source("pool.unpool_code", ("transfer",))),
 }

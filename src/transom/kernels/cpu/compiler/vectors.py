@@ -89,9 +89,11 @@ def prefetch(_: Any, address: Any) -> Any:
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
-    """The larger of each pair, or NaN if either is."""
+    """The larger of each pair, or NaN if either is. Integers are unsigned."""
 
     def larger_of(builder: Any, old: Any, new: Any) -> Any:
+        if isinstance(getattr(a, "dtype", a), types.Integer):
+            return builder.select(builder.icmp_unsigned(">", new, old), new, old)
         bits = ir.IntType(getattr(a, "dtype", a).bitwidth)
         bits = ir.VectorType(bits, a.lanes) if isinstance(a, Vector) else bits
         # The selection keeps an old NaN, and a mask of ones is a new one. That is three fast
@@ -137,10 +139,10 @@ def mark_larger(_: Any, marks: Any, old: Any, new: Any, mark: Any) -> Any:
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """Lane by lane, `then if a < b else otherwise`."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def choose(builder: Any, *args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
 
-    return a(a, a, a, a), emit
+    return a(a, a, a, a), lambda c, b, s, args: put.each_register(b, partial(choose, b), *args)
 
 
 def _horner(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:

@@ -1,7 +1,7 @@
 """The schedule for pooling. Its grid is the result's axes, batch and channels included."""
 
 from collections.abc import Sequence
-from math import gcd, inf, prod
+from math import gcd, prod
 from typing import Any
 
 from transom.geometry.arrangement import packed_strides
@@ -15,7 +15,7 @@ from transom.kernels.cpu.tiles.grid import (
     Workspace,
     as_grid,
     count_tasks,
-    cut,
+    cut_with_halos,
     pieces,
     traffic,
 )
@@ -54,13 +54,7 @@ def _cut(dimensions: Sequence[Dimension], itemsize: int) -> tuple[list[int], lis
         return size, count_tasks(totals, blocks) * (cycles + TASK_CYCLES + 8 * sum(blocks))
 
     units = {i + 1: 1 for i in range(len(dimensions))}
-    uncut = measure(totals)[1]
-    # Wide windows make small tiles mostly halo, which costs more than overflowing the cache does.
-    for caches, tolerated in ((0.5, 1.3), (1, 1.7), (2, 2.2), (4, inf)):
-        blocks, cycles = cut(totals, totals, units, measure, caches * target().cache)
-        if cycles <= tolerated * uncut:
-            break
-    return totals, blocks, cycles
+    return totals, *cut_with_halos(totals, totals, units, measure)
 
 
 def pool(call: Call, image: Operand, out: Sequence[int]) -> Job:

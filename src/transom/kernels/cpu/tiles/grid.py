@@ -1,12 +1,13 @@
 """Cuts a call into tiles that fit the cache and share out well."""
 
 from collections.abc import Callable, Sequence
-from math import log, prod
+from math import inf, log, prod
 from typing import Any
 
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.runtime.tables import ALIGNMENT
+from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.tables import Cut, Loop, Walk
 
 #: Work is cut until there are this many tasks, or until they get shorter than `_SHORT`.
@@ -111,6 +112,21 @@ def cut(
         if not options or (not needed and min(options)[0] > 0.5 / tasks):
             return blocks, cycles
         blocks, size, cycles = min(options)[2:]
+
+
+def cut_with_halos(
+    totals: Sequence[int],
+    start: Sequence[int],
+    units: dict[int, int],
+    measure: Callable[[Sequence[int]], tuple[float, float]],
+) -> tuple[list[int], float]:
+    """`cut` for half the cache, or more where wide windows would make such tiles mostly halo."""
+    uncut = measure(start)[1]
+    for caches, tolerated in ((0.5, 1.3), (1, 1.7), (2, 2.2), (4, inf)):
+        blocks, cycles = cut(totals, start, units, measure, caches * target().cache)
+        if cycles <= tolerated * uncut:
+            break
+    return blocks, cycles
 
 
 def _unevenness(tasks: int) -> float:

@@ -1,0 +1,1 @@
+"""Reductions of windows that overlap, on a tile that is packed with its padding."""

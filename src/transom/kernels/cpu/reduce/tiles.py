@@ -1,0 +1,183 @@
+"""What the schedules of the reductions share: the cut into tiles, their layout, and the job."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from transom.kernels.cpu.compiler.units import Unit
+from transom.kernels.cpu.reduce.problem import Problem
+from transom.kernels.cpu.reduce.tables import MARKS, REGISTERS, ReduceTable, Rule
+from transom.kernels.cpu.runtime.launch import Job
+from transom.kernels.cpu.support import STORED
+from transom.kernels.cpu.target import target
+from transom.kernels.cpu.tiles.grid import (
+    TASK_CYCLES,
+    Workspace,
+    as_grid,
+    count_tasks,
+    cut_with_halos,
+    round_up,
+    traffic,
+)
+from transom.kernels.cpu.tiles.regions import Packing, converted, outer_sum, region
+from transom.kernels.cpu.tiles.tables import Span
+from transom.spec.reductions import MEAN, MIN, STD, VAR
+
+#: The dtypes that are compared as they are, by the lanes that hold them.
+_INTEGER_LANES = {"bool": "uint8", "int8": "uint8", "int16": "uint16"}
+_INTEGER_LANES |= {"uint8": "uint8", "uint16": "uint16"}
+#: The dtypes all of whose values `float32` holds.
+IN_FLOAT32 = (*_INTEGER_LANES, "float16", "bfloat16", "float32")
+#: Rows a multiple of this apart would share a few sets of the cache.
+_CONFLICT = 1024
+
+
+def width() -> int:
+    """The bytes that a pass takes at a time."""
+    return REGISTERS * target().vector
+
+
+def float_lanes(problem: Problem) -> str:
+    """The narrowest float that holds the elements, their count, and what the result can."""
+    narrow = problem.dtype in IN_FLOAT32 and problem.result != "float64" and problem.taps <= 2**24
+    return "float32" if narrow else "float64"
+
+
+def selecting_lanes(problem: Problem) -> str:
+    """The lanes for a result that is one of the elements, and never missing."""
+    if problem.result == problem.dtype and problem.dtype in _INTEGER_LANES:
+        return _INTEGER_LANES[problem.dtype]
+    return float_lanes(problem)
+
+
+class Costs(NamedTuple):
+    #: The bytes of workspace and the cycles for each packed element, and the cycles for a result.
+    size: float
+    element: float
+    result: float = 0
+
+
+class Tile(NamedTuple):
+    """The packed form of the largest tile. A result lies at the offset of its window."""
+
+    problem: Problem
+    lanes: str
+    forms: Sequence[Packing]
+    blocks: list[int]
+    spans: list[Span]
+    size: int
+    #: Those of all tiles.
+    cycles: float
+
+    @property
+    def itemsize(self) -> int:
+        return STORED[self.lanes]
+
+    @property
+    def steps(self) -> list[int]:
+        """How far apart the windows lie along each axis."""
+        return [span.grow * span.pitch for span in self.spans]
+
+    def run(self, first: int = 0) -> int:
+        """The bytes from the first result to the end of the last, over the axes from `first` on."""
+        lasts = [(n - 1) * step for n, step in zip(self.blocks, self.steps)]
+        return sum(lasts[first:]) + self.itemsize
+
+    def tap_offsets(self) -> np.ndarray:
+        """Those of the first window, in row-major order."""
+        offsets = outer_sum([form.tap_offsets(s) for form, s in zip(self.forms, self.spans)])
+        return offsets if self.problem.mask is None else offsets[self.problem.mask.ravel()]
+
+
+def cut_tiles(
+    problem: Problem, lanes: str, forms: Sequence[Packing], costs: Costs, vectors: bool = True
+) -> Tile:
+    """Without `vectors`, a tile has no gaps between its rows, and one element of a passive axis."""
+    dimensions, itemsize = problem.dimensions, STORED[lanes]
+    totals, sizes = [1, *[d.windows for d in dimensions]], [d.axis.size for d in dimensions]
+
+    def measure(blocks: Sequence[int]) -> tuple[float, float]:
+        lengths = list(map(Packing.length, forms, blocks[1:]))
+        cycles = traffic(lengths, sizes, itemsize) + traffic(blocks[1:], totals[1:], itemsize)
+        cycles += prod(lengths) * costs.element + prod(blocks) * costs.result + TASK_CYCLES
+        return prod(lengths) * costs.size, count_tasks(totals, blocks) * cycles
+
+    units = {i: 1 for i, d in enumerate(dimensions, 1) if vectors or d.axis.window > 1}
+    if vectors:
+        units[len(dimensions)] = width() // itemsize if dimensions[-1].axis.window == 1 else 1
+    start = [total if i in units else 1 for i, total in enumerate(totals)]
+    (_, *blocks), cycles = cut_with_halos(totals, start, units, measure)
+    spans: list[Span] = []
+    size = itemsize
+    for i, (d, form, block) in reversed([*enumerate(zip(dimensions, forms, blocks))]):
+        if vectors and d.axis.window > 1 and size >= width():
+            size = round_up(size, width())
+            size += width() * (size % _CONFLICT == 0)
+        run = size * form.length(block) // form.runs
+        spans.insert(0, form.span(i + 1, d.x_stride)._replace(pitch=size, run_pitch=run))
+        size = run * form.runs
+    return Tile(problem, lanes, forms, blocks, spans, size, cycles)
+
+
+def job(
+    tile: Tile, name: str, table: Any, workspace: Workspace, places: tuple[int, int], counts: bool
+) -> Job:
+    """The job that has the unit `name` take tiles from the first of `places` to the second.
+
+    A unit that `counts` the elements of a window finds ignored padding marked.
+    """
+    problem, lanes, itemsize = tile.problem, tile.lanes, tile.itemsize
+    results = [
+        Span(i, d.windows, d.out_stride, step)
+        for i, (d, step) in enumerate(zip(problem.dimensions, tile.steps), 1)
+    ]
+    x = region(tile.spans, 0, places[0], itemsize)
+    out = region(results, problem.base, places[1], itemsize)
+    if lanes.startswith("float"):
+        x, out = (
+            converted(x, problem.dtype, lanes, True),
+            converted(out, problem.result, lanes, False),
+        )
+    totals, blocks = [1, *[span.size for span in results]], [1, *tile.blocks]
+    rule = _rule(problem, lanes, counts)
+    row = ReduceTable(as_grid(totals, blocks), x, out, Unit(name, lanes), table, rule)
+    return workspace.job(Unit("reduce_tiles"), row, count_tasks(totals, blocks), tile.cycles)
+
+
+def _rule(problem: Problem, lanes: str, counts: bool) -> Rule:
+    own, itemsize = problem.statistic, STORED[lanes]
+    floats, bits, kind = lanes.startswith("float"), f"uint{8 * itemsize}", own.reduction
+    ones, sign = 256**itemsize - 1, 256**itemsize // 2
+    if floats:
+        flip, lowest = sign * (kind is MIN), np.inf if kind is MIN else -np.inf
+    else:
+        flip = lowest = sign * problem.dtype.startswith("int") ^ ones * (kind is MIN)
+    if not problem.ignores:
+        fill = _lane(_stored(own.pad_value, problem.dtype), lanes if floats else problem.dtype)
+    elif counts:
+        fill = _lane(MARKS[itemsize], bits)
+    else:
+        fill = _lane(lowest if kind.selects else 0, lanes)
+    count = own.ddof if kind in (VAR, STD) else problem.taps
+    least, count = [min(n, problem.taps + 2) for n in (own.min_count, count)] if floats else [0, 0]
+    return Rule(
+        fill, _lane(flip, bits), _lane(0 if own.skip_nan else ones, bits),
+        _lane(least, lanes), _lane(count, lanes), kind is MEAN, kind is STD,
+        _lane(own.q, "float64"),
+    )  # fmt: skip
+
+
+def _stored(value: Any, dtype: str) -> Any:
+    """A number as an array of `dtype` would hold it."""
+    with np.errstate(over="ignore"):
+        if dtype != "bfloat16":
+            return np.array(value).astype(dtype)
+        fraction, exponent = np.frexp(value)
+        return np.float32(np.ldexp(np.round(fraction * 256) / 256, exponent))
+
+
+def _lane(value: Any, dtype: str) -> np.ndarray:
+    """A table's list of one word, which starts with `value`."""
+    return np.full(8 // STORED[dtype], value, dtype).view(np.int64)

@@ -1,0 +1,88 @@
+"""The kernels of `reduce` on inputs of many tiles, against SciPy, OpenCV and Bottleneck."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+
+import transom as tr
+from tests.kernels.filters import values
+
+DISK = np.hypot(*np.ogrid[-4:5, -4:5]) <= 4
+SAME = {"layout": "*", "padding": "same"}
+
+
+def noise(shape, dtype, gaps=0):
+    return values(np.random.default_rng(shape), shape, dtype, [gaps])
+
+
+def peak_bytes(call):
+    """The most that a warm call allocates beyond its result."""
+    call()
+    tracemalloc.start()
+    result = call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - result.nbytes
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "float32"])
+@pytest.mark.parametrize("window", [(15, 15), (2, 41), DISK], ids=["box", "row", "disk"])
+def test_extrema_match_scipy(dtype, window):
+    ndimage, x = pytest.importorskip("scipy.ndimage"), noise((301, 703), dtype)
+    footprint = window if window is DISK else np.ones(window, bool)
+    settings = {"layout": "*", "padding": "same_lower", "pad_mode": "symmetric"}
+    for name, theirs in {"min": ndimage.minimum_filter, "max": ndimage.maximum_filter}.items():
+        found = tr.reduce(x, window, name, **settings)
+        assert_array_equal(found, theirs(x, footprint=footprint), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+@pytest.mark.parametrize("window", [(3, 3), (5, 5), (3, 3, 3), (1, 7), (13, 13)], ids=str)
+def test_medians_match_scipy(dtype, window):
+    ndimage = pytest.importorskip("scipy.ndimage")
+    x = noise((101, 263) if len(window) == 2 else (9, 31, 133), dtype)
+    found = tr.reduce(x, window, "median", pad_mode="edge", dtype=dtype, **SAME)
+    assert_array_equal(found, ndimage.median_filter(x, window, mode="nearest"), strict=True)
+
+
+def test_bytes_match_opencv():
+    cv2, x = pytest.importorskip("cv2"), noise((400, 517, 3), "uint8")
+    settings = {"layout": "HWC", "padding": "same", "dtype": "uint8"}
+    assert_array_equal(tr.reduce(x, DISK, "max", **settings), cv2.dilate(x, DISK.astype("uint8")))
+    assert_array_equal(tr.reduce(x, 9, "median", pad_mode="edge", **settings), cv2.medianBlur(x, 9))
+    assert_array_equal(tr.reduce(x, 5, "mean", pad_mode="reflect", **settings), cv2.blur(x, (5, 5)))
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "min", "max", "std", "median"])
+@pytest.mark.parametrize(("shape", "window"), [((700, 83), 30), ((90_001,), 7), ((2500, 9), 1100)])
+def test_series_with_gaps_match_bottleneck(reduction, shape, window):
+    bottleneck, x = pytest.importorskip("bottleneck"), noise(shape, "float64", gaps=0.3)
+    expected = getattr(bottleneck, f"move_{reduction}")(x, window, window // 2, axis=0)
+    settings = {"layout": "T...", "padding": "causal", "min_count": window // 2}
+    assert_allclose(tr.reduce(x, window, reduction, skip_nan=True, **settings), expected, 1e-7)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max", "var", "median"])
+@pytest.mark.parametrize("outlier", [1e30, np.inf, np.nan])
+@pytest.mark.parametrize("shape", [(3000,), (300, 70)], ids=str)
+def test_a_value_that_has_left_the_window_leaves_no_trace(reduction, outlier, shape):
+    x = np.random.default_rng(0).standard_normal(shape)
+    clean = tr.reduce(x, 101, reduction, layout="T...")
+    x[0] = outlier
+    assert_array_equal(tr.reduce(x, 101, reduction, layout="T...")[1:], clean[1:])
+
+
+def test_a_deviation_keeps_its_digits_far_from_zero():
+    x = 1e6 + np.random.default_rng(0).integers(0, 2, (500, 40)).astype("float32")
+    expected = sliding_window_view(x.astype("float64"), 30, 0).std(-1)
+    assert_allclose(tr.reduce(x, 30, "std", layout="TC"), expected, 1e-6)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "min", "std", "median"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float16"])
+def test_no_whole_array_is_converted_or_padded(reduction, dtype):
+    x, settings = noise((500, 500), dtype), {"pad_mode": "reflect", "dtype": dtype, **SAME}
+    assert peak_bytes(lambda: tr.reduce(x, 5, reduction, **settings)) < x.size / 10
