@@ -7,6 +7,7 @@ from transom.backends import backend_of
 from transom.curvature import lags, sums
 from transom.curvature.accumulator import Accumulator
 from transom.curvature.budget import Budget
+from transom.curvature.dense import as_convolution, pointwise
 from transom.curvature.pieces import settle_padding
 from transom.curvature.plans import (
     check_batch,
@@ -47,7 +48,7 @@ def input_factor(
     are ordered as the kernel's axes without O. The arguments up to `groups` are those of `conv`.
 
     Args:
-        window: The kernel's spatial sizes.
+        window: The kernel's spatial sizes. It is 1 for a dense layer, whose layout is "NC".
         bias: Whether each patch ends in a 1, which stands for the bias.
         approximation: "expand" is `Σₙ Σₜ a aᵀ / N`, and "reduce" is `Σₙ (Σₜ a)(Σₜ a)ᵀ / N`.
         positions: "sum", or "mean" to divide by `T` for "expand" and by `T²` for "reduce".
@@ -59,6 +60,7 @@ def input_factor(
     """
     b, x = backend_of("x", x)
     settings = window, layout, kernel_layout, stride, dilation, padding, pad_mode, groups
+    (x,), settings = as_convolution(b, {"x": x}, settings)
     plan = remembered(b, plan_inputs, (), (b.shape(x), *settings))
     return _factor(b, "x", x, plan, flag("bias", bias), approximation, positions)
 
@@ -86,6 +88,7 @@ def output_factor(
                 [14., 20.]]])
     """
     b, grad = backend_of("grad", grad)
+    (grad,), (_, layout, *_) = as_convolution(b, {"grad": grad}, pointwise(layout, groups))
     plan = remembered(b, plan_outputs, (), (b.shape(grad), layout, groups))
     return _factor(b, "grad", grad, plan, False, approximation, positions)
 

@@ -11,6 +11,7 @@ from transom.backends import backend_of, companion
 from transom.curvature import sums
 from transom.curvature.accumulator import Accumulator
 from transom.curvature.budget import COPY, Budget, lanes
+from transom.curvature.dense import as_convolution
 from transom.curvature.libraries import fails_somewhere
 from transom.curvature.pieces import cut, divide, part, runs, settle_padding
 from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
@@ -168,6 +169,7 @@ class _Layer:
         b, x = backend_of("x", x)
         grad = companion(b, "grad", grad)
         dtype = real_dtype(b, {"x": b.dtype(x), "grad": b.dtype(grad)})
+        (x, grad), settings = as_convolution(b, {"x": x, "grad": grad}, settings)
         plan = make_plan(b, CONV_KERNEL_GRAD, b.shape(x), b.shape(grad), *settings, True)
         budget = Budget.of(b, plan.call, x, dtype)
         call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))

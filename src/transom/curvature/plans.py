@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
+from transom.curvature.dense import pointwise
 from transom.geometry.arguments import Ints, Shape, integer, known, option, show
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding, PadMode
@@ -46,7 +47,7 @@ def plan_outputs(grad: Shape, layout: str, groups: int) -> Plan:
             f"grad has shape {show(grad)}, with no positions in layout={show(layout)}, so it has "
             "no factor. Pass the gradient of a convolution's whole result."
         )
-    return plan_inputs(grad, 1, layout, None, 1, 1, "valid", "constant", groups)
+    return plan_inputs(grad, *pointwise(layout, groups))
 
 
 def _check_channels(name: str, shape: Shape, channels: Any, groups: int) -> None:

@@ -68,21 +68,7 @@ class Layout:
     @classmethod
     def of(cls, layout: str, ndim: int, name: str = "x") -> "Layout":
         """Read `layout` for the array `name`, which has `ndim` axes."""
-        tokens = layout_tokens(layout)
-        fixed = len([token for token in tokens if token not in ("...", "*")])
-        spare = ndim - fixed
-        if spare < 0 or (spare > 0 and fixed == len(tokens)):
-            raise ValueError(
-                f"layout={show(layout)} names {fixed} axes, but {name} has {ndim}. Give one letter "
-                "an axis: N for batch, C for channels and any others for space, such as 'NHWC'."
-            )
-        labels: list[str] = []
-        for token in tokens:
-            if token == "*":
-                labels += [str(len(labels) + i) for i in range(spare)]
-            else:
-                labels += batch_labels(spare) if token == "..." else [token]
-        result = cls(layout, tokens, tuple(labels))
+        result = expand_layout(layout, ndim, name)
         if not 1 <= result.rank <= MAX_RANK:
             raise ValueError(
                 f"layout={show(layout)} leaves {name} with {result.rank} spatial axes. Name from "
@@ -137,6 +123,25 @@ class Layout:
         sizes = dict(zip([*self.batch, *self.spatial, "C"], [*batch, *spatial, channels]))
         canonical = [self.batch, *[(label,) for label in self.spatial], self.channel]
         return arrange([(label,) for label in self.labels], canonical, sizes)
+
+
+def expand_layout(layout: str, ndim: int, name: str) -> Layout:
+    """`Layout.of` for any number of spatial axes, even none."""
+    tokens = layout_tokens(layout)
+    fixed = len([token for token in tokens if token not in ("...", "*")])
+    spare = ndim - fixed
+    if spare < 0 or (spare > 0 and fixed == len(tokens)):
+        raise ValueError(
+            f"layout={show(layout)} names {fixed} axes, but {name} has {ndim}. Give one letter "
+            "an axis: N for batch, C for channels and any others for space, such as 'NHWC'."
+        )
+    labels: list[str] = []
+    for token in tokens:
+        if token == "*":
+            labels += [str(len(labels) + i) for i in range(spare)]
+        else:
+            labels += batch_labels(spare) if token == "..." else [token]
+    return Layout(layout, tokens, tuple(labels))
 
 
 def layout_tokens(layout: Any) -> tuple[str, ...]:

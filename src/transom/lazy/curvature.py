@@ -15,6 +15,7 @@ import numpy as np
 
 from transom import curvature
 from transom.backends import numpy_backend
+from transom.curvature.dense import pointwise, read_dense
 from transom.curvature.plans import (
     check_batch,
     gradient_shape,
@@ -57,6 +58,7 @@ def _request(op: str, arguments: Mapping[str, Any]) -> Request:
     settings["bias"] = flag("bias", arguments.get("bias", False))
     b = numpy_backend()
     dtype = real_dtype(b, {name: b.dtype(array) for name, array in arrays.items()})
+    arrays, settings = _as_convolution(arrays, settings)
     shapes = [array.shape for array in arrays.values()]
     geometry = {name: settings[name] for name in _CONVOLUTION if name in settings}
     if op == "output_factor":
@@ -71,6 +73,18 @@ def _request(op: str, arguments: Mapping[str, Any]) -> Request:
         op, arrays = "input_factor", {"x": arrays["grad"]}
         settings |= {"window": 1, "kernel_layout": None}
     return Request(op, arrays, settings, plan, np.dtype(dtype))
+
+
+def _as_convolution(
+    arrays: dict[str, da.Array], settings: dict[str, Any]
+) -> tuple[dict[str, da.Array], dict[str, Any]]:
+    usual = zip(_CONVOLUTION, pointwise(settings["layout"], settings["groups"]))
+    given = [settings.get(name, default) for name, default in usual]
+    dense = read_dense({name: array.shape for name, array in arrays.items()}, *given)
+    if dense is None:
+        return arrays, settings
+    changes = {name: value for name, value in zip(_CONVOLUTION, dense) if name in settings}
+    return {name: array[..., None] for name, array in arrays.items()}, settings | changes
 
 
 def _gradient_shape(request: Request) -> tuple[int, int, int]:
