@@ -1,12 +1,15 @@
 """K-FAC's input factor and per-example gradients on PyTorch tensors, by the usual means."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from einconv.expressions import convNd_kfc
+from opacus.grad_sample.conv import compute_conv_grad_sample
 from torch.nn import functional
 
 from ..rows import Runner
-from .pytorch import in_both_formats
+from .pytorch import in_both_formats, tensor
 
 
 def input_factor(x: np.ndarray, window: int) -> dict[str, Runner]:
@@ -45,7 +48,14 @@ def per_example_gradients(x: np.ndarray, grad: np.ndarray, window: int) -> dict[
     def gradients(x: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
         return _gradients(x, grad, window)
 
-    return in_both_formats(gradients, x, grad, to_numpy=np.asarray, form="unfold and einsum, ")
+    layer = torch.nn.Conv2d(x.shape[-1], grad.shape[-1], window, padding=window // 2, bias=False)
+
+    def sampler(x: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
+        return compute_conv_grad_sample(layer, [x], grad)[layer.weight]
+
+    opacus = Runner(partial(sampler, *[tensor(array, "channels-first") for array in (x, grad)]))
+    plain = in_both_formats(gradients, x, grad, to_numpy=np.asarray, form="unfold and einsum, ")
+    return plain | {"Opacus": opacus}
 
 
 def per_example_norms(x: np.ndarray, grad: np.ndarray, window: int) -> dict[str, Runner]:

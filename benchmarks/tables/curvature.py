@@ -1,4 +1,4 @@
-"""K-FAC's factors and per-example gradients: their speed, and their memory."""
+"""K-FAC's factors and per-example gradients, alone and in whole steps: speed, and memory."""
 
 import multiprocessing
 import re
@@ -59,6 +59,12 @@ def torch_gradients(shape: Shape, window: int, norms: bool = False) -> Contest:
         peer("curvature").per_example_gradients(x, grad, window),
         limits.multiplying(x.size * window**2 * shape[-1], x.dtype),
     )
+
+
+def training_step(name: str, *args: str) -> Contest:
+    from .. import curvature_steps
+
+    return getattr(curvature_steps, name)(*args)
 
 
 def resident(field: str) -> int:
@@ -122,6 +128,8 @@ def memory(library: str, name: str, shape: Shape, window: int) -> Cost:
 
 
 FACTORS = [((32, 32, 32, 64), 3), ((32, 28, 28, 32), 5)]
+GRADIENTS = {FACTORS[0]: 3, ((64, 4, 4, 256), 3): 1, ((64, 8, 8, 128), 3): 1}
+NETWORK = "six convolutions, 64x32x32x3"
 MEMORY = [
     ("input_factor", HUGE, 7),
     ("input_factor", (8, 14, 14, 512), 3),
@@ -132,13 +140,17 @@ MEMORY = [
 ROWS = [
     *(compare(f"input_factor, NumPy, {label(*f)}", 2.5, numpy_factor, *f) for f in FACTORS),
     *(compare(f"input_factor, PyTorch, {label(*f)}", 4, torch_factor, *f) for f in FACTORS),
-    compare(
-        f"per-example gradients, PyTorch, {label(*FACTORS[0])}", 3, torch_gradients, *FACTORS[0]
+    *(
+        compare(f"per-example gradients, PyTorch, {label(*f)}", target, torch_gradients, *f)
+        for f, target in GRADIENTS.items()
     ),
     *(
         compare(f"per_example_norms, PyTorch, {label(*f)}", None, torch_gradients, *f, norms=True)
         for f in (FACTORS[0], ((32, 7, 7, 256), 3))
     ),
+    compare(f"private step, hooks, {NETWORK}", 1.5, training_step, "private_step", "hooks"),
+    compare(f"private step, ghost, {NETWORK}", None, training_step, "private_step", "ghost"),
+    compare(f"KFAC step, {NETWORK}", 2, training_step, "kfac_step"),
     *(memory(library, *call) for library in LIBRARIES for call in MEMORY),
     *(
         Cost(
