@@ -101,4 +101,5 @@ $(FULL)/.test $(FULL)/.bench: $(FULL)/.torch
 
 $(FULL)/.lint $(FULL)/.docs $(FULL)/.test $(FULL)/.bench: $(FULL)/.%: $(FULL)/.package
 	$(FULL)/bin/python $(INSTALL_LARGE) --group $*
+	$(if $(filter test,$*),$(FULL)/bin/python $(INSTALL_LARGE) --no-deps --group no-deps)
 	touch $@

@@ -54,6 +54,8 @@ def test_the_wheel_is_typed_and_runs_on_the_kernels(installed):
     ("statement", "extra"),
     [
         ("import transom.layers.torch", "torch"),
+        ("transom.curvature.torch", "torch"),
+        ("transom.curvature.opacus", "opacus"),
         ("import transom.layers.keras", "keras"),
         ("import transom.keras", "keras"),
         ("import transom.legacy.backend", "keras"),

@@ -16,6 +16,8 @@ RECORD = Path(__file__).with_name("public_api.txt")
 #: Whatever these export is public, and so is whatever the modules among it export.
 MODULES = [
     "transom",
+    "transom.curvature.opacus",
+    "transom.curvature.torch",
     "transom.keras",
     "transom.layers.keras",
     "transom.layers.torch",

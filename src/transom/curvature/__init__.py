@@ -1,8 +1,13 @@
 """Curvature of convolutions without the patch matrix: K-FAC factors and per-example gradients.
 
 `factors`, `gradients`, `running` and `inverse` hold the public functions. The rest serves them:
-`lags` and `sums` are the algorithms, `pieces` and `result` keep their memory within a `budget`.
+`lags` and `sums` are the algorithms, `pieces` and `accumulator` keep their memory within a
+`budget`. `curvature.torch` and `curvature.opacus` apply them to whole PyTorch models, and import
+their libraries on first use.
 """
+
+from importlib import import_module
+from types import ModuleType
 
 from transom.curvature.factors import input_factor, output_factor
 from transom.curvature.gradients import diagonal_factor, per_example_norms
@@ -19,3 +24,9 @@ __all__ = [
     "per_example_norms",
     "precondition",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("opacus", "torch"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
