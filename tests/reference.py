@@ -466,9 +466,10 @@ def _statistic(values, reduction, ddof, q):
         place = Fraction(0.5 if q is None else q).limit_denominator(10**9) * (len(values) - 1)
         low, high = sorted(values)[math.floor(place)], sorted(values)[math.ceil(place)]
         return low if low == high else low * float(1 - place % 1) + high * float(place % 1)
-    mean = sum(values) / len(values)
     if reduction == "mean":
-        return mean
+        return sum(values) / len(values)
+    values = [1.0 * value - values[0] for value in values]  # A large mean would be rounded.
+    mean = sum(values) / len(values)
     squares = sum(abs(value - mean) * abs(value - mean) for value in values)
     variance = squares / (len(values) - ddof) if len(values) > ddof else math.nan
     return variance if reduction == "var" else math.sqrt(variance)

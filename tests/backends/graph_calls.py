@@ -21,6 +21,7 @@ TYPICAL = {
     "adaptive_max_pool": lambda n, h, w: make(
         "adaptive_max_pool", (n, h, w, 2), (2, 5), layout="NHWC", return_indices=True
     ),
+    "reduce": lambda n, h, w: make("reduce", (n, h, w, 2), 3, "median", **STRIDED),
     "max_unpool": lambda n, h, w: unpooling((n, h, w, 2)),
 }
 

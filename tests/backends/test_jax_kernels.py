@@ -68,6 +68,8 @@ def test_every_operation_is_a_custom_call_unless_the_engine_is_native(op):
     case = cases.generate(op, 0, ranks=(2,))
     if op == "lp_pool":  # Higher powers are scaled within each window, which no kernel does.
         case = case.using(p=2)
+    if op == "reduce":  # Variances and quantiles are JAX's own operations.
+        case = make(op, (2, 6, 7, 3), 3, "min", layout="NHWC", padding=1, skip_nan=True)
     assert kernels_in(lowered(as_function(case), *case.arrays))
     for engine in ("native", "auto"):  # It is too small to gain.
         assert not kernels_in(lowered(as_function(case), *case.arrays, engine=engine))

@@ -239,6 +239,8 @@ def test_five_spatial_axes(op):
         case = make(op, (2, *sizes, 2), 2, layout="N*C")
     elif op == "fold":
         case = make(op, (2, *sizes, *window, 2), window, output_size=sizes, **settings)
+    elif op == "reduce":
+        case = make(op, (2, *sizes, 2), window, "var", **settings)
     elif op == "conv_kernel_grad":
         case = make(op, (2, *sizes, 2), [2, *sizes, 2], window, **settings)
     else:

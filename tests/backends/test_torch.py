@@ -23,7 +23,7 @@ def smooth_calls(op, count):
 
 
 def finite(function):
-    return lambda *tensors: function(*tensors).clamp(min=-1e9)
+    return lambda *tensors: function(*tensors).nan_to_num(neginf=-1e9)
 
 
 @each_op
@@ -123,7 +123,7 @@ def test_bfloat16_rounds_once(op):
             tr, lambda a: torch.tensor(a, dtype=torch.bfloat16 if a.dtype == "e" else None)
         )
         expected = torch.from_numpy(wide.expected[0]).bfloat16()
-        assert_close(cases.results(y)[0], expected, rtol=2**-8, atol=0)
+        assert_close(cases.results(y)[0], expected, rtol=2**-8, atol=0, equal_nan=True)
 
 
 def storage(tensor):

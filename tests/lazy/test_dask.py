@@ -109,6 +109,7 @@ CALLS = {
     "conv_kernel_grad": lambda x: tr.conv_kernel_grad(x, x, 3, layout="HW", padding="same"),
     "max_pool": lambda x: tr.max_pool(x, 3, layout="HW", return_indices=True)[1],
     "avg_pool": lambda x: tr.avg_pool(x, 3, layout="HW", quantize=np.round),
+    "reduce": lambda x: tr.reduce(x, np.eye(3), "median", layout="HW", padding="same"),
     "adaptive_avg_pool": lambda x: tr.adaptive_avg_pool(x, 1, layout="HW"),
 }  # fmt: skip
 

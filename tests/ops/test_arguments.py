@@ -30,6 +30,7 @@ VALID = {
     "max_unpool": {"x": X, "indices": ones(*X.shape, dtype="int64"), "output_size": (14, 18)},
     "adaptive_avg_pool": {"x": X, "output_size": 3},
     "adaptive_max_pool": {"x": X, "output_size": 3},
+    "reduce": {"x": X, "window": 3, "reduction": "mean"},
 }
 POOLS = ("max_pool", "avg_pool", "lp_pool")
 

@@ -72,13 +72,6 @@ class Footprint:
                 start += length
         return found
 
-    def nested(self) -> tuple[Any, ...]:
-        """As nested tuples of booleans, which `of` reads."""
-        rows: tuple[Any, ...] = self.mask
-        for size in self.shape[:0:-1]:
-            rows = tuple([rows[i : i + size] for i in range(0, len(rows), size)])
-        return rows
-
     def __repr__(self) -> str:
         return f"<a footprint of shape {self.shape}>"
 

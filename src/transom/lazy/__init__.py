@@ -12,13 +12,13 @@ import dask.array as da
 import numpy as np
 
 from transom.backends import masks, numpy_backend
-from transom.lazy import adaptive, convolution, curvature, patches, pooling
-from transom.lazy.request import Request, as_dask
+from transom.lazy import adaptive, convolution, curvature, patches, pooling, reduce
+from transom.lazy.request import Request, as_dask, has_masks
 from transom.lowering import epilogue
 from transom.ops.wrappers import Function
 from transom.spec import plan_convolutions, plan_reduce, plan_windows
 from transom.spec.epilogue import Activation
-from transom.spec.operations import OPERATIONS
+from transom.spec.operations import OPERATIONS, REDUCE
 
 __all__: list[str] = []
 
@@ -27,7 +27,7 @@ _BUILDERS: dict[Any, Callable[[Request], Any]] = {
     plan_windows.plan_patches: patches.patches,
     plan_windows.plan_fold: patches.fold,
     plan_windows.plan_pool: pooling.pool,
-    plan_reduce.plan_reduce: pooling.reduce,
+    plan_reduce.plan_reduce: reduce.reduce,
     plan_windows.plan_adaptive_pool: adaptive.adaptive_pool,
     plan_windows.plan_max_unpool: pooling.max_unpool,
     plan_convolutions.plan_convolution: convolution.convolve,
@@ -44,6 +44,8 @@ def call(op: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         bound = inspect.signature(op).bind(*args, **kwargs)
     except TypeError as error:
         raise TypeError(f"{name}() {error}") from None
+    if name == REDUCE.name and has_masks(bound.arguments["x"]):
+        return reduce.reduce_masked(bound.arguments)
     if name in OPERATIONS:
         definition = OPERATIONS[name]
         return _BUILDERS[definition.planner](Request.of(definition, bound.arguments))

@@ -18,7 +18,6 @@ from transom.lazy.steps import OnChunk
 from transom.ops.canonical import from_canonical, to_canonical
 from transom.ops.choice import run
 from transom.spec.operations import SUM_POOL, plan_from_shapes
-from transom.spec.plan_reduce import statistic_of
 
 
 def pool(request: Request) -> da.Array | tuple[da.Array, da.Array]:
@@ -26,22 +25,16 @@ def pool(request: Request) -> da.Array | tuple[da.Array, da.Array]:
     call = request.call
     if call.return_indices:
         function = partial(maxima_with_indices, OnChunk.of(request), request.layout, call.sizes)
-        return steps.part(_slide(request, function, steps.indexed(request.dtype)))
+        return steps.part(slide(request, function, steps.indexed(request.dtype)))
     # To a chunk the overhang of `ceil` is more padding, which it would count.
     miscounted = call.count_padding and any(axis.overhang for axis in call.axes)
     if miscounted or request.settings.get("quantize") is not None:
         return _means_from_sums(request)
-    return _slide(request, OnChunk.of(request), request.dtype)
+    return slide(request, OnChunk.of(request), request.dtype)
 
 
-def reduce(request: Request) -> da.Array:
-    function = OnChunk.of(request)
-    if (footprint := statistic_of(request.call).footprint) is not None:
-        function = replace(function, settings={**function.settings, "window": footprint})
-    return _slide(request, function, request.dtype)
-
-
-def _slide(request: Request, function: Callable[..., Any], dtype: np.dtype) -> da.Array:
+def slide(request: Request, function: Callable[..., Any], dtype: np.dtype) -> da.Array:
+    """The result whose chunks are `function(place, region)`, for the region under their windows."""
     x, labels = request.x, request.layout.labels
     cuts = follow(request.call, dict(zip(labels, x.chunks)))
     axes = following(labels, cuts, request.plan.result.shape)
@@ -73,7 +66,7 @@ def _means_from_sums(request: Request) -> da.Array:
     names = shared.keys() & {"window", "layout", "stride", "dilation"}
     settings = {name: shared[name] for name in sorted(names)} | {"dtype": request.working.name}
     function = replace(OnChunk.of(request), op=_window_sums, settings=settings)
-    sums = rounded(_slide(request, function, request.working))
+    sums = rounded(slide(request, function, request.working))
     counts = [
         steps.along(sums.chunks[dim], partial(axis.taps_inside, count_padding=call.count_padding))
         for dim, axis in zip(layout.spatial_axes, call.axes)

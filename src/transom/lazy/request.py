@@ -85,6 +85,11 @@ def separate(arguments: Mapping[str, Any]) -> tuple[dict[str, da.Array], dict[st
     return arrays, {name: value for name, value in arguments.items() if name not in ARRAYS}
 
 
+def has_masks(x: Any) -> bool:
+    """Whether `x` is a Dask array that declares masked chunks."""
+    return isinstance(x, da.Array) and masks.is_masked_type(type(meta_from_array(x)))
+
+
 def as_dask(name: str, value: Any, first: str = "x") -> da.Array:
     """A further argument of a call on the Dask array `first`, checked."""
     if not isinstance(value, da.Array):
@@ -97,8 +102,7 @@ def as_dask(name: str, value: Any, first: str = "x") -> da.Array:
             f"{name} has shape {value.shape}, but windows need the size of every chunk. "
             f"Call {name}.compute_chunk_sizes() first."
         )
-    chunk = meta_from_array(value)
-    masked = masks.is_masked_type(type(chunk))
+    chunk, masked = meta_from_array(value), has_masks(value)
     if masked or not isinstance(chunk, np.ndarray | np.generic):
         raise TypeError(
             f"{name} has chunks of type {type(chunk).__name__}, but only plain NumPy chunks are "

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from transom.backends import backend_of, companion, transfer
+from transom.backends.masks import is_masked_type
 from transom.geometry.arguments import Shape, show
 from transom.kernels import Prepared
 from transom.ops import executable
@@ -19,7 +20,7 @@ from transom.spec.backend import Array, Backend
 from transom.spec.call import INDICES, Operation, Plan
 from transom.spec.dtypes import check_numeric, is_integer
 from transom.spec.epilogue import Activation, Epilogue
-from transom.spec.operations import OPERATIONS
+from transom.spec.operations import OPERATIONS, REDUCE
 from transom.spec.plan_windows import same_shape
 
 #: A step remembers what it has prepared for so many kinds of input.
@@ -102,6 +103,7 @@ class Step:
         # Otherwise the public function takes steps of its own around the call, or checks values.
         self._is_one_call = not (op.core or self._settings.keys() & op.unplanned)
         self._is_one_call &= INDICES not in op.operands.values()
+        self._is_one_call &= not callable(self._settings.get("reduction"))
         planned = list(inspect.signature(op.planner).parameters.values())[1:]
         self._planned = tuple(
             [self._settings.get(p.name, p.default) for p in planned if p.name not in op.operands]
@@ -115,6 +117,8 @@ class Step:
             self._check_fuses("residual")
         if type(x) is not np.ndarray and (wrapper := wrapper_of(x)) is not None:
             return self._call_wrapped(wrapper, x, residual, out)
+        if self._op is REDUCE and out is None and is_masked_type(type(x)):
+            return FUNCTIONS[REDUCE.name](x, **self._settings)
         b, x = backend_of("x", x)
         arrays = (x,) if residual is None else (x, self._adopt_residual(b, residual))
         if out is None:

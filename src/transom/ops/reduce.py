@@ -5,7 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from transom.backends import backend_of, companion
+from transom.backends.masks import is_masked_type
 from transom.geometry.arguments import Ints
 from transom.geometry.footprint import Footprint
 from transom.geometry.padding import Padding, PadMode
@@ -15,6 +18,7 @@ from transom.lowering.reduce.pieces import in_pieces
 from transom.ops.canonical import ArrayT, from_canonical, to_canonical
 from transom.ops.choice import run
 from transom.ops.executable import apply, plan_call
+from transom.ops.masked import reduce_masked
 from transom.ops.wrappers import underlying, wrappable
 from transom.spec.backend import Array
 from transom.spec.dtypes import dtype_name
@@ -78,30 +82,37 @@ def reduce(
         array([1., 1., 3., 4.])
     """
     # In forms that can be a key of the cache.
-    window = Footprint.of(window) or window
-    kind = FUNCTION if callable(reduction) else reduction
-    geometry = layout, stride, dilation, padding, pad_mode
-    settings = window, kind, *geometry, pad_value, skip_nan, min_count, ddof, q, dtype_name(dtype)
-    if not callable(reduction):
-        return apply(REDUCE, (x,), settings)
+    window, dtype = Footprint.of(window) or window, dtype_name(dtype)
+    rest = layout, stride, dilation, padding, pad_mode, pad_value, skip_nan, min_count, ddof, q
+    if callable(reduction):
+        reduction = _axis_second(reduction)
+    if type(x) is not np.ndarray and is_masked_type(type(x)):
+        settings = dict(zip(REDUCE.settings, (window, reduction, *rest, dtype)))
+        return reduce_masked(reduce, x, settings)
+    if callable(reduction):
+        return _with_function(reduction, x, (window, FUNCTION, *rest, dtype))
+    return apply(REDUCE, (x,), (window, reduction, *rest, dtype))
+
+
+def _with_function(reduction: Callable[[Any, int], Any], x: Any, settings: tuple) -> Any:
     b, x = backend_of("x", x)
-    plan, result = plan_call(b, REDUCE, [(b.shape(x), b.dtype(x))], settings)
-    by_name = _names_axis(reduction)
+    plan, dtype = plan_call(b, REDUCE, [(b.shape(x), b.dtype(x))], settings)
 
     def function(windows: Array, axis: int) -> Array:
-        windows = b.finish(windows)
-        y = reduction(windows, axis=axis) if by_name else reduction(windows, axis)  # type: ignore[call-arg]
+        y = reduction(b.finish(windows), axis)
         return companion(b, "The result of reduction", underlying("reduction", y))
 
-    call, x = narrowed(b, plan.call, result), to_canonical(b, x, plan.inputs[0])
+    call, x = narrowed(b, plan.call, dtype), to_canonical(b, x, plan.inputs[0])
     y = in_pieces(partial(with_function, function), True, run, b, call, x)
     return from_canonical(b, y, plan.result)
 
 
-def _names_axis(function: Callable[..., Any]) -> bool:
-    """Then it goes by name, since in `partial(np.percentile, q=90)` it does not come second."""
+def _axis_second(function: Callable[..., Any]) -> Callable[[Any, int], Any]:
+    """An axis that has a name goes by it: in `partial(np.percentile, q=90)` it is not second."""
     try:
-        axis = inspect.signature(function).parameters.get("axis")
+        parameter = inspect.signature(function).parameters.get("axis")
     except (TypeError, ValueError):  # Compiled functions may have no signature.
-        return False
-    return axis is not None and axis.kind is not axis.POSITIONAL_ONLY
+        return function
+    if parameter is None or parameter.kind is parameter.POSITIONAL_ONLY:
+        return function
+    return lambda windows, axis: function(windows, axis=axis)

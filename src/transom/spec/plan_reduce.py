@@ -56,9 +56,7 @@ def plan_reduce(
     axes = with_pad_mode(slide.bind(spatial, form.spatial), pad_mode, ("ignore", *PAD_MODES))
     kind, ddof = read_reduction(reduction), integer("ddof", ddof, 0)
     if ddof and kind not in (VAR, STD):
-        raise ValueError(
-            f"ddof={ddof} is for 'var' and 'std', not {show(reduction)}. Leave it out."
-        )
+        raise ValueError(f"ddof={ddof} is for 'var' and 'std', not {show(reduction)}. Omit it.")
     statistic = Statistic(
         kind,
         None if footprint is None or all(footprint.mask) else footprint,
@@ -113,12 +111,8 @@ def result_dtype(b: dtypes.Widths, given: dtypes.Dtypes, settings: dtypes.Settin
 def typed(call: Call, given: dtypes.Dtypes, result: str) -> Call:
     """The call for an `x` and a result of these dtypes, without the settings that they void."""
     own, dtype = statistic_of(call), given["x"]
-    filled = any(a.pad_mode == "constant" and a.pad != (0, 0) for a in call.axes)
-    own = replace(
-        own,
-        pad_value=dtypes.fill_value(own.pad_value if filled else 0, dtype),
-        skip_nan=own.skip_nan and not dtypes.is_integer(dtype),
-    )
+    skip_nan = own.skip_nan and not dtypes.is_integer(dtype)
+    own = replace(own, pad_value=padding_value(call, dtype), skip_nan=skip_nan)
     exact = dtypes.is_integer(dtype) and (own.reduction.selects or own.reduction is SUM)
     if exact and dtypes.is_integer(result):
         fewest = fewest_taps(call.axes, own.footprint)
@@ -129,6 +123,12 @@ def typed(call: Call, given: dtypes.Dtypes, result: str) -> Call:
                 "min_count, less padding, or a pad_mode other than 'ignore'."
             )
     return replace(call, statistic=own, result_dtype=result)
+
+
+def padding_value(call: Call, dtype: str) -> Any:
+    """`pad_value` as an element of `dtype`, or 0 if no padding holds it."""
+    filled = any(a.pad_mode == "constant" and a.pad != (0, 0) for a in call.axes)
+    return dtypes.fill_value(statistic_of(call).pad_value if filled else 0, dtype)
 
 
 def statistic_of(call: Call) -> Statistic:

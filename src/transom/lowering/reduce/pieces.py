@@ -41,9 +41,8 @@ def in_pieces(
         size, parts = sizes[dim], []
         step = max(size // excess, least[dim])
         for first in range(0, size, step):
-            parts.append(
-                compute(*piece(b, call, x, dim, axes[dim], first, min(first + step, size)))
-            )
+            last = min(first + step, size)
+            parts.append(compute(*piece(b, call, x, dim, axes[dim], first, last)))
         return b.concat(parts, dim)
 
     call, x = with_counted_padding(b, call, x)

@@ -9,7 +9,7 @@ from transom.lowering.reduce import presence
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call, Operation
 from transom.spec.dtypes import integer_range, is_integer, ordered_dtype
-from transom.spec.operations import MAX_POOL, SUM_POOL
+from transom.spec.operations import AVG_POOL, MAX_POOL, SUM_POOL
 from transom.spec.plan_reduce import statistic_of
 from transom.spec.reductions import MEAN, MIN
 
@@ -18,6 +18,9 @@ def sums(run: Runner, b: Backend, call: Call, x: Array) -> Array:
     own = statistic_of(call)
     exact = is_integer(b.dtype(x)) and own.reduction is not MEAN
     x = b.cast(x, b.widest_int) if exact else presence.floating(b, call, x)
+    if own.reduction is MEAN and own.footprint is None and not own.skip_nan:
+        y = run(b, _as_pool(AVG_POOL, call), x)
+        return presence.finish(b, call, y, counts_if_short(run, b, call, x))
     # Select, and do not multiply, so that a skipped NaN gets a gradient of 0.
     y = window_sums(run, b, call, b.where(x == x, x, 0) if own.skip_nan else x)
     if own.reduction is not MEAN:
