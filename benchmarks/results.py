@@ -21,6 +21,7 @@ LIBRARIES = (
     "jax",
     "keras",
     "onnxruntime",
+    "openvino",
     "cv2",
     "scipy",
     "bottleneck",

@@ -8,6 +8,12 @@ from .. import THREADS
 from ..rows import Runner
 
 
+def session(model: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 def conv(
     x: np.ndarray, kernel: np.ndarray, *, stride: int, padding: int, groups: int
 ) -> dict[str, Runner]:
@@ -25,10 +31,6 @@ def conv(
         initializer=[numpy_helper.from_array(weights, "w")],
     )
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 19)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    runner = Runner(lambda: session.run(None, {"x": given})[0], lambda y: np.moveaxis(y, 1, -1))
+    loaded = session(model.SerializeToString())
+    runner = Runner(lambda: loaded.run(None, {"x": given})[0], lambda y: np.moveaxis(y, 1, -1))
     return {"ONNX Runtime": runner}

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._subclasses import FakeTensor
 
 from transom.backends.torch.context import is_dense
 from transom.models.compile.functions import meaning
@@ -49,7 +50,8 @@ def _read_numbers_first(graph: fx.Graph) -> None:
 def _is_weight(node: fx.Node) -> bool:
     """Whether an input is a parameter or a buffer, to which the graph does nothing unknown."""
     static = "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
-    if not (static or isinstance(_example(node), torch.nn.Parameter)):
+    plain = type(_example(node)) is FakeTensor and is_dense(_example(node))  # No subclass.
+    if not (plain and (static or isinstance(_example(node), torch.nn.Parameter))):
         return False
     found = [(user, meaning(user)) for user in node.users]
     return all(what and not (what.in_place and user.args[0] is node) for user, what in found)

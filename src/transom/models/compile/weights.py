@@ -4,6 +4,7 @@ PyTorch passes parameters and buffers to a graph on every call, and uses one gra
 that run the same code. So whatever is kept belongs to the tensors, and not to the graph.
 """
 
+import ctypes
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from torch.nn import functional
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from transom.backends.torch.context import is_ordinary
+from transom.models.compile.functions import named
 
 _version = attrgetter("_version")
 
@@ -68,8 +70,10 @@ class Folding(NamedTuple):
 class Frozen:
     """All that has been made of some weights in one state. It holds none of their memory."""
 
-    def __init__(self, weights: Sequence[Tensor], state: "_State", on_death: Any) -> None:
-        self.state = state
+    def __init__(
+        self, weights: Sequence[Tensor], statistics: Sequence[Tensor], on_death: Any
+    ) -> None:
+        self.identities, self._versions = list(map(id, weights)), list(map(_version, weights))
         self.signature = repr([(x.dtype, x.shape, x.stride()) for x in weights])
         #: For each folding, those forms of its kernel and bias that some executable uses.
         self.forms: dict[Folding, Any] = defaultdict(weakref.WeakValueDictionary)
@@ -77,13 +81,17 @@ class Frozen:
         self.bound: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         # An address stands for a tensor only until that is freed.
         self._watchers = [weakref.ref(x.untyped_storage(), on_death) for x in weights]
+        # Training changes a batch norm's statistics without a new version, so their bytes count.
+        self._statistics = [_memory(x) for x in statistics]
+        self._bytes = b"".join(self._statistics)
 
-
-class _State(NamedTuple):
-    identities: list[int]
-    versions: list[int]
-    #: The values of the batch norms' statistics, which training changes without a new version.
-    statistics: bytes
+    def is_of(self, weights: Sequence[Tensor]) -> bool:
+        """Whether weights that lie at the same addresses are in the same state."""
+        return (
+            list(map(id, weights)) == self.identities
+            and list(map(_version, weights)) == self._versions
+            and b"".join(self._statistics) == self._bytes
+        )
 
 
 class Freezer:
@@ -92,39 +100,35 @@ class Freezer:
     def __init__(self, graph: fx.Graph, variables: int) -> None:
         weights = graph.find_nodes(op="placeholder")[variables:]
         norms = graph.find_nodes(op="call_function", target=functional.batch_norm)
-        statistics = {
-            each for node in norms for each in (*node.args[1:3], *node.kwargs.values())
-            if isinstance(each, fx.Node)
-        }  # fmt: skip
+        given = [named(node.target, "batch_norm", node.args, node.kwargs) for node in norms]
+        statistics = {each[name] for each in given for name in ("running_mean", "running_var")}
         self._statistics = [i for i, node in enumerate(weights) if node in statistics]
         self._kept: dict[tuple[int, ...], Frozen] = {}
         _freezers.add(self)
 
     def frozen(self, weights: Sequence[Tensor]) -> Frozen | None:
         """`None` if a change to these tensors could not be seen."""
-        try:
-            key, versions = tuple(map(Tensor.data_ptr, weights)), list(map(_version, weights))
-        except RuntimeError:  # Tensors that were made in inference mode have no versions.
-            return None
-        state = _State(list(map(id, weights)), versions, self._read_statistics(weights))
-        kept, found = self._kept, self._kept.get(key)
-        if found is None or found.state != state:
-            if not is_ordinary(weights):
-                return None
-            found = kept[key] = Frozen(weights, state, lambda _: kept.pop(key, None))
+        kept, key = self._kept, tuple(map(Tensor.data_ptr, weights))
+        found = kept.get(key)
+        if found is not None and found.is_of(weights):
+            return found
+        if not is_ordinary(weights) or any(map(Tensor.is_inference, weights)):
+            return None  # Tensors that were made in inference mode have no versions.
+        statistics = [weights[i] for i in self._statistics]
+        found = kept[key] = Frozen(weights, statistics, lambda _: kept.pop(key, None))
         return found
 
     def forget(self, optimizer: torch.optim.Optimizer) -> None:
         for key, frozen in list(self._kept.items()):
             changed = [id(x) for group in optimizer.param_groups for x in group["params"]]
-            if not set(frozen.state.identities).isdisjoint(changed):
+            if not set(frozen.identities).isdisjoint(changed):
                 self._kept.pop(key, None)
 
-    def _read_statistics(self, weights: Sequence[Tensor]) -> bytes:
-        if not self._statistics:
-            return b""
-        values = torch.cat([weights[i] for i in self._statistics])
-        return values.detach().view(torch.uint8).numpy().tobytes()
+
+def _memory(x: Tensor) -> Any:
+    """The bytes from a vector's first element to its last, as a buffer that does not own them."""
+    size = ((len(x) - 1) * x.stride(0) + 1) * x.itemsize if len(x) else 0
+    return (ctypes.c_char * size).from_address(x.data_ptr())
 
 
 _freezers: weakref.WeakSet[Freezer] = weakref.WeakSet()
