@@ -40,7 +40,7 @@ _UNARY = [
     lambda x: x.sigmoid_(),
     lambda x: x.mul_(0.5),
     lambda x: x + 1,
-    lambda x: x * x.mean(tuple(range(2, x.ndim)), keepdim=True).sigmoid(),
+    *[lambda x: x * x.mean(tuple(range(2, x.ndim)), keepdim=True).sigmoid()] * 3,
     lambda x: x.transpose(-1, 0).contiguous().transpose(-1, 0),
     lambda x: x[:, :, : x.shape[2] // 2 + 1],
     lambda x: x.view_as(x),
@@ -93,8 +93,10 @@ class RandomModel(nn.Module):
     def _operation(self, values, i, breaks):
         draw, x = self.draw, values[i]
         kinds = {"conv": 8, "norm": 5, "activation": 4, "binary": 5, "unary": 3, "pad": 2}
-        kinds |= {"pool": 2, "cat": 1, "again": 1, "break": breaks}
+        kinds |= {"pool": 2, "cat": 1, "again": 1, "linear": 1, "break": breaks}
         (kind,) = draw.choices(list(kinds), kinds.values())
+        if kind == "linear":
+            return self._layer("Linear", x.shape[-1], x.shape[-1], draw.random() < 0.5), [i]
         if kind in ("binary", "cat"):
             start = 2 if kind == "cat" else 1
             j = draw.choice([j for j, y in enumerate(values) if y.shape[start:] == x.shape[start:]])

@@ -17,18 +17,19 @@ from torch.nn import functional
 from transom.models.torch_functions import FUNCTIONS
 
 _ARITHMETIC = ("add", "clamp", "clip", "div", "mul", "pow", "sub", "truediv")
-_OTHERS = """abs amax cat elu exp gelu hardsigmoid hardswish hardtanh leaky_relu maximum mean
-minimum mish neg pixel_shuffle prelu relu relu6 rsqrt selu sigmoid silu softmax softplus sqrt sum
-tanh"""
+_OTHERS = """abs amax cat elu exp gelu hardsigmoid hardswish hardtanh leaky_relu linear maximum
+mean minimum mish neg pixel_shuffle prelu relu relu6 rsqrt selu sigmoid silu softmax softplus sqrt
+sum tanh"""
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
 #: `torch` has functions of these names too, with other parameters.
-_FUNCTIONAL = ("batch_norm", "group_norm", "instance_norm", "interpolate", "pad", *_DROPOUTS)
+_FUNCTIONAL = ("batch_norm", "group_norm", "instance_norm", "interpolate", "layer_norm", "pad")
 #: The parameters that fusion reads, of functions that Python cannot inspect.
 _BUILT_IN = {
     "add": ("input", "other"),
     "cat": ("tensors", "dim"),
     "hardtanh": ("input", "min_val", "max_val"),
     "leaky_relu": ("input", "negative_slope"),
+    "linear": ("input", "weight", "bias"),
     "pad": ("input", "pad", "mode", "value"),
 }
 WINDOW, UNCHANGED = "window", "unchanged"
@@ -52,7 +53,7 @@ def _meanings() -> dict[Any, Meaning]:
         for spelling, in_place in ((name, False), (f"{name}_", True), (f"i{name}", True)):
             targets = [getattr(owner, spelling, None) for owner in (torch, functional, operator)]
             found |= dict.fromkeys([*targets, spelling], Meaning(name, in_place))
-    found |= {getattr(functional, name): Meaning(name, False) for name in _FUNCTIONAL}
+    found |= {getattr(functional, name): Meaning(name, False) for name in _FUNCTIONAL + _DROPOUTS}
     found |= {torch._C._nn.pad: found[functional.pad], torch.concat: found[torch.cat]}
     del found[None]
     return found

@@ -3,6 +3,7 @@
 Padding may come before it. Batch norms, a residual and an activation may follow, in that order.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -69,7 +70,8 @@ class _Fuser:
         self.steps: dict[Value, Step] = {}
 
     def add(self, step: TorchStep) -> None:
-        rules = {WINDOW: self._window, "batch_norm": self._norm, "add": self._sum, "cat": _join}
+        rules = {WINDOW: self._window, "linear": self._linear, "batch_norm": self._norm}
+        rules |= {"add": self._sum, "mul": self._product, "cat": _join}
         dtype, tensors = step.result.dtype, (step.result, *step.reads)
         served = all(x.dtype == dtype and x.shape and all(x.shape) for x in tensors)
         served = served and NAMES[dtype] in FLOATS
@@ -95,6 +97,28 @@ class _Fuser:
             return KernelStep(step.result, call, x, folding=folding)
         return KernelStep(step.result, call, x, tuple(weights))
 
+    def _linear(self, step: TorchStep) -> KernelStep | None:
+        x, kernel, bias = map(step.named.get, ("input", "weight", "bias"))
+        *sizes, filters = step.result.shape
+        usual = sizes and len(kernel.shape) == 2 and (bias is None or bias.shape == (filters,))
+        if not (usual and self._are_frozen([kernel, bias])):
+            return None
+        call = replace(pointwise(ops.CONV, (1, x.shape[-1], *sizes)), filters=filters)
+        folding = Folding(self._places[kernel], self._places.get(bias), None)
+        return KernelStep(step.result, call, x, folding=folding, linear=True)
+
+    def _product(self, step: TorchStep) -> KernelStep | None:
+        """A factor for each example and channel is the kernel of a depthwise convolution."""
+        shape = step.result.shape
+        factors = *shape[:2], *[1] * (len(shape) - 2)
+        for x, factor in itertools.permutations(values_in(step.args), 2):
+            if x.shape == shape != factors == factor.shape and isinstance(
+                self.steps.get(x), KernelStep
+            ):
+                call = pointwise(ops.CONV, shape, groups=shape[1], per_example=True)
+                return KernelStep(step.result, call, x, (factor, None))
+        return None
+
     def _norm(self, step: TorchStep) -> KernelStep | None:
         given, x = step.named, step.args[0]
         tensors = [given[name] for name in ("running_mean", "running_var", "weight", "bias")]
@@ -102,7 +126,7 @@ class _Fuser:
             return None
         norm = Norm(tuple(map(self._places.get, tensors)), given["eps"])
         before = self._open_convolution(x)
-        if before and before.folding and not before.call.epilogue:
+        if before and before.folding and not (before.call.epilogue or before.linear):
             norms = (*before.folding.norms, norm)
             return before._replace(folding=before.folding._replace(norms=norms))
         # By itself, it is a depthwise convolution with one tap.

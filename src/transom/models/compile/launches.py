@@ -16,7 +16,7 @@ from transom.kernels.link import Buffer, Link, Place
 from transom.models.compile.fusion import pointwise
 from transom.models.compile.steps import JoinStep, KernelStep, Value
 from transom.spec import operations as ops
-from transom.spec.call import BIAS, IMAGE, KERNEL, Call
+from transom.spec.call import BIAS, IMAGE, KERNEL, Call, Form
 
 Strides = tuple[int, ...]
 
@@ -92,22 +92,33 @@ class _Chain:
         return pointers, owners
 
     def _link(self, step: KernelStep) -> Link:
-        dtype, call = step.result.dtype, self._in_order(step.call, step.result)
+        call, dtype = step.call, step.result.dtype
+
+        def operand(x: Value | None, form: Form = IMAGE) -> Any:
+            if x is None:
+                return None
+            strides = self._strides[x]
+            if step.linear:
+                strides = prod(x.shape), strides[-1], *strides[:-1]
+            elif form is KERNEL and call.per_example:
+                strides = *strides, 0
+            return as_operand(dtype, strides, form, call)
+
         reads = [(step.x, IMAGE), *zip(step.weights, (KERNEL, BIAS))]
         reads += [(step.residual, IMAGE)] if step.residual else []
-        operands = [x and as_operand(dtype, self._strides[x], form, call) for x, form in reads]
+        operands = [operand(x, form) for x, form in reads]
         arrays = [self._find(x) if x else 0 for x, _ in reads]
         if step.folding:
-            shape = _kernel_shape(call)
+            shape, first = _kernel_shape(call), 3 * self._folded.index(step)
             kernel = as_operand(dtype, packed_strides(shape, range(len(shape)), 1), KERNEL, call)
             bias = as_operand(dtype, (1,), BIAS, call) if step.folding.has_bias else None
-            first = 3 * self._folded.index(step)
             operands[1:1], arrays[1:1] = (kernel, bias), (first, first + 1)
             arrays.append(first + 2)
-        out = as_operand(dtype, self._strides[step.result], IMAGE, call).strides
-        return Link(
-            call, tuple(operands), out, bool(step.folding), (*arrays, self._find(step.result))
-        )
+        arrays.append(self._find(step.result))
+        out = operand(step.result).strides
+        order = sorted(range(len(out)), key=lambda axis: -out[axis])
+        call = replace(call, memory_order=tuple(order))
+        return Link(call, tuple(operands), out, bool(step.folding), tuple(arrays))
 
     def _copies(self, step: JoinStep) -> list[Link]:
         """Patches of one element each are a copy."""
@@ -126,13 +137,6 @@ class _Chain:
             return Place(self._buffers[x], offset)
         self.parts.append((self._indices[x], offset))
         return 3 * len(self._folded) + len(self.parts) - 1
-
-    def _in_order(self, call: Call, y: Value) -> Call:
-        """The call with the memory order of its result."""
-        strides = [self._strides[y][i] for i in axes_of(IMAGE, call, len(y.shape))]
-        return replace(
-            call, memory_order=tuple(sorted(range(len(strides)), key=lambda i: -strides[i]))
-        )
 
 
 def _kernel_shape(call: Call) -> list[int]:

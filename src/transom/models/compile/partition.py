@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._subclasses import FakeTensor
+from torch.nn import functional
 
 from transom.backends.torch.context import is_dense
 from transom.models.compile.functions import meaning
@@ -22,11 +23,13 @@ _SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size, int, float)
 def partition(module: fx.GraphModule, settings: Settings) -> None:
     """Change the module's graph in place."""
     graph = module.graph
+    if not any(node.target in FUNCTIONS for node in graph.nodes):
+        return
     _read_numbers_first(graph)
     inputs = graph.find_nodes(op="placeholder")
     weights = {node for node in inputs if settings.freeze and _is_weight(node)}
     for nodes in list(_runs(graph)):
-        if any(node.target in FUNCTIONS for node in nodes):
+        if any(node.target in FUNCTIONS or node.target is functional.linear for node in nodes):
             _replace(graph, nodes, weights, settings)
     for node in graph.nodes:
         if node.op == "call_function" and node.target in FUNCTIONS:

@@ -53,6 +53,7 @@ def _strides(steps: Sequence[Step], outputs: Sequence[Any]) -> dict[Value, tuple
             on_the_way.update(step.reads)  # To another kernel, and PyTorch knows the format.
         else:
             eager.update(step.reads)
+    eager.update([step.result for step in steps if getattr(step, "linear", False)])
     results = [step.result for step in steps if not isinstance(step, TorchStep)]
     return {x: x.strides if x in eager else channels_last(x.shape) for x in results}
 

@@ -50,6 +50,8 @@ class KernelStep(NamedTuple):
     weights: tuple[Value | None, ...] = ()
     folding: Folding | None = None
     residual: Value | None = None
+    #: Whether it is a linear layer, whose tensors have their channels last and no batch axis.
+    linear: bool = False
 
     @property
     def reads(self) -> list[Value]:

@@ -47,7 +47,7 @@ class Folding(NamedTuple):
         kernel: Any = None if self.kernel is None else weights[self.kernel].detach()
         bias: Any = None if self.bias is None else weights[self.bias].detach()
         if not self.norms:
-            return kernel.contiguous(), None if bias is None else bias.contiguous()
+            return kernel.reshape(shape).contiguous(), None if bias is None else bias.contiguous()
         scale: Any = 1
         bias = 0 if bias is None else bias
         for norm in self.norms:
