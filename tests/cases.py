@@ -18,7 +18,7 @@ from tests import reference
 
 OPS = (
     "patches", "fold", "conv", "conv_transpose", "conv_kernel_grad", "max_pool", "avg_pool",
-    "lp_pool", "max_unpool", "adaptive_avg_pool", "adaptive_max_pool", "reduce",
+    "lp_pool", "max_unpool", "adaptive_avg_pool", "adaptive_max_pool", "reduce", "conv_separable",
 )  # fmt: skip
 REDUCTIONS = ("mean", "max", "median", "std", "sum", "min", "var", "quantile")
 RANKS = (1, 2, 3, 4)
@@ -38,7 +38,7 @@ class Case:
         def show(value):
             if isinstance(value, np.ndarray):
                 return f"{value.dtype}{list(value.shape)}"
-            return repr(value)
+            return f"[{', '.join(map(show, value))}]" if _holds_arrays(value) else repr(value)
 
         keywords = [f"{name}={show(value)}" for name, value in self.kwargs.items()]
         return f"{self.op}({', '.join([*map(show, self.args), *keywords])})"
@@ -46,7 +46,9 @@ class Case:
     @property
     def arrays(self):
         """Every array of the call, `x` first and `bias` last."""
-        return [v for v in (*self.args, *self.kwargs.values()) if isinstance(v, np.ndarray)]
+        found = []
+        self.map(found.append)
+        return found
 
     def using(self, **kwargs):
         """Return the call with some keyword arguments changed."""
@@ -56,10 +58,12 @@ class Case:
         """Return the call with `convert` applied to each of its arrays."""
 
         def each(value):
+            if _holds_arrays(value):
+                return list(map(each, value))
             return convert(value) if isinstance(value, np.ndarray) else value
 
-        kwargs = {name: each(value) for name, value in self.kwargs.items()}
-        return Case(self.op, tuple(map(each, self.args)), kwargs)
+        args = tuple(map(each, self.args))
+        return Case(self.op, args, {name: each(value) for name, value in self.kwargs.items()})
 
     def run(self, module, convert=None):
         """Make the call on `module`, with the arrays converted to another library if asked."""
@@ -85,6 +89,10 @@ class Case:
                 np.testing.assert_allclose(got, want, rtol=rtol, atol=atol, err_msg=repr(self))
             else:
                 np.testing.assert_array_equal(got, want, err_msg=repr(self))
+
+
+def _holds_arrays(value):
+    return isinstance(value, list) and any(isinstance(item, np.ndarray) for item in value)
 
 
 def results(result):
@@ -336,6 +344,13 @@ class _Draft:
         self.draw_bias(groups * outputs)
         shape = self.shape(tokens, batch, self.window, I=inputs, O=groups * outputs)
         return self.data(self.sizes, groups * inputs), self.values(shape)
+
+    def conv_separable(self):
+        self.draw_geometry()
+        taps = [None if size == 1 and self.one_in(2) else self.values(size) for size in self.window]
+        if self.dtype.itemsize == 2 and self.dtype.kind == "f":  # Else sums would pass its range.
+            taps = [vector if vector is None else np.sign(vector) for vector in taps]
+        return self.data(self.sizes), taps
 
     def conv_transpose(self):
         self.draw_geometry()

@@ -187,6 +187,8 @@ def _widen(array):
 
 def _sum_dtype(*arrays):
     inexact = [array.dtype.newbyteorder("=") for array in arrays if not _is_exact(array)]
+    if any(dtype.kind == "c" for dtype in inexact):
+        return np.result_type(inexact[0], np.complex64)
     return inexact[0] if inexact else np.dtype(np.int64)
 
 
@@ -271,12 +273,21 @@ def _blocks(channels, groups):
     return [slice(g * channels // groups, (g + 1) * channels // groups) for g in range(groups)]
 
 
-def _accumulate(x, kernel, bias, layout, shape, channels, links, matrices):
+def written(sums, dtype):
+    """Sums as the setting `dtype` converts them."""
+    if np.dtype(dtype).kind not in "biu":
+        with np.errstate(over="ignore"):
+            return sums.astype(dtype)
+    values = [saturate(value, np.dtype(dtype)) for value in sums.ravel().tolist()]
+    return np.array(values, dtype).reshape(sums.shape)
+
+
+def _accumulate(x, kernel, bias, layout, shape, channels, links, matrices, dtype=None):
     """Add `x[read] @ matrix` to `out[write]` for each `(write, tap, read)` in `links`.
 
     `matrices(kernel[tap])` lists one `(*batch, inputs, outputs)` matrix for each group.
     """
-    rank, dtype = len(shape), _sum_dtype(x, kernel)
+    rank, natural = len(shape), _sum_dtype(x, kernel, np.asarray(0 if bias is None else bias))
     x, kernel = _widen(x), _widen(kernel)
     batch = np.broadcast_shapes(x.shape[rank:-1], kernel.shape[rank:-2])
     out = np.zeros((*shape, *batch, channels), np.result_type(x, kernel))
@@ -288,12 +299,13 @@ def _accumulate(x, kernel, bias, layout, shape, channels, links, matrices):
                 out[write][..., outputs] += (x[read][..., inputs, None] * matrix).sum(axis=-2)
     if bias is not None:
         out = out + _widen(np.asarray(bias))
-    return _leave(out, _names(layout, out.ndim - ("C" not in _tokens(layout))), dtype)
+    out = out if dtype is None else written(out, dtype)
+    return _leave(out, _names(layout, out.ndim - ("C" not in _tokens(layout))), dtype or natural)
 
 
 def conv(
     x, kernel, *, layout, kernel_layout=None, stride=1, dilation=1, padding="valid",
-    pad_mode="constant", groups=1, bias=None, algorithm="auto",
+    pad_mode="constant", groups=1, bias=None, algorithm="auto", dtype=None,
 ):  # fmt: skip
     x, names, sizes = _enter(x, layout)
     kernel = _enter_kernel(kernel, _kernel_layout(layout, kernel_layout, "IO"), names)
@@ -303,7 +315,22 @@ def conv(
     def matrices(tap):
         return [tap[..., block] for block in _blocks(channels, groups)]
 
-    return _accumulate(x, kernel, bias, layout, sweep.shape, channels, sweep.reads(), matrices)
+    links = sweep.reads()
+    return _accumulate(x, kernel, bias, layout, sweep.shape, channels, links, matrices, dtype)
+
+
+def conv_separable(
+    x, taps, *, layout, stride=1, dilation=1, padding="valid", pad_mode="constant", dtype=None
+):
+    x, names, sizes = _enter(x, layout)
+    taps = [np.ones(1, int) if vector is None else np.asarray(vector) for vector in taps]
+    sweep = _Sweep(sizes, [len(vector) for vector in taps], stride, dilation, padding, pad_mode)
+    natural, x, taps = _sum_dtype(x, *taps), _widen(x), [_widen(vector) for vector in taps]
+    out = np.zeros(sweep.shape + x.shape[len(sizes) :], np.result_type(x, *taps))
+    with np.errstate(invalid="ignore"):
+        for position, tap, source in sweep.reads():
+            out[position] += x[source] * math.prod(vector[i] for vector, i in zip(taps, tap))
+    return _leave(out if dtype is None else written(out, dtype), names, dtype or natural)
 
 
 def transposed_size(padding, axis, size, extent, stride):

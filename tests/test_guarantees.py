@@ -124,7 +124,7 @@ def test_complex_numbers_keep_or_give_their_dtype():
         ("max_pool", "int16", {"return_indices": True}, True),
         ("max_pool", "int16", {}, False),
         ("max_pool", "int32", {"return_indices": True}, False),
-        ("conv", "complex64", {}, False),
+        ("conv", "complex64", {}, True),
     ],
 )
 def test_which_numpy_dtypes_run_on_the_kernels(op, dtype, settings, compiled, monkeypatch):

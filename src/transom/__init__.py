@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from transom import _wrappers, geometry  # noqa: F401
 from transom.kernels.threads import get_num_threads, set_num_threads
 from transom.models import accelerate
-from transom.ops.convolution import conv, conv_kernel_grad, conv_transpose
+from transom.ops.convolution import conv, conv_kernel_grad, conv_separable, conv_transpose
 from transom.ops.engine import engine
 from transom.ops.patches import fold, patches
 from transom.ops.pooling import (
@@ -50,6 +50,7 @@ __all__ = [
     "compat",
     "conv",
     "conv_kernel_grad",
+    "conv_separable",
     "conv_transpose",
     "curvature",
     "engine",

@@ -5,6 +5,7 @@ real tensors or variables goes to the library that Keras runs on.
 """
 
 import inspect
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from transom.extras import needs
 from transom.geometry.arguments import Shape, option, plain
 from transom.ops.wrappers import ARRAYS, FUNCTIONS, Function
 from transom.spec.backend import Backend
+from transom.spec.dtypes import dtype_name
 from transom.spec.epilogue import Activation
 from transom.spec.operations import OPERATIONS, ArraySpec, infer
+from transom.spec.plan_separable import each_array, operand_spec
 
 with needs("keras", __name__):
     import keras
@@ -34,16 +37,21 @@ def call(op: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _compute(op, args, kwargs)
     given = inspect.signature(op).bind(*args, **kwargs).arguments
     arrays = {
-        name: np.array(backend_of(name, value)[1])
-        if type(value) in (list, tuple, np.ndarray)
-        else value
+        name: each_array(_own_copy, name, value)
         for name, value in given.items()
         if name in ARRAYS and value is not None
     }
     if op.__name__ not in OPERATIONS:  # Without a plan there is no shape to give a node.
         return op(**{name: underlying(name, value) for name, value in given.items()})
     settings = {name: value for name, value in given.items() if name not in ARRAYS}
+    if "dtype" in settings:  # A saved model can hold only its name.
+        settings["dtype"] = dtype_name(settings["dtype"])
     return WindowOperation(op.__name__, settings)(**arrays)
+
+
+def _own_copy(name: str, value: Any) -> Any:
+    on_host = type(value) in (list, tuple, np.ndarray)
+    return np.array(backend_of(name, value)[1]) if on_host else value
 
 
 def underlying(name: str, value: Any) -> Any:
@@ -118,7 +126,9 @@ class WindowOperation(keras.Operation):
 
     def compute_output_spec(self, **arrays: Any) -> Any:
         b, _ = backend_of("x", _unwrap(_real_tensor()))
-        specs = {name: _describe(b, name, array) for name, array in arrays.items()}
+        specs = {
+            name: operand_spec(b, partial(_describe, b), name, x) for name, x in arrays.items()
+        }
         found = infer(b, OPERATIONS[self.op], specs, self.settings)
         results = [keras.KerasTensor(*spec) for spec in found]
         # The settings have passed their checks now. Copy them, as the caller may change a list.

@@ -32,6 +32,7 @@ def test_empty_batch(lib, op):
     [
         ("conv", "direct"),
         ("conv", "im2row"),
+        ("conv_transpose", "direct"),
         ("conv_transpose", "dilation"),
         ("conv_transpose", "subkernels"),
         ("conv_transpose", "subkernel_matrix"),

@@ -5,6 +5,7 @@
 A read or write outside an input, a result or the workspace crashes the process. Most calls are
 scheduled for a cache of a few hundred bytes, so that small arrays are cut into many tiles, and a
 convolution is run on every kernel that can serve it, plainly and prepared with an epilogue.
+Many convolutions read and write other dtypes than they compute in, or complex numbers.
 `--vector 64` compiles the AVX-512 microtiles for this CPU, on which LLVM splits them, so that
 they are tested on any machine.
 """
@@ -16,6 +17,7 @@ import mmap
 import random
 import types
 
+import ml_dtypes
 import numpy as np
 
 import transom as tr
@@ -24,6 +26,8 @@ from tests.kernels.filters import filter_case
 from transom.kernels.cpu import target as target_module
 
 LIBC = ctypes.CDLL(None, use_errno=True)
+INTEGERS = ["bool", *[f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]]
+STORED = [*INTEGERS, "float16", ml_dtypes.bfloat16, "float32", "float64"]
 
 
 def guarded(shape, dtype, at_end):
@@ -69,7 +73,7 @@ def wide_case(op, rng):
         return array(batch, channels, *space) if first else array(batch, *space, channels)
 
     x = image(sizes, groups * depth)
-    if op in ("conv", "conv_kernel_grad") and rng.random() < 0.3:
+    if op in ("conv", "conv_separable", "conv_kernel_grad") and rng.random() < 0.3:
         x.flat[rng.choice([0, -1, rng.randrange(x.size)])] = np.nan
     kernel = (
         array(groups * filters, depth, *window)
@@ -79,6 +83,9 @@ def wide_case(op, rng):
     if op in ("patches", "fold") or "conv" in op:
         modes = [rng.choice(["constant", *cases.PAD_MODES]) for _ in sizes]
         settings["pad_mode"] = rng.choice(["constant", modes[0], modes])
+    if op == "conv_separable":
+        x = x[:, :5] if first and rng.random() < 0.5 else x
+        return cases.Case(op, (x, [array(size) for size in window]), settings)
     if "conv" in op:
         settings["groups"] = groups
     if op == "max_unpool":
@@ -106,22 +113,47 @@ def wide_case(op, rng):
     return cases.Case(op, (x, window), settings)
 
 
+def in_other_dtypes(case, rng):
+    """The convolution on an `x` of another dtype and, where it can be, into yet another."""
+    x, weights, *others = case.args
+    if rng.random() < 0.25:
+        case = case.map(lambda array: array + 1j * np.flip(array) if rng.random() < 0.6 else array)
+        return case.map(lambda array: array.astype(np.result_type(array, x)))
+    dtype = rng.choice(STORED if case.op != "conv_transpose" else [*INTEGERS, "float16"])
+    if dtype in INTEGERS:
+        x = np.nan_to_num(x).astype(int)
+        x = abs(x) if dtype.startswith("u") else x
+    case = cases.Case(case.op, (x.astype(dtype), weights, *others), case.kwargs)
+    if case.op == "conv_transpose" or (dtype != ml_dtypes.bfloat16 and rng.random() < 0.2):
+        return case
+    return case.using(dtype=rng.choice(STORED))
+
+
 def check_prepared(case, rng, fence, atol):
     """The convolution with packed weights, and any of a residual, an activation and `out`."""
-    (x, *others), expected = case.args, case.expected[0]
-    activation = rng.choice([None, *reference.ACTIVATIONS])
+    (x, *others), written = case.args, case.expected[0].dtype
+    plain = x.dtype == written and x.dtype in ("float32", "float64")
+    # Where the result is rounded, the sums and the activation must be exact.
+    activation = rng.choice([None, *reference.ACTIVATIONS] if plain else [None, "relu", "relu6"])
+    activation = None if written.kind == "c" else activation
+    wide = case.map(lambda array: array.astype(complex if array.dtype.kind == "c" else float))
+    expected = (wide.using(dtype=None) if "dtype" in case.kwargs else wide).expected[0]
     step = tr.prepare(getattr(tr, case.op), *others, activation=activation, **case.kwargs)
     residual = out = None
     if rng.random() < 0.6:
-        values = np.random.default_rng(0).integers(-4, 5, expected.shape).astype(x.dtype)
+        values = np.random.default_rng(0).integers(0, 5, expected.shape)
+        values = values.astype(written if plain else rng.choice(["uint8", "int32", "float16"]))
         residual = fence(values) if rng.random() < 0.7 else fence(values.T).T
         expected = expected + values
     if rng.random() < 0.5:
-        out = residual if rng.random() < 0.5 else fence(np.zeros(expected.shape, x.dtype))
+        shared = plain and rng.random() < 0.5
+        out = residual if shared else fence(np.zeros(expected.shape, written))
     found = step(fence(x), residual=residual, out=out)
-    tolerance = 1e-5 if x.dtype == np.float32 else 1e-12
-    expected = reference.activate(expected, activation)
-    np.testing.assert_allclose(found, expected, tolerance, tolerance + atol)
+    tolerance = 1e-5 if written == np.float32 else 1e-12
+    expected = reference.written(reference.activate(expected, activation), written)
+    np.testing.assert_allclose(
+        found.astype(complex), expected.astype(complex), tolerance, tolerance + atol
+    )
 
 
 def fuzz(count, seed, vector, ops):
@@ -162,6 +194,8 @@ def fuzz(count, seed, vector, ops):
         rng, op = random.Random(i), ops[i % len(ops)]
         dtype = rng.choice(["float32", "float64"])
         case = wide_case(op, rng) if rng.random() < 0.5 else cases.generate(op, i, dtype=dtype)
+        mixed = op in ("conv", "conv_transpose", "conv_separable") and rng.random() < 0.5
+        case = in_other_dtypes(case, rng) if mixed else case
         for name, kernel in kernels.get(op, {None: None}).items():
 
             def choose(problem, algorithm, name=name, kernel=kernel):
@@ -181,7 +215,11 @@ def fuzz(count, seed, vector, ops):
             state.at_end = rng.random() < 0.7
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
             recall.cache_clear()
-            scale = np.nanmax(np.abs(case.expected[0]), initial=16) if name == "winograd" else 0
+            scale = 0
+            if name == "winograd":
+                if case.expected[0].dtype in ("float16", "bfloat16"):
+                    continue  # Its error would decide ties, by a whole step of such a dtype.
+                scale = np.nanmax(np.abs(case.expected[0].astype(complex)), initial=16)
             try:
                 case.check(case.run(tr, fence), atol=1e-5 * scale)
                 if op in ("conv", "conv_transpose"):

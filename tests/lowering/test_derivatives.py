@@ -24,7 +24,7 @@ def with_operands(name, count):
 
 
 @pytest.mark.parametrize("engine", ["auto", "native"])
-@pytest.mark.parametrize("name", [name for name in OPERATIONS if name != "reduce"])
+@pytest.mark.parametrize("name", [n for n in OPERATIONS if n not in ("reduce", "conv_separable")])
 def test_tangents_and_gradients(name, engine):
     rng, checked = np.random.default_rng(1), 0
     with tr.engine(engine):

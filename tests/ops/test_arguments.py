@@ -22,6 +22,7 @@ VALID = {
     "patches": {"x": X, "window": 3},
     "fold": {"patches": ones(2, 5, 7, 3, 3, 4), "window": 3, "output_size": (7, 9)},
     "conv": {"x": X, "kernel": ones(3, 3, 4, 6)},
+    "conv_separable": {"x": X, "taps": [ones(3), ones(3)]},
     "conv_transpose": {"x": X, "kernel": ones(3, 3, 6, 4)},
     "conv_kernel_grad": {"x": X, "grad": ones(2, 5, 7, 6), "window": 3},
     "max_pool": {"x": X, "window": 3},

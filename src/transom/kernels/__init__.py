@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from transom.kernels.bridge import Bridge, Prepared, Signature
-from transom.kernels.cpu.support import IMPLEMENTATIONS
+from transom.kernels.cpu.support import IMPLEMENTATIONS, SEPARABLE, can_convert
 from transom.kernels.operand import Operand
 
 if TYPE_CHECKING:
@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "IMPLEMENTATIONS",
+    "SEPARABLE",
     "Bridge",
     "Operand",
     "Prepared",
     "Signature",
     "cache_folder",
+    "can_convert",
     "warmup_steps",
 ]
 

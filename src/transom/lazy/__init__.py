@@ -16,7 +16,7 @@ from transom.lazy import adaptive, convolution, curvature, patches, pooling, red
 from transom.lazy.request import Request, as_dask, has_masks
 from transom.lowering import epilogue
 from transom.ops.wrappers import Function
-from transom.spec import plan_convolutions, plan_reduce, plan_windows
+from transom.spec import plan_convolutions, plan_reduce, plan_separable, plan_windows
 from transom.spec.epilogue import Activation
 from transom.spec.operations import OPERATIONS, REDUCE
 
@@ -31,6 +31,7 @@ _BUILDERS: dict[Any, Callable[[Request], Any]] = {
     plan_windows.plan_adaptive_pool: adaptive.adaptive_pool,
     plan_windows.plan_max_unpool: pooling.max_unpool,
     plan_convolutions.plan_convolution: convolution.convolve,
+    plan_separable.plan_separable: convolution.separable,
     plan_convolutions.plan_conv_kernel_grad: convolution.kernel_grad,
 }
 

@@ -1,7 +1,8 @@
-"""Convolution and its two adjoints. Every chunk takes all channels."""
+"""Convolution, its two adjoints, and separable filters."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -9,14 +10,14 @@ import numpy as np
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
 from transom.lazy import padding
-from transom.lazy.cuts import Cuts, follow, sizes_of, unchanged
+from transom.lazy.cuts import Cuts, Place, follow, sizes_of, unchanged
 from transom.lazy.graph import Source, build, following, unmerged
 from transom.lazy.request import Request
 from transom.lazy.steps import OnChunk
 
 
 def convolve(request: Request) -> da.Array:
-    """`conv` or `conv_transpose`."""
+    """`conv` or `conv_transpose`, whose chunks take all channels."""
     x, kernel, shape = request.x, request.arrays["kernel"], request.plan.result.shape
     layout, result = request.layout, Layout.of(request.layout.text, len(shape))
     form = KernelLayout.of(request.settings.get("kernel_layout"), layout)
@@ -55,6 +56,25 @@ def convolve(request: Request) -> da.Array:
     axes = following(result.labels, cuts, shape)
     y = build(request.name, OnChunk.of(request), sources, cuts, axes, request.dtype)
     return unmerged(y, result.labels, cuts)
+
+
+def separable(request: Request) -> da.Array:
+    x, labels, taps = request.x, request.layout.labels, request.arrays["taps"]
+    cuts = follow(request.call, dict(zip(labels, x.chunks)))
+    vectors = [_shared(vector, [], cuts) for vector in taps if vector is not None]
+    function = partial(_with_taps, OnChunk.of(request), [vector is not None for vector in taps])
+    axes = following(labels, cuts, request.plan.result.shape)
+    y = build(
+        request.name, function, [Source(x, labels, cuts), *vectors], cuts, axes, request.dtype
+    )
+    return unmerged(y, labels, cuts)
+
+
+def _with_taps(
+    function: OnChunk, filtered: Sequence[bool], place: Place, x: np.ndarray, *vectors: np.ndarray
+) -> np.ndarray:
+    given = iter(vectors)
+    return function(place, x, [next(given) if own else None for own in filtered])
 
 
 def _add_bias(y: da.Array, layout: Layout, request: Request) -> da.Array:

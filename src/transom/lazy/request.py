@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import isnan
 from typing import Any
 
@@ -15,6 +16,7 @@ from transom.ops.choice import choose, working_dtype
 from transom.ops.wrappers import ARRAYS
 from transom.spec.call import Call, Operation, Plan
 from transom.spec.operations import PATCHES, infer, plan_from_shapes
+from transom.spec.plan_separable import each_array, operand_spec
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,17 @@ class Request:
     def of(cls, op: Operation, arguments: Mapping[str, Any]) -> "Request":
         """Check `arguments`, by name, raising just what the operation would."""
         b, (arrays, settings) = numpy_backend(), separate(arguments)
-        specs = {name: (a.shape, b.dtype(a)) for name, a in arrays.items()}
+        specs = {
+            name: operand_spec(b, lambda _, a: (a.shape, b.dtype(a)), name, value)
+            for name, value in arrays.items()
+        }
         (_, name), *_ = infer(b, op, specs, settings)
-        plan = plan_from_shapes(op, **{name: a.shape for name, a in arrays.items()}, **settings)
+        plan = plan_from_shapes(op, **{name: spec[0] for name, spec in specs.items()}, **settings)
         # Where elements are only moved, a dtype's name may not say all about it.
         dtype = arrays["x"].dtype if op is PATCHES else np.dtype(name)
         if plan.call.algorithm != "auto":
-            choose(b, plan.call, working_dtype(b, plan.call, name))
+            sums = op.dtype(b, {name: spec[1] for name, spec in specs.items()}, {})
+            choose(b, plan.call, working_dtype(b, plan.call, sums))
         return cls(op.name, arrays, settings, plan, dtype)
 
     @property
@@ -81,7 +87,8 @@ def separate(arguments: Mapping[str, Any]) -> tuple[dict[str, da.Array], dict[st
             f"{backend_of(first, given[first])[0].name}. Call {lazy}.compute(), or make {first} a "
             "Dask array too, with dask.array.from_array."
         )
-    arrays = {name: as_dask(name, value, first) for name, value in given.items()}
+    lazily = partial(as_dask, first=first)
+    arrays = {name: each_array(lazily, name, value) for name, value in given.items()}
     return arrays, {name: value for name, value in arguments.items() if name not in ARRAYS}
 
 

@@ -39,7 +39,7 @@ class OnChunk:
             sized=bool(call.bins) or call.op.transposed,
         )
 
-    def __call__(self, place: Place, *regions: np.ndarray) -> Any:
+    def __call__(self, place: Place, *regions: Any) -> Any:
         arguments = {**dict(zip(self.arrays, regions)), **self.settings}
         if self.padded:
             arguments["padding"] = [place[label].note for label in self.spatial]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from transom.spec.backend import Array, Backend, Runner
-from transom.spec.call import BIAS, Call
+from transom.spec.call import KERNEL, Call
 
 
 def mapped(
@@ -20,7 +20,7 @@ def mapped(
     shared = [form for form, own in zip(forms, varies) if own and not form.batched(call)]
     merged = replace(call, batch=size * call.batch)
     if shared or not call.op.result.batched(call):
-        if call.batch != 1 or BIAS in shared:
+        if call.batch != 1 or any(form is not KERNEL for form in shared):
 
             def one(*slices: Array) -> Any:
                 taken = iter(slices)

@@ -12,8 +12,10 @@ from transom.geometry.arguments import known
 from transom.lowering import adaptive, convolution, flat, patches, planes, pooling, splitting
 from transom.lowering import transposed as transpose
 from transom.lowering.blocks import in_blocks
+from transom.lowering.integers import through_floats
 from transom.lowering.reduce import gathered, moments, pools
 from transom.lowering.reduce.pieces import in_pieces
+from transom.lowering.separable import by_axes
 from transom.spec import operations as ops
 from transom.spec import reductions as kinds
 from transom.spec.call import Call, Operation
@@ -58,12 +60,20 @@ GROUPS = Implementation(ops.CONV, "groups", splitting.by_groups, anything, deleg
 SPACE_TO_BATCH = Implementation(
     ops.CONV, "space to batch", splitting.space_to_batch, _ONE_KERNEL, delegates=True
 )
-THROUGH_FLOATS = Implementation(
-    ops.CONV, "through floats", convolution.through_floats, _INTEGERS, delegates=True
-)
+BY_AXES = _general(ops.SEPARABLE, "axis by axis", by_axes, delegates=True)
+THROUGH_FLOATS, SEPARABLE_THROUGH_FLOATS = [
+    Implementation(
+        op, "through floats", through_floats, _INTEGERS, algorithms=("direct",), delegates=True,
+        converts=True,
+    )
+    for op in (ops.CONV, ops.SEPARABLE)
+]  # fmt: skip
 
 SUBKERNELS = _asked_for(
     ops.CONV_TRANSPOSE, "subkernels", transpose.subkernels, cost=Cost.GENERAL, delegates=True
+)
+DIRECT_TRANSPOSE = _asked_for(
+    ops.CONV_TRANSPOSE, "direct", transpose.direct, cost=Cost.GENERAL, delegates=True
 )
 DILATION = _asked_for(ops.CONV_TRANSPOSE, "dilation", transpose.dilation, delegates=True)
 SUBKERNEL_MATRIX = _asked_for(
@@ -112,6 +122,7 @@ REDUCING = [
 EVERYWHERE = by_operation(
     [
         *(SLICES, OVERLAP_ADD, DIRECT, IM2ROW, SUBKERNELS, DILATION, SUBKERNEL_MATRIX, DIRECT_GRAD),
+        *(DIRECT_TRANSPOSE, BY_AXES),
         *SEPARABLE,
         *REDUCING,
         _general(ops.MAX_UNPOOL, "scatter", pooling.max_unpool),

@@ -2,14 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
 from math import prod
 
 from transom.geometry.arguments import product
 from transom.lowering.axes import resplit, stack, tap
 from transom.lowering.padding import pad_image
 from transom.lowering.patches import patches
-from transom.spec.backend import Array, Backend, Runner
+from transom.spec.backend import Array, Backend
 from transom.spec.call import PATCHES, Call
 
 
@@ -34,19 +33,6 @@ def im2row(b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None) 
     rows = resplit(b, rows, rank + 1, 3, [taps * call.channels])
     weights = resplit(b, kernel, int(call.per_example), rank + 1, [taps * depth])
     return add_bias(_mix_channels(b, call, rows, weights), bias)
-
-
-def through_floats(
-    run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
-) -> Array:
-    """Convolve integers in float64, if they are small enough for every sum to be exact."""
-    arrays = [x, kernel] if bias is None else [x, kernel, bias]
-    largest = [max(map(abs, b.bounds(array) or [0])) for array in arrays]
-    terms = prod(call.window) * call.channels // call.groups
-    if largest[0] * largest[1] * terms + sum(largest[2:]) > 2**53:
-        return direct(b, call, x, kernel, bias)
-    floats = [b.cast(array, "float64") for array in arrays]
-    return b.cast(run(b, replace(call, algorithm="direct"), *floats), b.dtype(x))
 
 
 def kernel_grad(b: Backend, call: Call, x: Array, grad: Array) -> Array:

@@ -63,6 +63,17 @@ def subkernels(
     return add_bias(unpad(b, interleave(_swap_channels(b, call, kernel), []), call.axes), bias)
 
 
+def direct(
+    run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
+) -> Array:
+    """`subkernels`, each as a plain sum of products."""
+
+    def directly(b: Backend, phase: Call, *arrays: Array) -> Array:
+        return run(b, replace(phase, algorithm="direct"), *arrays)
+
+    return subkernels(directly, b, call, x, kernel, bias)
+
+
 def subkernel_matrix(
     run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
 ) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from transom.lowering import catalog, epilogue
+from transom.lowering.conversion import convert
 from transom.lowering.narrowing import narrowed
 from transom.spec.backend import Array, Backend
 from transom.spec.cache import recall
@@ -13,16 +14,27 @@ from transom.spec.implementation import Cost, Implementation, Tuning
 
 
 def run(b: Backend, call: Call, *operands: Any) -> Any:
-    """Compute a call on canonical arrays that are all of one working dtype.
+    """Compute a call on canonical arrays that are all of one dtype, unless it has a `working` one.
 
     An epilogue's residual comes after all operands of the operation, with `None` for any left out.
     """
+    if call.working is not None and not _converts(b, call, call.working):
+        arrays = [None if x is None else b.cast(x, call.working) for x in operands]
+        y = run(b, replace(call, working=None, result_dtype=None), *arrays)
+        return convert(b, y, call.result_dtype or call.working)
     call, execute = narrowed(b, call, b.dtype(operands[0])), b.tuning.execute
     return _run(b, call, operands) if execute is None else execute(_run, b, call, operands)
 
 
+def _converts(b: Backend, call: Call, dtype: str) -> bool:
+    if not any(each.converts for each in candidates(b.tuning, call)):
+        return False
+    chosen = choose(b, call, dtype)
+    return chosen.converts and (chosen.fuses or call.epilogue is None)
+
+
 def _run(b: Backend, call: Call, operands: tuple[Array, ...]) -> Any:
-    dtype = b.dtype(operands[0])
+    dtype = call.working or b.dtype(operands[0])
     chosen = choose(b, call, dtype)
     if call.epilogue is not None and not chosen.fuses:
         count = len(call.op.operands)

@@ -1,13 +1,17 @@
-"""Convolution and its two adjoints."""
+"""Convolution, its two adjoints, and separable filters."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from transom.backends import backend_of, companion
 from transom.geometry.arguments import Ints
 from transom.geometry.padding import Padding, PadMode
 from transom.ops.canonical import ArrayT
 from transom.ops.executable import apply
-from transom.ops.wrappers import wrappable
-from transom.spec.operations import CONV, CONV_KERNEL_GRAD, CONV_TRANSPOSE
+from transom.ops.wrappers import underlying, wrappable
+from transom.spec.dtypes import dtype_name
+from transom.spec.operations import CONV, CONV_KERNEL_GRAD, CONV_TRANSPOSE, SEPARABLE
+from transom.spec.plan_separable import each_array, operand_spec, window_of
 
 
 @wrappable
@@ -24,6 +28,7 @@ def conv(
     groups: int = 1,
     bias: Any = None,
     algorithm: str = "auto",
+    dtype: Any = None,
 ) -> ArrayT:
     """Cross-correlate `x` with `kernel`, as every framework's convolution does.
 
@@ -45,13 +50,50 @@ def conv(
         bias: One value for each output channel, or a scalar.
         algorithm: "auto", "native", "direct", "im2row" or "winograd", which is F(4x4, 3x3) on
             NumPy arrays. One that cannot serve the call raises a `ValueError`.
+        dtype: Converts the result: to an integer by rounding half to even and then saturating,
+            with 0 for a NaN. It does not change the precision of the sums.
 
     Examples:
         >>> tr.conv(np.array([1.0, 2, 4, 8]), np.array([-1.0, 1]), layout="W")
         array([1., 2., 4.])
     """
     settings = layout, kernel_layout, stride, dilation, padding, pad_mode, None, groups, algorithm
-    return apply(CONV, (x, kernel, bias), settings)
+    return apply(CONV, (x, kernel, bias), (*settings, dtype_name(dtype)))
+
+
+@wrappable
+def conv_separable(
+    x: ArrayT,
+    taps: Sequence[Any],
+    *,
+    layout: str,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: PadMode = "constant",
+    dtype: Any = None,
+) -> ArrayT:
+    """Cross-correlate each channel of `x` with the outer product of some vectors.
+
+    The work grows with the sum of their lengths, where that of `conv` grows with the product.
+    The other arguments, and the result's dtype, are those of `conv`.
+
+    Args:
+        taps: For each spatial axis a vector, of the library of `x` or of NumPy, or else `None`,
+            which is a single tap of 1.
+
+    Examples:
+        >>> image = np.array([[0, 0, 90, 90]] * 3, "uint8")
+        >>> tr.conv_separable(image, [[1, 2, 1], [-1, 0, 1]], layout="HW", dtype="int16")
+        array([[360, 360]], dtype=int16)
+    """
+    b, x = backend_of("x", x)
+    taps = each_array(lambda name, each: companion(b, name, underlying(name, each)), "taps", taps)
+    shapes, joint = operand_spec(b, lambda _, each: (b.shape(each), b.dtype(each)), "taps", taps)
+    window = window_of(shapes)
+    vectors = [b.cast(b.arange(1) + 1 if each is None else each, joint) for each in taps]
+    settings = window, layout, stride, dilation, padding, pad_mode, dtype_name(dtype)
+    return apply(SEPARABLE, (x, b.concat(vectors, 0)), settings)
 
 
 @wrappable
@@ -81,15 +123,16 @@ def conv_transpose(
             added to the elements that it repeats.
         output_size: The result's spatial sizes, which `conv` must map to those of `x`. By default
             `n * stride` for "same" and "same_lower", else what the crop leaves.
-        algorithm: "auto", "native", "dilation" (interleave zeros, then convolve), "subkernels"
-            (a convolution for each output phase) or "subkernel_matrix" (all phases in one).
+        algorithm: "auto", "native", "direct" (plain sums of products), "dilation" (interleave
+            zeros, then convolve), "subkernels" (a convolution for each output phase) or
+            "subkernel_matrix" (all phases in one).
 
     Examples:
         >>> tr.conv_transpose(np.array([1.0, 10]), np.array([1.0, 2, 3]), layout="W", stride=2)
         array([ 1.,  2., 13., 20., 30.])
     """
     settings = layout, kernel_layout, stride, dilation, padding, pad_mode, output_size, groups
-    return apply(CONV_TRANSPOSE, (x, kernel, bias), (*settings, algorithm))
+    return apply(CONV_TRANSPOSE, (x, kernel, bias), (*settings, algorithm, None))
 
 
 @wrappable

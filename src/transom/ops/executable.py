@@ -12,7 +12,7 @@ from typing import Any
 
 from transom.backends import backend_of, companion
 from transom.geometry.arguments import Shape
-from transom.kernels import Operand, Signature
+from transom.kernels import Operand, Signature, can_convert
 from transom.ops.canonical import from_canonical, make_plan, remembered, spread_batch, to_canonical
 from transom.ops.choice import choose, run, takes_half, working_dtype
 from transom.spec.backend import Array, Backend
@@ -44,18 +44,28 @@ def adopt(op: Operation, arrays: Sequence[Any]) -> tuple[Backend, list[Array]]:
 def result_dtype(
     b: Backend, op: Operation, dtypes: dict[str, str], settings: Sequence[Any] = ()
 ) -> str:
-    dtype = op.dtype(b, dtypes, dict(zip(op.settings, settings)))
-    return b.autocast(dtype) if op.convolves else dtype
+    named = dict(zip(op.settings, settings))
+    dtype = op.dtype(b, dtypes, named)
+    return b.autocast(dtype) if op.convolves and named.get("dtype") is None else dtype
 
 
 def dtype_to_compute_in(b: Backend, plan: Plan, dtype: str) -> str | None:
     """The working dtype for a result of `dtype`, or `None` where elements are only moved."""
-    op = plan.call.op
-    if not (op.convolves or op.reduction or op.transposed):
+    op, dtype = plan.call.op, plan.call.working or dtype
+    if not (op.multiplies or op.reduction or op.transposed):
         return None
     if dtype in HALF and takes_half(b, plan.call, dtype):
         return dtype
     return working_dtype(b, plan.call, ordered_dtype(dtype) if op.selects else dtype)
+
+
+def _with_dtypes(call: Call, given: Sequence[str], working: str, result: str) -> Call:
+    """The call that sums products in `working`, for operands and a result of any dtypes."""
+    if result.startswith("complex") and not working.startswith("complex"):
+        result = working  # The caller adds the imaginary part.
+    if all(dtype == working for dtype in (*given, result)):
+        return call if call.working is None else replace(call, working=None)
+    return replace(call, working=working, result_dtype=result)
 
 
 def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
@@ -64,20 +74,25 @@ def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
 
 
 def _compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
-    working, count = dtype_to_compute_in(b, plan, dtype), len(plan.inputs)
-    if plan.call.statistic is not None:
-        working = b.dtype(arrays[0])  # Converting to it changes no more than the byte order.
-    operands = [to_canonical(b, x, form, working) for x, form in zip(arrays, plan.inputs)]
+    call, working, count = plan.call, dtype_to_compute_in(b, plan, dtype), len(plan.inputs)
+    if call.op.multiplies:
+        given = [b.dtype(x) for x in arrays if x is not None]
+        call = _with_dtypes(call, given, working or dtype, dtype)
+    if call.statistic is not None or call.op.multiplies:
+        # Converting to its own dtype changes no more than an array's byte order.
+        arrays = [None if x is None else b.cast(x, b.dtype(x)) for x in arrays]
+    elif working is not None:
+        arrays = [b.cast(x, working) for x in arrays]
+    operands = [to_canonical(b, x, form) for x, form in zip(arrays, plan.inputs)]
     if plan.spread:
         operands = [spread_batch(b, x, spread) for x, spread in zip(operands, plan.spread)]
     if len(arrays) > count:
         bias = arrays[count]
-        bias = None if bias is None else b.cast(bias, working or dtype)
         scalar = bias is not None and not b.shape(bias)
         operands.append(b.broadcast(bias, plan.result.canonical[-1:]) if scalar else bias)
-    operands += [to_canonical(b, residual, plan.result, working) for residual in arrays[3:]]
-    result = run(b, plan.call, *operands)
-    if not plan.call.return_indices:
+    operands += [to_canonical(b, residual, plan.result) for residual in arrays[3:]]
+    result = run(b, call, *operands)
+    if not call.return_indices:
         return from_canonical(b, result, plan.result, working and dtype)
     values, indices = result
     return from_canonical(b, values, plan.result, dtype), from_canonical(b, indices, plan.result)
@@ -87,23 +102,29 @@ def in_place(
     b: Backend, plan: Plan, dtype: str, signatures: Sequence[Signature | None]
 ) -> tuple[Call, tuple[Operand | None, ...]] | None:
     """The call and its canonical operands, if one kernel can take the arrays as they lie."""
-    if (dtype_to_compute_in(b, plan, dtype) or dtype) != dtype or any(plan.spread):
+    op, working = plan.call.op, dtype_to_compute_in(b, plan, dtype) or dtype
+    given: list[Any] = [each and b.bridge.operand(each) for each in signatures]
+    converts = op.multiplies and can_convert(op.result, dtype)
+    if (working != dtype and not converts) or any(plan.spread):
         return None
     if plan.call.statistic is not None:
-        dtype = b.bridge.operand(signatures[0]).dtype
-    if not choose(b, plan.call, dtype).preparable:
+        working = given[0].dtype
+    if not choose(b, plan.call, working).preparable:
         return None
     if (call := b.bridge.call_of(plan)) is None:
         return None
+    if op.multiplies:
+        call = _with_dtypes(call, [own.dtype for own in given if own], working, dtype)
     operands: list[Operand | None] = []
-    for signature, form in zip(signatures, [*plan.inputs, None, plan.result]):
-        if signature is None:
+    forms = [*op.operands.values(), op.result]
+    for own, form, way in zip(given, forms, [*plan.inputs, None, plan.result]):
+        if own is None:
             operands.append(None)
             continue
-        own = b.bridge.operand(signature)
         # A bias, which has no arrangement, may be a scalar.
-        strides = (own.strides or (0,)) if form is None else form.strides(own.strides, own.itemsize)
-        if strides is None or own.dtype != dtype or own.swapped:
+        strides = (own.strides or (0,)) if way is None else way.strides(own.strides, own.itemsize)
+        readable = own.dtype == working or (converts and can_convert(form, own.dtype))
+        if strides is None or not readable or own.swapped:
             return None
         operands.append(own._replace(strides=strides))
     return call, tuple(operands)
@@ -122,6 +143,9 @@ def plan_call(
     plan = make_plan(b, op, *shapes[:2], *settings, *shapes[2:])
     if op.typed is not None:
         plan = replace(plan, call=op.typed(plan.call, dtypes, dtype))
+    if op.multiplies and dict(zip(op.settings, settings)).get("dtype") is not None:
+        sums = op.dtype(b, dtypes, {})  # Which are rounded just once, to what was asked for.
+        plan = replace(plan, call=replace(plan.call, working="float32" if sums in HALF else sums))
     if not b.counts_in_32_bits:  # There that limit is named first, since no memory would lift it.
         b.check_fits(plan.result.shape, dtype, "The result of shape {}")
     return plan, dtype

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,14 +13,17 @@ import numpy as np
 from transom.backends import backend_of, companion, transfer
 from transom.backends.masks import is_masked_type
 from transom.geometry.arguments import Shape, show
+from transom.geometry.layout import Layout
 from transom.kernels import Prepared
 from transom.ops import executable
+from transom.ops.convolution import conv_separable
 from transom.ops.wrappers import FUNCTIONS, unconverted, underlying, wrapper_of
 from transom.spec.backend import Array, Backend
 from transom.spec.call import INDICES, Operation, Plan
 from transom.spec.dtypes import check_numeric, is_integer
 from transom.spec.epilogue import Activation, Epilogue
 from transom.spec.operations import OPERATIONS, REDUCE
+from transom.spec.plan_separable import each_array
 from transom.spec.plan_windows import same_shape
 
 #: A step remembers what it has prepared for so many kinds of input.
@@ -70,15 +73,6 @@ def prepare(
     return Step(OPERATIONS[name], dict(given), activation)
 
 
-class _Bound(NamedTuple):
-    """How a step treats arrays of some signatures."""
-
-    #: The prepared kernel, if it can take them as they are.
-    kernel: Prepared | None = None
-    #: Otherwise the dtype in which it could, if there is one, and that of the result.
-    dtypes: tuple[str, str] | None = None
-
-
 class Step:
     """What `prepare` returns."""
 
@@ -91,7 +85,7 @@ class Step:
             self._check_fuses("activation")
         defaults = inspect.signature(FUNCTIONS[op.name]).parameters
         self._arrays = {
-            name: _constant(name, arguments[name])
+            name: each_array(_constant, name, arguments[name])
             for name in op.names[1:]
             if name != "bias" or arguments.get(name) is not None
         }
@@ -108,7 +102,7 @@ class Step:
         self._planned = tuple(
             [self._settings.get(p.name, p.default) for p in planned if p.name not in op.operands]
         )
-        self._bound: dict[Any, _Bound] = {}
+        self._bound: dict[Any, Prepared | None] = {}
         self._converted: dict[Any, list[Array]] = {}
         self._packed: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
@@ -124,7 +118,7 @@ class Step:
         if out is None:
             return self._compute(b, arrays)
         b.check_out(out, [x])
-        kernel = self._bind(b, arrays).kernel
+        kernel = self._bind(b, arrays)
         if kernel is not None and kernel.can_write(out, arrays):
             return kernel(arrays, out)
         return _deliver(b, self._compute(b, arrays), out)
@@ -137,17 +131,17 @@ class Step:
         return partial(prepare, FUNCTIONS[self._op.name], **arguments), ()
 
     def __repr__(self) -> str:
-        arrays = [f"{name} of {show(tuple(x.shape))}" for name, x in self._arrays.items()]
+        arrays = [
+            f"{name} of {show(each_array(lambda _, x: tuple(x.shape), name, value))}"
+            for name, value in self._arrays.items()
+        ]
         settings = [f"{name}={show(value)}" for name, value in self._settings.items()]
         activation = [f"then {self._activation.name}"] if self._activation else []
         return f"<prepared {self._op.name}: {', '.join(arrays + settings + activation)}>"
 
     def _compute(self, b: Backend, arrays: Sequence[Array]) -> Any:
-        kernel, dtypes = self._bind(b, arrays)
-        if kernel is not None:
+        if (kernel := self._bind(b, arrays)) is not None:
             return kernel(arrays)
-        if dtypes is not None:
-            return b.cast(self._compute(b, [b.cast(x, dtypes[0]) for x in arrays]), dtypes[1])
         x, *residual = arrays
         constants = self._constants(b)
         if not residual and self._activation is None:
@@ -156,29 +150,28 @@ class Step:
         plan, dtype = self._plan(b, arrays, constants)
         return executable.compute(b, plan, dtype, [x, *constants, *residual])
 
-    def _bind(self, b: Backend, arrays: Sequence[Array]) -> _Bound:
+    def _bind(self, b: Backend, arrays: Sequence[Array]) -> Prepared | None:
+        """The prepared kernel, if one can take these arrays as they are."""
         signatures = b.bridge and self._is_one_call and b.bridge.signatures(arrays)
         if not signatures:
-            return _UNBOUND
-        bound = self._bound.get((b, signatures))
-        if bound is None:
+            return None
+        bound: Any = self._bound.get((b, signatures), False)
+        if bound is False:
             if len(self._bound) >= _MOST_INPUTS:
                 self._bound = {}
             bound = self._bound[b, signatures] = self._prepare_kernel(b, arrays)
         return bound
 
-    def _prepare_kernel(self, b: Backend, arrays: Sequence[Array]) -> _Bound:
+    def _prepare_kernel(self, b: Backend, arrays: Sequence[Array]) -> Prepared | None:
         plan, dtype = self._plan(b, arrays, self._constants(b))
         working = executable.dtype_to_compute_in(b, plan, dtype) or dtype
-        if self._fuses and any(b.dtype(x) != working for x in arrays):
-            return _Bound(dtypes=(working, dtype)) if not is_integer(working) else _UNBOUND
         constants = self._constants(b, working)
         signatures = b.bridge.signatures([arrays[0], *constants, *arrays[1:]])
         found = signatures and executable.in_place(b, plan, dtype, signatures)
         if not found:
-            return _UNBOUND
+            return None
         packed = self._packed if self._fuses else None
-        return _Bound(b.bridge.prepare(*found, plan.result.shape, constants, packed))
+        return b.bridge.prepare(*found, plan.result.shape, constants, packed)
 
     def _plan(
         self, b: Backend, arrays: Sequence[Array], constants: list[Array]
@@ -187,10 +180,11 @@ class Step:
         x, *residual = arrays
         specs = [None if a is None else (b.shape(a), b.dtype(a)) for a in (x, *constants)]
         plan, dtype = executable.plan_call(b, self._op, specs, self._planned)
+        sums = plan.call.working or dtype  # The setting `dtype` converts after the epilogue.
         for each in residual:
-            _check_residual(b.shape(each), b.dtype(each), plan.result.shape, dtype)
+            _check_residual(b.shape(each), b.dtype(each), plan.result.shape, sums)
         if self._activation is not None:
-            self._activation.check(dtype)
+            self._activation.check(sums)
         elif not residual:
             return plan, dtype
         epilogue = Epilogue(bool(residual), self._activation)
@@ -204,7 +198,7 @@ class Step:
         constants = []
         for name in self._op.names[1:]:
             x = self._arrays.get(name)
-            x = None if x is None else transfer(b, name, x)
+            x = None if x is None else each_array(partial(transfer, b), name, x)
             constants.append(x if x is None or dtype is None else b.cast(x, dtype))
         if b.eager:  # What a trace has made must not outlive it.
             self._converted[key] = constants
@@ -218,10 +212,12 @@ class Step:
                 f"out cannot be written to in place, since x is a {type(x).__name__}. "
                 "Leave it out, and use the result that is returned."
             )
-        constants = {name: _in_numpy(each) for name, each in self._arrays.items()}
-        y = FUNCTIONS[self._op.name](x, **constants, **self._settings)
+        arguments = {name: each_array(_in_numpy, name, each) for name, each in self._arrays.items()}
+        arguments |= self._settings
         if residual is None and self._activation is None:
-            return y
+            return FUNCTIONS[self._op.name](x, **arguments)
+        written = arguments.pop("dtype", None)
+        y = FUNCTIONS[self._op.name](x, **arguments)
         dtype = _dtype_name(y)
         if residual is not None:
             if wrapper_of(residual) is None:
@@ -229,7 +225,11 @@ class Step:
             _check_residual(tuple(residual.shape), _dtype_name(residual), tuple(y.shape), dtype)
         if self._activation is not None:
             self._activation.check(dtype)
-        return wrapper.finish(y, residual, self._activation)
+        y = wrapper.finish(y, residual, self._activation)
+        if written is None:
+            return y
+        layout = Layout.of(arguments["layout"], len(y.shape))  # A filter of nothing only converts.
+        return conv_separable(y, [None] * layout.rank, layout=layout.text, dtype=written)
 
     def _check_fuses(self, name: str) -> None:
         if not self._fuses:
@@ -245,18 +245,15 @@ class Step:
         return companion(b, "residual", underlying("residual", residual))
 
 
-_UNBOUND = _Bound()
-
-
 def _constant(name: str, value: Any) -> Array:
     value = underlying(name, value)
     # A variable is read by `constant`, since inside a trace its array would be symbolic.
     return backend_of(name, value)[0].constant(value)
 
 
-def _in_numpy(x: Array) -> Array:
+def _in_numpy(name: str, x: Array) -> Array:
     """A constant in the form that goes with any library, unless it is a node of a graph."""
-    b, _ = backend_of("x", x)
+    b, _ = backend_of(name, x)
     return b.to_numpy(x) if b.eager else x
 
 

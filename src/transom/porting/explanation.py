@@ -207,8 +207,11 @@ def _check_names(op: Operation, settings: dict[str, Any], filters: Any) -> None:
 
 def _arguments(
     op: Operation, shape: Shape, window: Any, filters: Any, settings: dict[str, Any]
-) -> tuple[dict[str, Shape], dict[str, Any]]:
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The shapes of the operation's arrays, a convolution's second made up, and its settings."""
+    if "taps" in op.operands:
+        sizes = integers("window", window, Layout.of(settings["layout"], len(shape)).rank)
+        return {"x": shape, "taps": tuple([(size,) for size in sizes])}, settings
     if not op.convolves:  # The window is the function's second parameter, whatever its name.
         first, second, *_ = inspect.signature(FUNCTIONS[op.name]).parameters
         return {first: shape}, {**settings, second: window}
@@ -255,6 +258,9 @@ def _count(sizes: Shape) -> int:
 
 
 def _operations(op: Operation, call: Call) -> tuple[int, str]:
+    if "taps" in op.operands:
+        taps = sum([count for count in call.window if count > 1]) or 1
+        return _count(call.result_shape) * taps, "multiply-adds"
     if call.bins:
         # The inner bounds that fall inside an element put it in two bins.
         reads = [b.size + b.output_size - gcd(b.size, b.output_size) for b in call.bins]

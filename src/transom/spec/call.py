@@ -31,6 +31,8 @@ FEATURES = Form("features", lambda call: (call.batch, *call.positions, call.filt
 INDICES = Form("indices", FEATURES.shape)
 PATCHES = Form("patches", lambda call: (call.batch, *call.positions, *call.window, call.channels))
 KERNEL = Form("kernel", lambda call: call.kernel_shape, lambda call: call.per_example)
+#: The vectors of a separable filter, one after another.
+TAPS = Form("taps", lambda call: (sum(call.window),), lambda call: False)
 BIAS = Form("bias", lambda call: call.result_shape[-1:], lambda call: False)
 
 
@@ -81,6 +83,11 @@ class Operation:
         return self.result is KERNEL or "kernel" in self.operands
 
     @property
+    def multiplies(self) -> bool:
+        """Whether it sums products: as a convolution, a separable one or a kernel's gradient."""
+        return self.convolves or "taps" in self.operands
+
+    @property
     def selects(self) -> bool:
         """Whether it is a pooling that picks one element of each window."""
         return self.reduction is not None and self.reduction.selects
@@ -109,11 +116,13 @@ class Call:
     count_padding: bool = False
     return_indices: bool = False
     algorithm: str = "auto"
-    #: Whether "auto" may take Winograd's algorithm, which rounds differently.
+    #: Whether "auto" may take Winograd's algorithm or an FFT, which round differently.
     winograd: bool = True
     epilogue: Epilogue | None = None
     #: What `reduce` computes.
     statistic: Statistic | None = None
+    #: The dtype in which products are summed, where an operand or the result has another.
+    working: str | None = None
     #: The dtype to write, where the implementation converts. `None` for that of its operands.
     result_dtype: str | None = None
     #: How the result's axes had best lie in memory, the outermost first; () for as they come.

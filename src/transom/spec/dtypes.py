@@ -38,10 +38,10 @@ def of_fold(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
 
 def of_products(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
     dtype = dtypes["x"]
-    for name in ("kernel", "grad", "bias"):
+    for name in ("kernel", "taps", "grad", "bias"):
         if name in dtypes:
             dtype = product_dtype(b, dtype, name, dtypes[name])
-    return dtype
+    return converted(b, dtype, settings.get("dtype"))
 
 
 def of_selection(b: Widths, dtypes: Dtypes, settings: Settings) -> str:

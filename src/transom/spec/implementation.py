@@ -65,6 +65,8 @@ class Implementation:
     preparable: bool = False
     #: Whether it takes half precision as it is, and sums that in float32 by itself.
     widens: bool = False
+    #: Whether it takes a call that has a `working` dtype, and converts no array as a whole.
+    converts: bool = False
     #: `describe(backend, call, dtype)` gives its name in `explain`, where it is not a lowering.
     describe: Callable[..., str] | None = None
 

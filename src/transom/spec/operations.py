@@ -11,6 +11,7 @@ from transom.spec import call as forms
 from transom.spec import dtypes, plan_reduce
 from transom.spec.call import BIAS, FEATURES, IMAGE, INDICES, KERNEL, Call, Form, Operation, Plan
 from transom.spec.plan_convolutions import plan_conv_kernel_grad, plan_convolution
+from transom.spec.plan_separable import each_array, plan_joined, plan_separable
 from transom.spec.plan_windows import (
     plan_adaptive_pool,
     plan_fold,
@@ -44,11 +45,11 @@ def pooling(name: str, reduction: Reduction, adaptive: bool = False, **more: Any
 def plan_from_shapes(op: Operation, *arguments: Any, **settings: Any) -> Plan:
     """Plan an operation from its own arguments, with a shape in place of each array."""
     required = [name for name, form in op.operands.items() if form is not BIAS]
-    given = [shapes.read_shape(name, shape) for name, shape in zip(required, arguments)]
+    given = [each_array(shapes.read_shape, *pair) for pair in zip(required, arguments)]
     settings = {name: value for name, value in settings.items() if name not in op.unplanned}
     for name in op.operands:
         if settings.get(name) is not None:
-            settings[name] = shapes.read_shape(name, settings[name])
+            settings[name] = each_array(shapes.read_shape, name, settings[name])
     return op.planner(op.core or op, *given, *arguments[len(given) :], **settings)
 
 
@@ -128,7 +129,7 @@ CONV_TRANSPOSE = define(
         plan_convolution,
         dtypes.of_products,
         adjoints={"x": "conv", "kernel": "conv_kernel_grad"},
-        algorithms=("auto", "native", "dilation", "subkernels", "subkernel_matrix"),
+        algorithms=("auto", "native", "direct", "dilation", "subkernels", "subkernel_matrix"),
         output_size_at=6,
     )
 )
@@ -141,6 +142,13 @@ CONV_KERNEL_GRAD = define(
         dtypes.of_products,
         adjoints={"x": "conv_transpose", "grad": "conv"},
     )
+)
+#: `conv_separable` once its vectors of taps are joined.
+SEPARABLE = Operation(
+    "separable", {"x": IMAGE, "taps": forms.TAPS}, FEATURES, plan_joined, dtypes.of_products
+)
+CONV_SEPARABLE = define(
+    replace(SEPARABLE, name="conv_separable", planner=plan_separable, core=SEPARABLE)
 )
 #: The sums of windows, which have no public function of their own.
 SUM_POOL = pooling("sum_pool", SUM)

@@ -36,6 +36,7 @@ def plan_convolution(
     output_size: Ints | None = None,
     groups: int = 1,
     algorithm: str = "auto",
+    dtype: object = None,
     bias: Shape | None = None,
 ) -> Plan:
     """Plan `conv` or `conv_transpose`. The arrays' batches come out of `inputs` unbroadcast."""

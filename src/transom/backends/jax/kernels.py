@@ -60,6 +60,7 @@ _KERNELS = [
         describe=partial(_describe, each),
         delegates=True,
         fuses=False,
+        converts=False,
         preparable=False,
     )
     for each in kernels.IMPLEMENTATIONS

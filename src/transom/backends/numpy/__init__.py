@@ -8,7 +8,7 @@ import numpy as np
 from transom.backends.array_api import ArrayApiBackend
 from transom.backends.host import check_fits_host
 from transom.backends.masks import check_no_gaps
-from transom.backends.numpy.bridge import NumpyBridge, dtype_name, overlap
+from transom.backends.numpy.bridge import NumpyBridge, dtype_name, named_dtype, overlap
 from transom.backends.numpy.tuning import TUNING
 from transom.geometry.arguments import show
 from transom.geometry.padding import Pair
@@ -60,7 +60,7 @@ class NumpyBackend(ArrayApiBackend):
         return np.arange(count, dtype=np.int64)
 
     def cast(self, x: Array, dtype: str) -> Array:
-        return x.astype(_bfloat16() if dtype == "bfloat16" else dtype, copy=False)
+        return x.astype(named_dtype(dtype), copy=False)
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
         return x.reshape(shape)
@@ -100,14 +100,3 @@ class NumpyBackend(ArrayApiBackend):
         keys = np.ascontiguousarray(indices + self.arange(len(x))[:, None] * size)
         out.reshape(-1)[keys.reshape(-1)] = x.reshape(-1)
         return out
-
-
-def _bfloat16() -> Any:
-    try:
-        from ml_dtypes import bfloat16
-    except ImportError:
-        raise ValueError(
-            "dtype='bfloat16' is not one of NumPy's own. Install ml_dtypes, or use the arrays of "
-            "a library that has it."
-        ) from None
-    return bfloat16

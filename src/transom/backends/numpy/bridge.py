@@ -23,6 +23,20 @@ _MOST_WORK = 100_000
 _first_byte = c_char.from_buffer
 
 
+def named_dtype(name: str) -> Any:
+    """What NumPy takes for the dtype of this name."""
+    if name != "bfloat16":
+        return name
+    try:
+        from ml_dtypes import bfloat16
+    except ImportError:
+        raise ValueError(
+            "dtype='bfloat16' is not one of NumPy's own. Install ml_dtypes, or use the arrays of "
+            "a library that has it."
+        ) from None
+    return bfloat16
+
+
 def overlap(a: np.ndarray, b: np.ndarray) -> bool:
     """Whether two arrays share an element, or may do so."""
     try:
@@ -54,7 +68,7 @@ class NumpyBridge(Bridge):
         return overlap(a, b)
 
     def empty(self, like: np.ndarray, shape: Sequence[int], dtype: str | None = None) -> np.ndarray:
-        return np.empty(shape, dtype or like.dtype)
+        return np.empty(shape, named_dtype(dtype) if dtype else like.dtype)
 
     def team(self, wanted: int) -> tuple[int, int, int]:
         return engine().pool.team(min(wanted, threads.allowed()))

@@ -5,6 +5,7 @@ from typing import Any
 
 from transom import kernels
 from transom.backends.activations import ACTIVATIONS
+from transom.backends.numpy import complex_numbers
 from transom.geometry.axis import Axis
 from transom.lowering import catalog
 from transom.lowering.padded import padded
@@ -65,11 +66,14 @@ TUNING = Tuning(
     by_operation(
         [
             *_KERNELS.values(),
+            kernels.SEPARABLE.costing(Cost.USUAL),
+            *complex_numbers.IMPLEMENTATIONS,
             padded(_KERNELS[FOLD]),
             padded(_KERNELS[CONV_TRANSPOSE]),
             catalog.SUBKERNEL_MATRIX.costing(Cost.TUNED, _has_many_phases, **_DETOUR),
             catalog.INDICES_BY_AXES.costing(Cost.TUNED, _overlaps_widely, **_DETOUR),
             catalog.THROUGH_FLOATS.costing(Cost.FALLBACK, _is_large, **_DETOUR),
+            catalog.SEPARABLE_THROUGH_FLOATS.costing(Cost.FALLBACK, _is_large, **_DETOUR),
         ]
     ),
     ACTIVATIONS,

@@ -14,7 +14,7 @@ from transom.geometry.arrangement import inverse_order
 from transom.kernels import Bridge, Operand, Signature
 from transom.kernels.bridge import engine
 from transom.spec.cache import recall
-from transom.spec.call import BIAS, KERNEL, Call, Form, Plan
+from transom.spec.call import KERNEL, Call, Form, Plan
 
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -83,7 +83,7 @@ def axes_of(form: Form | None, call: Call, ndim: int) -> tuple[int, ...]:
     if form is KERNEL:
         lead = int(call.per_example)
         return (*range(lead), *range(lead + 2, ndim), lead + 1, lead)
-    return tuple(range(ndim)) if form is None or form is BIAS else (0, *range(2, ndim), 1)
+    return tuple(range(ndim)) if form is None or ndim < 2 else (0, *range(2, ndim), 1)
 
 
 def forms_of(call: Call) -> list[Form | None]:

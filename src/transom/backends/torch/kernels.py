@@ -9,12 +9,13 @@ from torch import Tensor
 
 from transom import kernels
 from transom.backends.torch import autograd, costs, gpu_costs, operator
-from transom.backends.torch.bridge import in_format, on_canonical
-from transom.backends.torch.context import Context, can_launch, can_take_operator
+from transom.backends.torch.bridge import in_format, is_tracked, launch, on_canonical
+from transom.backends.torch.context import Context, can_launch, can_take_operator, is_ordinary
 from transom.kernels.cpu.support import FLOATS
 from transom.kernels.triton import support as triton
 from transom.lowering import derivatives
 from transom.lowering.padded import padded
+from transom.lowering.separable import by_axes
 from transom.spec import operations as ops
 from transom.spec.backend import Runner
 from transom.spec.call import Call
@@ -67,6 +68,18 @@ def _run_natively(run: Runner, b: Any, call: Call, x: Tensor, *others: Any) -> A
     return run(b, call, x.float()).to(x.dtype)  # A GPU kernel sums half precision in single.
 
 
+def _separates(context: Context, call: Call, dtype: str) -> str | None:
+    if not (context.cpu and context.plain) or context.tracked:
+        return "its kernel is for plain tensors on a CPU that need no gradient"
+    return kernels.SEPARABLE.unsupported(context, call, dtype)
+
+
+def _run_separable(run: Runner, b: Any, call: Call, x: Tensor, taps: Tensor) -> Tensor:
+    if is_tracked([taps]) or not is_ordinary([x, taps]):
+        return by_axes(run, b, call, x, taps)
+    return on_canonical(launch, in_format(call, b.context.channels_last_ndim), (x, taps))
+
+
 def _fill(x: Tensor, value: Any = 0) -> Tensor | None:
     """The padding's element, or `None` if that is all zero bits."""
     if value is None or isinstance(value, Tensor):  # As `vmap` hands it back.
@@ -84,6 +97,7 @@ _KERNELS = {
         algorithms=("direct", "winograd"),
         delegates=True,
         fuses=False,
+        converts=False,
     )
     for each in kernels.IMPLEMENTATIONS
 }
@@ -100,6 +114,9 @@ _PADDED = (ops.PATCHES, ops.FOLD, ops.CONV, ops.CONV_TRANSPOSE, ops.CONV_KERNEL_
 IMPLEMENTATIONS = [
     *_KERNELS.values(),
     *[padded(_KERNELS[op]).costing(Cost.TUNED, costs.gains) for op in _PADDED],
+    kernels.SEPARABLE.costing(
+        Cost.TUNED, run=_run_separable, unsupported=_separates, delegates=True, converts=False
+    ),
     *_GPU_KERNELS.values(),
     *[padded(_GPU_KERNELS[op]).costing(Cost.TUNED, gpu_costs.gains) for op in _PADDED[:2]],
 ]

@@ -16,11 +16,12 @@ from transom.kernels.cpu.reduce.choice import reduce
 from transom.kernels.cpu.runtime import memory, pool
 from transom.kernels.cpu.runtime.launch import Executable, Schedule, Team
 from transom.kernels.cpu.runtime.tables import ZERO
+from transom.kernels.cpu.separable.separable import separable
 from transom.kernels.cpu.support import STORED
 from transom.kernels.exclusion import preparing
 from transom.kernels.link import Link
 from transom.kernels.operand import Operand
-from transom.spec import plan_convolutions, plan_reduce, plan_windows
+from transom.spec import plan_convolutions, plan_reduce, plan_separable, plan_windows
 from transom.spec.cache import recall
 from transom.spec.call import Call
 
@@ -108,6 +109,10 @@ def _reduce(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule
     return Schedule([[job.on(0, 1) for job in reduce(call, operands[0], out)]])
 
 
+def _separable(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
+    return Schedule([[separable(call, operands[0], operands[1], out).on(0, 1, 2)]])
+
+
 def _unpool(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
     return Schedule([[unpool(call, operands[0], operands[1], out).on(0, 1, 2)]])
 
@@ -128,6 +133,7 @@ _FAMILIES: dict[Any, _Family] = {
     plan_convolutions.plan_convolution: _Family(
         programs.convolution, programs.describe_convolution
     ),
+    plan_separable.plan_joined: _Family(_separable, lambda *_: "separable"),
     plan_convolutions.plan_conv_kernel_grad: _Family(
         programs.kernel_gradient, programs.describe_kernel_gradient
     ),

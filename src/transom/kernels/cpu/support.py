@@ -8,7 +8,7 @@ from transom.geometry.padding import IGNORE
 from transom.kernels.bridge import engine
 from transom.spec import operations as ops
 from transom.spec.backend import Backend
-from transom.spec.call import Call, Operation
+from transom.spec.call import BIAS, KERNEL, Call, Form, Operation
 from transom.spec.dtypes import is_integer
 from transom.spec.implementation import Implementation, Refusal
 from transom.spec.plan_reduce import statistic_of, tap_count
@@ -26,6 +26,16 @@ _NOT_BYTES = ("object", "void", "str", "bytes")
 _WIDEST = 4096
 #: `reduce` takes a window that spans so many elements, however few of them the input has.
 _LARGEST_WINDOW = 1 << 20
+#: A separable filter whose window has more taps than this is best taken one axis at a time.
+_LARGEST_HALO = 1 << 17
+
+
+def can_convert(form: Form, dtype: str) -> bool:
+    """Whether a convolution's kernels read or write such an array a tile at a time.
+
+    Weights are packed again and again, so they had better be converted beforehand.
+    """
+    return dtype in STORED and form is not KERNEL and form is not BIAS
 
 
 def _empty(call: Call) -> str | None:
@@ -63,6 +73,12 @@ def _convolves(context: Any, call: Call, dtype: str) -> str | None:
     return None
 
 
+def _separates(context: Any, call: Call, dtype: str) -> str | None:
+    if prod([axis.window for axis in call.axes]) > max(_LARGEST_HALO, *call.window):
+        return "its tiles would be mostly halo"
+    return _computes(context, call, dtype)
+
+
 def _unpools(context: Any, call: Call, dtype: str) -> str | None:
     steps = call.result_strides[1:-1]
     lines = zip(steps, steps[1:], call.sizes[1:])
@@ -92,15 +108,29 @@ def _run(b: Backend, call: Call, *arrays: Any) -> Any:
     return b.bridge.run(call, *arrays)
 
 
+def _run_converting(b: Backend, call: Call, *arrays: Any) -> Any:
+    if call.working is None:
+        return b.bridge.run(call, *arrays)
+    ready = [
+        x if x is None or can_convert(form, b.dtype(x)) else b.cast(x, call.working)
+        for x, form in zip(arrays, [*call.op.operands.values(), call.op.result])
+    ]
+    return b.bridge.run(call, *ready)
+
+
 def _describe(b: Backend, call: Call, dtype: str) -> str:
     return f"Transom's kernel: {engine().describe(call, dtype)}"
 
 
 def _kernel(op: Operation, unsupported: Refusal, fuses: bool = False) -> Implementation:
     facts: Any = {"compiled": True, "preparable": True, "fuses": fuses, "describe": _describe}
-    return Implementation(op, "kernel", _run, unsupported, **facts)
+    converts = op.multiplies and op.result is not KERNEL
+    run = _run_converting if converts else _run
+    return Implementation(op, "kernel", run, unsupported, converts=converts, **facts)
 
 
+#: This one has no derivatives, and so is not among those that the frameworks take as they are.
+SEPARABLE = _kernel(ops.SEPARABLE, _separates)
 IMPLEMENTATIONS = [
     _kernel(ops.PATCHES, _moves),
     _kernel(ops.FOLD, _folds),

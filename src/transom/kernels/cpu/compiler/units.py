@@ -79,6 +79,7 @@ _SOURCES = {
     ),
     "winograd": _Source("conv.winograd_code", ("gemm", "winograd_weights")),
     "winograd_weights": _Source("conv.winograd_code"),
+    "separable": _Source("separable.separable_code", ("copy_region",)),
     "kernel_grad": _Source("conv.kernel_grad_code", ("copy_region",), _BYTES),
     "direct_grad": _Source("conv.kernel_grad_code", ("gemm",)),
     "add_parts": _Source("conv.kernel_grad_code"),

@@ -79,6 +79,7 @@ def lay_out_tile(
     x = place(spans, p.x.base, *room, strips.reads_in_place, strips.unpadded(blocks))
     spans = strips.arranged(p.out_spans())
     fits = spans[-1].stride == size and p.totals()[strips.lane_axis] % p.lanes == 0
+    fits = fits and not p.out.stored
     out = place(spans, p.out.base, *room, fits or broadcast)
 
     # Weights are (filters, taps, channels or diagonals, groups).
@@ -115,7 +116,7 @@ def _table(
     offsets = [form.tap_offsets(x[i]) for i, form in enumerate(strips.forms(blocks), SPACE)]
     offsets.append(image.start + np.arange(p.depth) * x[CHANNEL].pitch)
     along, steps = max(strip_axis - SPACE, 0), [span.pitch for span in weights.spans[2:-1]]
-    firsts, counts, skip = _runs(offsets, along, x_pitch if strip_axis >= SPACE else 0)
+    firsts, counts, skip = tap_runs(offsets, along, x_pitch if strip_axis >= SPACE else 0)
     limits = {
         i: np.stack(inside_range(axis, taps), 1)
         for (i, axis), taps in zip(enumerate(p.axes, SPACE), firsts)
@@ -137,7 +138,7 @@ def _table(
     )  # fmt: skip
 
 
-def _runs(
+def tap_runs(
     offsets: Sequence[np.ndarray], along: int, pitch: int
 ) -> tuple[list[np.ndarray], np.ndarray, int]:
     """Chain the taps on the axis `along` that lie `pitch` apart.

@@ -53,7 +53,7 @@ def direct(p: Problem, tapwise: bool = False) -> Job:
     packed, panel_pitch = panels(p, spans, p.weights.base, blocks, block)
     weights = WeightBlocks((), packed, p.bias_row(blocks[FILTER], block), block.size)
 
-    fits = p.out.filter == size and p.filters % p.lanes == 0
+    fits = p.out.filter == size and p.filters % p.lanes == 0 and not p.out.stored
     out, spans, _ = place(p.out_spans(), p.out.base, blocks, workspace, size, target().vector, fits)
     targets = [Loop(span.axis, span.pitch) for span in spans[:-2]]
     walks, row = (workspace.walk(starts, blocks), workspace.walk(targets, blocks)), p.panel * size
@@ -131,7 +131,7 @@ def windows(
     """The input's region, the offsets of a window's taps and channels, and the windows' loops."""
     size, channels = p.itemsize, blocks[CHANNEL]
     in_place = (p.x.channel == size or p.depth == 1) and p.depth % channels == 0
-    in_place = in_place and (skips_padding or all(map(is_inside, p.axes)))
+    in_place = in_place and not p.x.stored and (skips_padding or all(map(is_inside, p.axes)))
     unpadded = p.unpadded(blocks) if skips_padding else ()
     axes = zip(p.axes, blocks[SPACE:])
     forms = [plain(axis) if in_place or unpadded else packing(axis, n) for axis, n in axes]

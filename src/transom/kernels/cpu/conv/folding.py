@@ -40,7 +40,7 @@ def column_order(p: Problem) -> list[int] | None:
 
 def serves(p: Problem) -> bool:
     """`p` is the convolution whose adjoint is wanted."""
-    plain = p.groups == 1 and not (p.per_example or p.residual)
+    plain = p.groups == 1 and not (p.per_example or p.residual or p.x.stored)
     return plain and column_order(p) is not None and min(_part_size(p)) > 0
 
 

@@ -66,7 +66,7 @@ def planar(p: Problem) -> Job:
     blocks, cycles = cut(totals, start, units, measure, target().cache / 2)
 
     kernels, *lanes, group, filter_span = p.out_spans()
-    if _fill_vectors(p, lanes, blocks):
+    if _fill_vectors(p, lanes, blocks) and not p.out.stored:
         spans, place = as_is([kernels, group, filter_span, *lanes]), None
     else:
         spans, length = _in_rows(p, [kernels, group, filter_span], lanes, blocks)
@@ -76,7 +76,7 @@ def planar(p: Problem) -> Job:
 
     forms = [Packing(axis, axis.window, axis.stride) for axis in p.axes]
     kernels, *lanes, group, channel = p.x_spans(forms)
-    if p.is_pointwise and _fill_vectors(p, lanes, blocks):
+    if p.is_pointwise and _fill_vectors(p, lanes, blocks) and not p.x.stored:
         spans, place = as_is([kernels, group, channel, *lanes]), None
     else:
         spans, length = _in_rows(p, [kernels, group, channel], lanes, blocks)

@@ -34,6 +34,7 @@ from transom.kernels.cpu.tiles.grid import (
 )
 from transom.kernels.cpu.tiles.regions import (
     Packing,
+    converted,
     elements,
     is_inside,
     lay_out,
@@ -60,6 +61,8 @@ class Strides(NamedTuple):
     channel: int = 0
     filter: int = 0
     base: int = 0
+    #: The array's dtype, if it is not the problem's. Then no kernel may work on it where it lies.
+    stored: str = ""
 
     def sliced(self, firsts: Sequence[int], steps: Sequence[int]) -> "Strides":
         """A slice of each spatial axis."""
@@ -337,6 +340,8 @@ def convolution_job(
     """The job in which `unit` computes each tile. `out_spans` lay the tile out, the lanes last."""
     epilogue = _epilogue(p, out_spans, blocks, workspace) if p.residual or p.activation else 0
     chunks = pieces(p.depth, blocks[CHANNEL])
+    x = converted(x, p.x.stored or p.dtype, p.dtype, inward=True)
+    out = converted(out, p.out.stored or p.dtype, p.dtype, inward=False)
     row = ConvolutionTable(
         as_grid(totals, blocks), count_tasks(totals[EXAMPLE:], blocks[EXAMPLE:]), chunks, x,
         weights._replace(grid=as_grid(totals[:EXAMPLE], blocks[:EXAMPLE])), p.packed,
@@ -357,6 +362,7 @@ def _epilogue(
         own = [span._replace(stride=strides[span.axis]) for span in spans]
         own, size = lay_out(own, blocks, p.itemsize, target().vector)
         residual = region(own, p.residual.base, workspace.take(size), p.itemsize)
+        residual = converted(residual, p.residual.stored or p.dtype, p.dtype, inward=True)
         rows[1] = workspace.walk(elements(own[:-1]), blocks)
     bits = np.array(parameters, np.float64).view(np.int64)
     return EpilogueTable(Unit(name, p.dtype), bits, residual or 0, rows[0], rows[1], spans[-1].axis)

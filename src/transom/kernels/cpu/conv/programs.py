@@ -14,9 +14,11 @@ from transom.kernels.cpu.conv.problem import Problem, Strides
 from transom.kernels.cpu.conv.tables import PackingTable
 from transom.kernels.cpu.runtime.launch import Job, Schedule
 from transom.kernels.cpu.runtime.tables import FAILED, TEMPORARY, ZERO
+from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.tiles.grid import Workspace
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
+from transom.spec.operations import CONV
 
 #: The places in a convolution's list of pointers. The result comes after those that it has.
 X, KERNEL, BIAS, RESIDUAL = range(4)
@@ -43,7 +45,7 @@ def convolution(
     rest = ZERO if bias is None else BIAS, ZERO if residual is None else RESIDUAL, result, FAILED
     whole = _problem(call, x, kernel, bias, residual, out, packed)
     if call.op.transposed and choice.folds(whole, _algorithm(call)):
-        return _by_folding(call, whole, x, bias, out, result)
+        return _by_folding(call, whole, bias, out, result)
     problems = _phases(call, replace(whole, packed=False))
     given = [replace(p, packed=packed) for p in problems]
     names = [choice.choose(p, _algorithm(call)) for p in given]
@@ -57,14 +59,12 @@ def convolution(
     retry = [_direct_job(p).on(X, KERNEL, *rest) for p in suspects]
     # A stride longer than the window leaves elements that no tap reaches.
     if sum([prod(p.positions) for p in problems]) < prod(call.result_shape[1:-1]):
-        gaps = _bias_alone(call, x, bias, residual, out)
+        gaps = _bias_alone(call, whole, bias, residual, out)
         stages.insert(0, [_direct_job(gaps).on(ZERO, ZERO, *rest)])
     return Schedule(stages, retry, packing=packing)
 
 
-def _by_folding(
-    call: Call, p: Problem, x: Any, bias: Any, out: Sequence[int], result: int
-) -> Schedule:
+def _by_folding(call: Call, p: Problem, bias: Any, out: Sequence[int], result: int) -> Schedule:
     parts, packing, weights = list(folding.parts(p)), None, KERNEL
     packs = p.packed and len(parts) == 1  # Each of several would have a copy of the weights.
     products = [direct(replace(part.product, packed=packs)) for part in parts]
@@ -78,7 +78,7 @@ def _by_folding(
         stages.append([part.fold.on(TEMPORARY, result)])
     if bias or p.activation:  # With the sums as the residual.
         rest = ZERO if bias is None else BIAS, result, result, FAILED
-        finish = _bias_alone(call, x, bias, x._replace(strides=tuple(out)), out)
+        finish = _bias_alone(call, p, bias, Operand(p.dtype, p.itemsize, tuple(out)), out)
         stages.append([_direct_job(finish).on(ZERO, ZERO, *rest)])
     return Schedule(stages, (), max([part.size for part in parts]), packing)
 
@@ -129,15 +129,23 @@ def _problem(
     call: Call, x: Any, kernel: Any, bias: Any, residual: Any, out: Any, packed: bool = False
 ) -> Problem:
     """The call's convolution, or the one whose adjoint it is."""
+    dtype = call.working or x.dtype
 
-    def problem(result: Sequence[int]) -> Problem:
-        image, features = (result, x.strides) if call.op.transposed else (x.strides, result)
-        return Problem.of(call, x, image, kernel.strides, features)
+    def problem(result: Operand) -> Problem:
+        image, features = (result, x) if call.op.transposed else (x, result)
+        working = Operand(dtype, STORED[dtype], ())
+        p = Problem.of(call, working, image.strides, kernel.strides, features.strides)
+        return replace(p, x=_stored(p, p.x, image), out=_stored(p, p.out, features))
 
-    like = None
+    like, written = None, call.result_dtype or dtype
     if residual:
-        like = problem(residual.strides).x if call.op.transposed else problem(residual.strides).out
-    return replace(_with_epilogue(problem(out), call, bias, like), packed=packed)
+        like = problem(residual).x if call.op.transposed else problem(residual).out
+    p = problem(Operand(written, STORED[written], tuple(out)))
+    return replace(_with_epilogue(p, call, bias, like), packed=packed)
+
+
+def _stored(p: Problem, strides: Strides, array: Operand) -> Strides:
+    return strides if array.dtype == p.dtype else strides._replace(stored=array.dtype)
 
 
 def _phases(call: Call, p: Problem) -> list[Problem]:
@@ -145,13 +153,12 @@ def _phases(call: Call, p: Problem) -> list[Problem]:
     return [each.trimmed() for each in (p.adjoint_phases() if call.op.transposed else [p])]
 
 
-def _bias_alone(call: Call, x: Any, bias: Any, residual: Any, out: Sequence[int]) -> Problem:
+def _bias_alone(call: Call, p: Problem, bias: Any, residual: Any, out: Sequence[int]) -> Problem:
     """The convolution of a zero with zeros, which fills the result as if no tap reached it."""
     axes = tuple([Axis(axis.name, axis.size, 1) for axis in call.axes])
-    empty = Call(call.op, call.batch, 1, call.channels, axes, memory_order=call.memory_order)
-    zeros = (0,) * (call.rank + 2)
-    like = residual and Problem.of(empty, x, zeros, zeros, residual.strides).out
-    return _with_epilogue(Problem.of(empty, x, zeros, zeros, out), call, bias, like)
+    shape: Any = {"channels": 1, "filters": call.channels, "groups": 1, "per_example": False}
+    zero = Operand(p.dtype, p.itemsize, (0,) * (call.rank + 2))
+    return _problem(replace(call, op=CONV, axes=axes, **shape), zero, zero, bias, residual, out)
 
 
 def _with_epilogue(p: Problem, call: Call, bias: Any, residual: Strides | None) -> Problem:

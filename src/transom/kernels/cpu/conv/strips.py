@@ -56,7 +56,7 @@ class Strips(NamedTuple):
         """Whether the input fills whole vectors where it lies, and its padding can be skipped."""
         p = self.p
         whole = p.depth == 1 and p.x.group == p.itemsize and p.groups % p.lanes == 0
-        return self.across_groups and whole and p.pads_with_zeros
+        return self.across_groups and whole and p.pads_with_zeros and not p.x.stored
 
     def unpadded(self, blocks: Sequence[int]) -> Sequence[int]:
         """The grid axes on which a copy of the input needs no padding."""
