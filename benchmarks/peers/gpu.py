@@ -42,6 +42,15 @@ def add_taps(windows: torch.Tensor, memory: torch.memory_format) -> torch.Tensor
     return y[..., *[slice(window // 2, window // 2 + size) for size in sizes]]
 
 
+def mean_without_gaps(x: torch.Tensor, window: int) -> torch.Tensor:
+    """A rolling mean along the first of two axes, in which a NaN takes no part."""
+    sums, counts = [
+        functional.avg_pool2d(each[None], (window, 1), 1)
+        for each in (x.nan_to_num(), (x == x).to(x.dtype))
+    ]
+    return sums / counts
+
+
 def input_factor(x: torch.Tensor, window: int, batched: bool) -> torch.Tensor:
     """(1, D, D) in float32, as a mean over examples and positions."""
     columns = unfold(x, window)

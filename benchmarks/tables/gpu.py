@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
+from math import nan, prod
 from typing import Any
 
 import transom as tr
@@ -148,7 +148,24 @@ def rolling_mean(shape: tuple[int, int], window: int, dtype: str) -> Contest:
         "PyTorch (avg_pool2d)": lambda: functional.avg_pool2d(x[None], (window, 1), 1),
         "PyTorch (views)": lambda: x.unfold(0, window, 1).mean(2),
     }
-    return contest(partial(tr.avg_pool, x, window, layout="WC", stride=1), peers, x)
+    return contest(partial(tr.reduce, x, window, "mean", layout="WC"), peers, x)
+
+
+def rolling_mean_with_gaps(shape: tuple[int, int], window: int, dtype: str) -> Contest:
+    x = normal(shape, dtype)
+    x[x > 1.645] = nan  # One in twenty.
+    peers = {
+        "PyTorch (avg_pool2d)": partial(peer("gpu").mean_without_gaps, x, window),
+        "PyTorch (views)": lambda: x.unfold(0, window, 1).nanmean(2),
+    }
+    return contest(partial(tr.reduce, x, window, "mean", layout="WC", skip_nan=True), peers, x)
+
+
+def median(shape: tuple[int, ...], window: int, dtype: str) -> Contest:
+    x = normal(shape, dtype)
+    settings = {"layout": "NCHW", "padding": "same", "pad_mode": "constant"}
+    peers = {"PyTorch (views)": lambda: peer("gpu").windows_of(x, window).flatten(4).median(4)[0]}
+    return contest(partial(tr.reduce, x, window, "median", **settings), peers, x)
 
 
 def conv(shape: tuple[int, ...], dtype: str) -> Contest:
@@ -209,6 +226,8 @@ ROWS = [
     *pool_rows("max_pool", 3, 2, 0.95, LARGE_MAPS),
     *pool_rows("avg_pool", 2, 2, 0.95, LARGE_MAPS),
     *rows("rolling mean of 30", 3, rolling_mean, (3650, 4050), 30),
+    *rows("rolling mean of 30, with gaps", 3, rolling_mean_with_gaps, (3650, 4050), 30),
+    *rows("median 5x5", 3, median, (1, 1, 2048, 2048), 5),
     *rows("input_factor 3x3", 2.5, input_factor, MAPS),
     *rows("input_factor 3x3", 2.5, input_factor, (128, 256, 14, 14)),
     *rows("conv 3x3, channels-last", 0.95, conv, (256, 128, 28, 28)),

@@ -18,6 +18,7 @@ from transom.kernels.triton.executable import Executable
 
 DEVICE = LIBRARY.device
 UNFOLDED = {"patch_layout": "N(Chw)(HW)", **FIRST}
+CROSS = ((False, True, False), (True, True, True), (False, True, False))
 #: Between them: vectors, lanes that lie apart, single elements, several passes, several rounds.
 CALLS = [
     make("patches", (2, 4, 7, 9), 3, **UNFOLDED),
@@ -39,6 +40,12 @@ CALLS = [
     make("avg_pool", (2, 4, 9, 16), (5, 7), stride=1, **FIRST),
     make("avg_pool", (2, 9, 11, 8), (6, 5), stride=(1, 2), count_padding=True, ceil=True, **LAST),
     make("avg_pool", (2, 60, 8), 37, layout="NWC", stride=1, padding="causal"),
+    make("reduce", (2, 9, 11, 8), (5, 7), "mean", skip_nan=True, min_count=22, **LAST),
+    make("reduce", (2, 4, 9, 16), (7, 5), "min", min_count=20, **FIRST),
+    make("reduce", (40, 8), 19, "max", layout="WC", padding="causal", skip_nan=True),
+    make("reduce", (2, 9, 8, 4), 3, "sum", pad_mode=("ignore", "wrap"), dtype="float16", **LAST),
+    make("reduce", (2, 2, 7, 9), 5, "median", pad_mode="edge", **FIRST),
+    make("reduce", (2, 7, 9, 3), CROSS, "quantile", q=0.25, skip_nan=True, min_count=3, **LAST),
 ]
 each_call = pytest.mark.parametrize("case", CALLS, ids=lambda case: case.op)
 
@@ -84,14 +91,15 @@ def test_a_broadcast_input():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("case", [CALLS[i] for i in (1, 4, 6, 8)], ids=lambda case: case.op)
+@pytest.mark.parametrize("case", [CALLS[i] for i in (1, 4, 6, 8, 11, 15)], ids=lambda case: case.op)
 def test_half_precision_rounds_once(case, dtype):
     # Sums of these are not exact in half precision. The interpreter rounds bfloat16 toward zero.
     case = case.map(lambda x: x * 25)
     y = cases.results(as_function(case)(LIBRARY.asarray(case.arrays[0]).to(dtype)))[0]
     rounding = torch.finfo(dtype).eps / (1 if DEVICE == "cpu" and dtype == torch.bfloat16 else 2)
     assert y.dtype == dtype
-    assert_close(y.cpu().float(), torch.from_numpy(case.expected[0]), rtol=rounding, atol=0)
+    expected = torch.from_numpy(case.expected[0])
+    assert_close(y.cpu().float(), expected, rtol=rounding, atol=0, equal_nan=True)
 
 
 def test_a_long_mean_does_not_drift():
@@ -99,7 +107,7 @@ def test_a_long_mean_does_not_drift():
     assert_close(tr.avg_pool(x, len(x), layout="W"), x[:1], rtol=3e-7, atol=0)
 
 
-@pytest.mark.parametrize("case", [CALLS[i] for i in (0, 3, 5, 8)], ids=lambda case: case.op)
+@pytest.mark.parametrize("case", [CALLS[i] for i in (0, 3, 5, 8, 11, 16)], ids=lambda case: case.op)
 def test_offsets_beyond_31_bits(case):
     x = LIBRARY.asarray(case.arrays[0]).half()
     count = 2**31 + 64 + x[0].numel()
@@ -121,6 +129,18 @@ def test_gradients_of_wide_pools_in_half_precision(name, stride):
     y.sum().backward()
     getattr(functional, f"{name}2d")(wide, 7, stride, 3).sum().backward()
     assert_close(x.grad.cpu(), wide.grad.half())
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "min", "max", "median"])
+def test_gradients_of_reductions_with_gaps(reduction):
+    x = torch.randn(9, 12, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    x[::4, ::3] = np.nan
+    gradients = []
+    for engine, own in (("native", x.clone()), ("kernels", x.to(DEVICE))):
+        with tr.engine(engine):
+            y = tr.reduce(own.requires_grad_(), (3, 5), reduction, layout="HW", skip_nan=True)
+            gradients.append(torch.autograd.grad(y.square().sum(), own)[0].cpu())
+    assert_close(*gradients)
 
 
 def round_trip(x):
@@ -167,3 +187,23 @@ def test_a_dispatch_mode_sees_native_operations_that_still_sum_in_single_precisi
     assert not launches
     assert_close(watched, tr.fold(patches, 9, layout="W", output_size=17), rtol=0, atol=0)
     assert watched[8] == 2056
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(
+    ("shape", "window", "settings"),
+    [
+        ((5, 8, 15, 16), (3, 3), {"padding": 1}),
+        ((3, 6, 9, 8), (2, 3), {"stride": (2, 1), "dilation": 2, "groups": 2, "bias": True}),
+        ((2, 32, 4, 5), (3, 3), {"padding": 1, "pad_mode": "reflect"}),
+        ((1, 3, 9000), (5,), {}),
+        ((2, 4, 4, 5, 4), (2, 2, 2), {"kernel_layout": "DHWIO"}),
+    ],
+)
+def test_the_input_factor(shape, window, settings, dtype):
+    x = torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+    settings = {"layout": "NC" + "DHW"[-len(window) :], **settings}
+    expected = tr.curvature.input_factor(x.double().numpy(), window, **settings)
+    factor = tr.curvature.input_factor(x.to(DEVICE), window, **settings)
+    assert torch.equal(factor, factor.mT)
+    assert_close(factor.cpu(), torch.from_numpy(expected).float(), rtol=1e-5, atol=0)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from transom.kernels import Operand
+from transom.kernels.triton import gram
 from transom.kernels.triton.schedule import schedule
 from transom.spec.call import IMAGE
 from transom.spec.operations import OPERATIONS, plan_from_shapes
@@ -48,12 +49,14 @@ def test_make_gpu_says_when_there_is_none():
     assert "There is no GPU" in done.stderr
 
 
-def launches(op, shape, window, dtype="bfloat16", aligned=True, **settings):
-    call = plan_from_shapes(OPERATIONS[op], shape, window, **LAST, **settings).call
+def launches(op, shape, *arguments, dtype="bfloat16", aligned=True, **settings):
+    call = plan_from_shapes(OPERATIONS[op], shape, *arguments, **LAST, **settings).call
     itemsize = int(dtype[-2:]) // 8
     source = next(iter(call.op.operands.values()))
     dense = replace(call, op=replace(call.op, result=source), memory_order=()).result_strides
     operand = Operand(dtype, itemsize, tuple([itemsize * stride for stride in dense]))
+    if op == "conv":  # It stands for the input factor of that convolution.
+        return gram.schedule(call.prepadded(), operand, aligned).launches
     return schedule(call, operand, source is IMAGE and op == "patches", aligned).launches
 
 
@@ -61,11 +64,14 @@ def launches(op, shape, window, dtype="bfloat16", aligned=True, **settings):
     ("some", "vectors"),
     [
         (launches("patches", (2, 9, 9, 16), 3), True),
-        (launches("patches", (2, 2**15, 2**15, 3), 3, "float64"), False),
+        (launches("patches", (2, 2**15, 2**15, 3), 3, dtype="float64"), False),
         (launches("fold", (2, 5, 5, 3, 3, 16), 3, stride=2, dilation=3, output_size=9), True),
         (launches("max_pool", (2, 20, 20, 16), 13, stride=1, return_indices=True), True),
-        (launches("max_pool", (2, 20, 20, 16), 3, "float16", aligned=False), False),
-        (launches("avg_pool", (2, 2**15, 2**15, 8), (1, 1001), "float32", stride=1), True),
+        (launches("max_pool", (2, 20, 20, 16), 3, dtype="float16", aligned=False), False),
+        (launches("avg_pool", (2, 2**15, 2**15, 8), (1, 1001), dtype="float32", stride=1), True),
+        (launches("reduce", (2, 20, 20, 16), 7, "sum", dtype="float32", skip_nan=True), True),
+        (launches("reduce", (2, 20, 20, 16), 3, "median"), False),
+        (launches("conv", (2, 20, 20, 16), (3, 3, 16, 1)), True),
     ],
 )
 def test_it_compiles_for_sm_90_with_no_atomics_or_local_memory(some, vectors):
@@ -74,11 +80,10 @@ def test_it_compiles_for_sm_90_with_no_atomics_or_local_memory(some, vectors):
     from transom.kernels.triton.executable import compile_for
 
     for launch in some:
-        counts = len(launch.arrays), len(launch.dims)
-        kernel = compile_for(GPUTarget("cuda", 90, 32), launch.kernel, launch.variant, *counts)
+        kernel = compile_for(GPUTarget("cuda", 90, 32), launch)
         instructions = set(re.findall(r"\b[A-Z]+(?:\.\w+)*", kernel.asm["sass"]))
         assert not [name for name in instructions if re.match(r"ATOM|RED\b|REDG|STL|LDL", name)]
-        assert ("LDG.E.128" in instructions) == vectors
+        assert any(re.match(r"LDG.*\.128", name) for name in instructions) == vectors
 
 
 def test_other_sizes_need_no_other_kernel():

@@ -8,9 +8,6 @@ from transom.curvature.pieces import runs
 from transom.lowering.axes import along, pad_axes
 from transom.spec.backend import Array, Backend
 
-#: The rows that are mirrored at once, so that their transpose stays in the cache.
-_MIRRORED_ROWS = 96
-
 
 class Accumulator:
     """A result of (groups, rows, columns) that starts at zero.
@@ -65,7 +62,7 @@ class Accumulator:
             self.array = merged(self.array, self.array, ranks, ranks)
             return
         array = self.array
-        height = max(min(_MIRRORED_ROWS, self.budget.elements // (groups * size)), 1)
+        height = max(min(self.budget.mirrored_rows, self.budget.elements // (groups * size)), 1)
         for run in runs(size, height):
             rows, columns = run.as_slice, slice(run.end + 1)
             own, opposite = array[:, rows, columns], array[:, columns, rows]

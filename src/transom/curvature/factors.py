@@ -13,6 +13,7 @@ from transom.curvature.plans import (
     check_batch,
     gradient_shape,
     patch_order,
+    patch_shape,
     plan_inputs,
     plan_outputs,
     read_scaling,
@@ -109,19 +110,24 @@ def _factor(
     call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))
     examples = sums.as_number(b, call.batch, budget.dtype)
     windows = sums.as_number(b, product(call.positions), budget.dtype)
-    ranks = b.arange(size)
+    # Which entries are left to mirror: by default, those below the diagonal.
+    tap_major, symmetric = False, False
     if call.channels and not expand:
         for vectors in sums.patch_sums(b, call, x, budget):
             sums.add_outer_products(b, vectors, budget, result)
+    elif call.channels and (whole := budget.patch_products(b, call, x)) is not None:
+        _add_tap_major(b, call, whole, result)
+        symmetric = not bias
     elif call.channels and _prefers_lags(call, budget):
         lags.add_products(b, call, x, budget, result)
-        ranks = _tap_major_ranks(b, call, bias)
+        tap_major = True
     elif call.channels:
         sums.add_products(b, call, x, budget, result)
     ones = windows if expand else windows * windows
     if bias:
         _add_bias_row(b, call, x, budget, result, 1.0 if expand else windows, examples * ones)
-    result.mirror(ranks)
+    if not symmetric:
+        result.mirror(_tap_major_ranks(b, call, bias) if tap_major else b.arange(size))
     result.divide(examples * ones if mean else examples)
     return result.array
 
@@ -133,6 +139,14 @@ def _prefers_lags(call: Call, budget: Budget) -> bool:
         return True  # The patches could not be cut into pieces.
     by_patches = sums.cost(call, budget)
     return by_patches > 4 * budget.overhead and lags.cost(call, budget) < by_patches
+
+
+def _add_tap_major(b: Backend, call: Call, matrices: Array, result: Accumulator) -> None:
+    """Add (groups, D, D) whose rows and columns are in the canonical order."""
+    shape, order = [*call.window, call.channels // call.groups], patch_order(call)
+    axes = [0, *[first + dim for first in (1, 1 + len(shape)) for dim in order]]
+    unraveled = b.permute(b.reshape(matrices, [call.groups, *shape, *shape]), axes)
+    result.add(unraveled, [0] * len(axes), patch_shape(call))
 
 
 def _tap_major_ranks(b: Backend, call: Call, bias: bool) -> Array:

@@ -6,10 +6,11 @@ from typing import Any
 
 from transom.lowering.convolution import add_bias
 from transom.lowering.padding import pad_image, unpad
+from transom.lowering.reduce.presence import with_counted_padding
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call
 from transom.spec.implementation import Cost, Implementation
-from transom.spec.operations import CONV, CONV_KERNEL_GRAD, CONV_TRANSPOSE, FOLD, PATCHES
+from transom.spec.operations import CONV, CONV_KERNEL_GRAD, CONV_TRANSPOSE, FOLD, PATCHES, REDUCE
 
 
 def padded(inner: Implementation) -> Implementation:
@@ -41,6 +42,10 @@ def _patches(inner: Runner, b: Backend, call: Call, x: Array, pad_value: object 
     return inner(b, call.prepadded(), pad_image(b, call, x, pad_value))
 
 
+def _reduce(inner: Runner, b: Backend, call: Call, x: Array) -> Array:
+    return inner(b, *with_counted_padding(b, call, x))
+
+
 def _fold(inner: Runner, b: Backend, call: Call, x: Array) -> Array:
     return unpad(b, inner(b, call.prepadded(), x), call.axes)
 
@@ -55,6 +60,7 @@ def _transpose(
 _STEPS: dict[Any, Runner] = {
     PATCHES: _patches,
     FOLD: _fold,
+    REDUCE: _reduce,
     CONV: _convolve,
     CONV_TRANSPOSE: _transpose,
     CONV_KERNEL_GRAD: _convolve,

@@ -112,6 +112,11 @@ class Steps:
     matmul_width: float = 0
     #: Whether even a plain matrix product is best computed as a kernel gradient.
     avoids_matmul: bool = False
+    #: The rows of a matrix that are mirrored at once, so that their transpose stays in the cache.
+    mirrored_rows: int = 96
+    #: `patch_products(backend, call, x)` sums the outer products of all patches in one kernel, to
+    #: exactly symmetric (groups, D, D) with the taps before the channels. Or it gives `None`.
+    patch_products: Callable[[Any, Call, Any], Any] = lambda b, call, x: None
 
 
 @dataclass(frozen=True, eq=False)

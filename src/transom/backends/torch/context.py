@@ -131,6 +131,10 @@ def _autocasts(device: str) -> bool:
     return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
 
 
+# An older torch.compile cannot trace it, and any has a guard on the state of autocast.
+_autocasts._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def _is_channels_last(x: Tensor) -> bool:
     # `vmap` refuses `is_contiguous(memory_format=...)`.
     return (

@@ -6,3 +6,7 @@ from transom.spec.call import Call
 
 def gains(context: Context, call: Call, dtype: str) -> bool:
     return False
+
+
+def products_gain(context: Context, call: Call) -> bool:
+    return False

@@ -63,7 +63,7 @@ def _run(run: Runner, b: Any, call: Call, *operands: Any) -> Any:
 
 def _run_natively(run: Runner, b: Any, call: Call, x: Tensor, *others: Any) -> Any:
     call = replace(call, algorithm="direct" if call.algorithm == "direct" else "auto")
-    if x.itemsize > 2 or call.op is ops.PATCHES or call.op.selects:
+    if x.itemsize > 2 or call.op in (ops.PATCHES, ops.REDUCE) or call.op.selects:
         return run(b, call, x, *others)
     return run(b, call, x.float()).to(x.dtype)  # A GPU kernel sums half precision in single.
 
@@ -110,6 +110,7 @@ _GPU_KERNELS = {
     for op in triton.OPERATIONS
 }  # fmt: skip
 _PADDED = (ops.PATCHES, ops.FOLD, ops.CONV, ops.CONV_TRANSPOSE, ops.CONV_KERNEL_GRAD)
+_PADDED_ON_GPU = (ops.PATCHES, ops.FOLD, ops.REDUCE)
 
 IMPLEMENTATIONS = [
     *_KERNELS.values(),
@@ -118,5 +119,5 @@ IMPLEMENTATIONS = [
         Cost.TUNED, run=_run_separable, unsupported=_separates, delegates=True, converts=False
     ),
     *_GPU_KERNELS.values(),
-    *[padded(_GPU_KERNELS[op]).costing(Cost.TUNED, gpu_costs.gains) for op in _PADDED[:2]],
+    *[padded(_GPU_KERNELS[op]).costing(Cost.TUNED, gpu_costs.gains) for op in _PADDED_ON_GPU],
 ]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from transom.backends.torch.context import FLOATS, Context, channels_first, channels_last
-from transom.geometry.arguments import known
+from transom.geometry.arguments import known, product
 from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
 from transom.lowering.pooling import drifts
@@ -128,12 +128,15 @@ def adaptive_max_pool(b: Any, call: Call, x: Tensor) -> Any:
 
 
 def scatter_add(b: Any, call: Call, x: Tensor, indices: Tensor) -> Tensor:
-    x, indices = x.flatten(1, call.rank), indices.flatten(1, call.rank)
+    # Not by `flatten`, for which the `vmap` behind `is_grads_batched` has no rule.
+    rows = call.batch, product(call.positions), call.channels
+    x, indices = x.reshape(rows), indices.reshape(rows)
     if not call.axes or not all(map(_fills_every_window, call.axes)):
         x, indices = x.where(indices >= 0, 0), indices.clamp(min=0)
     zeros = x.new_zeros([call.result_shape[i] for i in call.result_order])
-    zeros = zeros.permute(inverse_order(call.result_order)).flatten(1, call.rank)
-    return zeros.scatter_add(1, indices, x).unflatten(1, call.sizes)
+    zeros = zeros.permute(inverse_order(call.result_order))
+    zeros = zeros.reshape(call.batch, product(call.sizes), call.channels)
+    return zeros.scatter_add(1, indices, x).reshape(call.result_shape)
 
 
 def _fills_every_window(axis: Axis) -> bool:

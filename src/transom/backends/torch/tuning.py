@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from transom.backends.torch import convolution, kernels, patches, pooling
+from transom.backends.torch import convolution, gpu, kernels, patches, pooling
 from transom.backends.torch.context import Context, without_autocast
 from transom.lowering import catalog
 from transom.lowering.padded import padded
@@ -91,7 +91,10 @@ def _steps(context: Context, call: Call, dtype: str) -> Steps:
         return Steps()
     in_place = not context.tracked
     if not context.cpu:
-        return Steps(traced=False, positions=1 << 20, in_place=in_place)
+        many = 1 << 20
+        return Steps(
+            False, many, in_place=in_place, mirrored_rows=many, patch_products=gpu.patch_products
+        )
     unfolds = dtype == "float64" or call.rank > 2
     return Steps(False, 1 << 14, 3 * 10**7, in_place, unfolds, matmul_width=inf if unfolds else 3)
 

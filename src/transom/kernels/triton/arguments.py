@@ -4,7 +4,7 @@ No size or stride of an array is in a variant, so a new shape seldom needs a new
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Dim(NamedTuple):
@@ -83,24 +83,32 @@ class Variant:
     rounds: int = 1
     unrolled: int = 1
     folds: bool = False
-    selects: bool = False
+    #: "max" or "min". Otherwise the taps are summed.
+    selects: str = ""
     divides: bool = False
-    #: The dtypes of the indices that an earlier launch found and that this one writes, if any.
+    #: Whether a NaN takes no part, and the fewest elements that do not give one.
+    skips: bool = False
+    min_count: int = 0
+    #: Beside its values, a launch may read an earlier one's "indices" or "counts", and write its
+    #: own. These are their dtypes, if it does.
+    beside: str = ""
     earlier: str = ""
-    indices: str = ""
+    own: str = ""
+    #: For quantiles: the numbers of the taps, the pairs of places whose exchange sorts them, and
+    #: for each possible count of elements, `Statistic.rank`.
+    picked: tuple[int, ...] = ()
+    network: tuple[tuple[int, int], ...] = ()
+    ranks: tuple[tuple[int, int, float], ...] = ()
 
 
 class Launch(NamedTuple):
     """One run of a kernel, but for its addresses."""
 
     kernel: str
-    variant: Variant
-    #: How many places the result has.
-    places: int
-    #: The innermost first.
-    dims: tuple[Dim, ...]
-    spans: tuple[Span, ...]
-    #: The source's and the target's, between lanes.
-    lane_strides: tuple[int, ...]
+    #: Any constants with the fields `offset` and `warps`.
+    variant: Any
+    programs: int
+    #: The kernel's arguments between its addresses and its variant: integers, and tuples of them.
+    numbers: tuple[Any, ...]
     #: For each of the kernel's arrays, which address of the call it lies behind, and how far.
     arrays: tuple[tuple[int, int], ...] = ()

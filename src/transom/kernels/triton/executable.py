@@ -1,28 +1,36 @@
 """A call's launches with their compiled kernels, ready to run on the current GPU and stream."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import triton
 from triton.compiler import ASTSource
 
-from transom.kernels.operand import Operand
-from transom.kernels.triton import code
-from transom.kernels.triton.arguments import Dim, Launch, Span, Variant
+from transom.kernels.triton import gram_code, quantile_code, windows_code
+from transom.kernels.triton.arguments import Launch
 from transom.kernels.triton.grid import VECTOR
-from transom.kernels.triton.schedule import schedule
-from transom.spec.call import Call
+from transom.kernels.triton.schedule import Schedule
+
+_KERNELS = {
+    "patches": windows_code.patches,
+    "reduce": windows_code.reduce,
+    "quantile": quantile_code.quantile,
+    "gram": gram_code.gram,
+}
 
 
 class Executable:
-    """A call for one device, and for sources of one dtype and one set of strides."""
+    """A call for one device, and for sources of one dtype and one set of strides.
 
-    def __init__(self, call: Call, source: Operand, fills: bool, device: int) -> None:
-        self._schedule, self._device = partial(schedule, call, source, fills), device
+    `schedule(aligned)` gives its launches, where every address is a multiple of `VECTOR` or not.
+    """
+
+    def __init__(self, schedule: Callable[[bool], Schedule], device: int) -> None:
+        self._schedule, self._device = schedule, device
         self._runners: dict[bool, list[tuple[Callable[..., None], Launch]]] = {}
         #: The bytes that a launch needs to work in.
-        self.workspace = self._schedule(True).workspace
+        self.workspace = schedule(True).workspace
 
     def launch(self, addresses: Sequence[int]) -> None:
         """Run on a workspace, the source, the result, and any indices or element for padding."""
@@ -32,37 +40,36 @@ class Executable:
             self._runners[aligned] = [(_runner(each, self._device), each) for each in launches]
         for runner, each in self._runners[aligned]:
             own = tuple([addresses[which] + offset for which, offset in each.arrays])
-            runner(own, each.places, each.dims, each.spans, each.lane_strides, each.variant)
+            runner(own, *each.numbers, each.variant)
 
 
 def _runner(launch: Launch, device: int) -> Callable[..., None]:
-    programs = -(-launch.places // launch.variant.block), 1, 1
     if triton.knobs.runtime.interpret:
-        return getattr(code, launch.kernel)[programs]
-    return _compiled(launch.kernel, launch.variant, len(launch.arrays), len(launch.dims), device)[
-        programs
-    ]
+        return _KERNELS[launch.kernel][launch.programs, 1, 1]
+    # Triton's own dispatch would compile again whenever a size became 1 or a multiple of 16.
+    alike = launch._replace(
+        programs=0, numbers=_each(launch.numbers, 0), arrays=_each(launch.arrays, 0)
+    )
+    return _compiled(alike, device)[launch.programs, 1, 1]
 
 
 @cache
-def _compiled(kernel: str, variant: Variant, arrays: int, dims: int, device: int) -> Any:
+def _compiled(launch: Launch, device: int) -> Any:
     """Kept for each device, since a kernel belongs to the one that it is first run on."""
-    return compile_for(None, kernel, variant, arrays, dims)
+    return compile_for(None, launch)
 
 
-def compile_for(target: Any, kernel: str, variant: Variant, arrays: int, dims: int) -> Any:
-    """A kernel for so many arrays and dims, on a `GPUTarget`, or on the current GPU for `None`.
-
-    Triton's own dispatch would compile again whenever a size became 1 or a multiple of 16.
-    """
-    number: Any = "i64" if variant.offset == "int64" else "i32"
-    signature = {
-        "addresses": ("i64",) * arrays,
-        "count": number,
-        "dims": (Dim(*[number] * len(Dim._fields)),) * dims,
-        "spans": (Span(*[number] * len(Span._fields)),) * len(variant.slides),
-        "lane_strides": (number, number),
-        "V": "constexpr",
-    }
-    source = ASTSource(getattr(code, kernel), signature, {"V": variant})
+def compile_for(target: Any, launch: Launch) -> Any:
+    """The kernel of a launch, for a `GPUTarget`, or for the current GPU if that is `None`."""
+    kernel, variant = _KERNELS[launch.kernel], launch.variant
+    numbers = _each(launch.numbers, "i64" if variant.offset == "int64" else "i32")
+    types = ("i64",) * len(launch.arrays), *numbers, "constexpr"
+    source = ASTSource(kernel, dict(zip(kernel.arg_names, types)), {"V": variant})
     return triton.compile(source, target, {"num_warps": variant.warps})
+
+
+def _each(numbers: Any, value: Any) -> Any:
+    """Tuples of the same kinds and lengths, with `value` in place of each number."""
+    if not isinstance(numbers, tuple):
+        return value
+    return getattr(numbers, "_make", tuple)([_each(part, value) for part in numbers])

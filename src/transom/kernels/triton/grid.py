@@ -11,7 +11,23 @@ from transom.kernels.triton.arguments import Dim, Launch, Slide, Span, Variant
 VECTOR = 16
 #: Lanes that lie apart need this many elements between them, for a warp's stores to be adjacent.
 _LEAST_RUN = 32
-TUNE = {"lanes": 4, "warps": 4, "per": 1, "vper": 1, "scalar": 4}
+
+
+class Share(NamedTuple):
+    """How much of a result one program takes."""
+
+    warps: int
+    #: The most lanes that lie apart.
+    lanes: int
+    #: The places of a thread whose lanes lie apart, and of one with a single lane.
+    places_apart: int
+    places_alone: int
+
+
+#: The best that were measured on an H100. A fold's lanes would each read other cache lines.
+COPYING, FOLDING, POOLING = Share(8, 8, 2, 4), Share(8, 2, 1, 1), Share(4, 4, 1, 4)
+#: A window fills a thread's registers.
+SORTING = Share(4, 1, 1, 1)
 
 
 class Run(NamedTuple):
@@ -24,7 +40,7 @@ class Run(NamedTuple):
 
 
 def launch(
-    kernel: str, runs: Sequence[Run], slides: Sequence[Slide], spans: Sequence[Span],
+    kernel: str, share: Share, runs: Sequence[Run], slides: Sequence[Slide], spans: Sequence[Span],
     itemsize: int, aligned: bool, **constants: Any,
 ) -> Launch:  # fmt: skip
     """Cover a result with programs.
@@ -38,24 +54,25 @@ def launch(
     order = _merged(runs)
     runs = list(order.values())
     widest = _vector(runs, spans, VECTOR // itemsize) if aligned else 1
-    at, lanes = (0, widest) if widest > 1 else _lanes_apart(runs)
+    at, lanes = (0, widest) if widest > 1 else _lanes_apart(runs, share.lanes)
     size, *lane_strides, _ = runs[at]
     runs[at] = Run(size // lanes, lanes * lane_strides[0], lanes * lane_strides[1])
     places = {old: new for new, old in enumerate(order)}
     slides = [
         replace(s, dim=places.get(s.dim, -1), tap_dim=places.get(s.tap_dim, -1)) for s in slides
     ]
-    dims = [Dim(n, *_reciprocal(n), a // widest, b // widest) for n, a, b, _ in runs]
+    dims = [dim_of(n, a // widest, b // widest) for n, a, b, _ in runs]
     spans = [
         s._replace(stride=s.stride // widest, tap_stride=s.tap_stride // widest) for s in spans
     ]
-    per_thread = TUNE["vper"] if widest > 1 else TUNE["per"] if lanes > 1 else TUNE["scalar"]
+    per_thread = 1 if widest > 1 else share.places_apart if lanes > 1 else share.places_alone
     variant = Variant(
         offset="int64" if wide else "int32", slides=tuple(slides), lanes=lanes, vector=widest > 1,
-        block=32 * TUNE["warps"] * per_thread, warps=TUNE["warps"], **constants,
+        block=32 * share.warps * per_thread, warps=share.warps, **constants,
     )  # fmt: skip
     count = prod([dim.size for dim in dims])
-    return Launch(kernel, variant, count, tuple(dims), tuple(spans), tuple(lane_strides))
+    numbers = count, tuple(dims), tuple(spans), tuple(lane_strides)
+    return Launch(kernel, variant, -(-count // variant.block), numbers)
 
 
 def _reach(runs: Sequence[Run], slides: Sequence[Slide], spans: Sequence[Span]) -> int:
@@ -93,14 +110,14 @@ def _vector(runs: Sequence[Run], spans: Sequence[Span], most: int) -> int:
     return gcd(most, runs[0].size, *strides, *[n for s in spans for n in (s.stride, s.tap_stride)])
 
 
-def _lanes_apart(runs: Sequence[Run]) -> tuple[int, int]:
+def _lanes_apart(runs: Sequence[Run], most: int) -> tuple[int, int]:
     """The axis, such as the channels of planes, whose elements can best share their arithmetic."""
     outer = [i for i, run in enumerate(runs) if run.plain and run.target_stride >= _LEAST_RUN]
-    options = [(i, gcd(runs[i].size, TUNE["lanes"])) for i in outer]
+    options = [(i, gcd(runs[i].size, most)) for i in outer]
     return max(options, key=lambda option: option[1], default=(0, 1))
 
 
-def _reciprocal(size: int) -> tuple[int, int]:
-    """Granlund and Montgomery's multiplier, less its leading bit, and shift, for 31 bits."""
+def dim_of(size: int, source_stride: int, target_stride: int = 0) -> Dim:
+    """With Granlund and Montgomery's multiplier, less its leading bit, and shift, for 31 bits."""
     shift = (size - 1).bit_length()
-    return -(-(1 << (31 + shift)) // size) - 2**31, shift
+    return Dim(size, -(-(1 << (31 + shift)) // size) - 2**31, shift, source_stride, target_stride)

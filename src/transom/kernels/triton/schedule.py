@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 from transom.geometry.arrangement import packed_strides
 from transom.geometry.axis import Axis
+from transom.geometry.footprint import fewest_taps
+from transom.kernels.cpu.reduce.networks import sorting_pairs
 from transom.kernels.operand import Operand
 from transom.kernels.triton import grid
 from transom.kernels.triton.arguments import Launch, Slide, Span
 from transom.kernels.triton.grid import Run
 from transom.spec import operations as ops
 from transom.spec.call import Call
+from transom.spec.plan_reduce import statistic_of
+from transom.spec.reductions import MEAN, QUANTILE, Reduction, Statistic
 
 #: Triton's names of the dtypes that the kernels compute with.
 FLOATS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
@@ -20,7 +24,9 @@ FLOATS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "
 WORKSPACE, SOURCE, RESULT, EXTRA = range(4)
 
 #: Loads of one round are in flight together, and each costs registers and time to compile.
-TUNE = {"unrolled": 16, "pass": 6}
+_MOST_UNROLLED = 16
+#: A further launch over the result costs as much as this many taps.
+_PASS = 6
 #: Longer sums would drift in single precision, so their rounds are added up in double.
 _MOST_SINGLE_ROUNDS = 16
 
@@ -54,7 +60,7 @@ def schedule(call: Call, source: Operand, fills: bool, aligned: bool) -> Schedul
         return Schedule([])
     dtype = f"int{8 * source.itemsize}" if call.op is ops.PATCHES else FLOATS[source.dtype]
     x = _Array((SOURCE, 0), dtype, [stride // source.itemsize for stride in source.strides])
-    y = _Array((RESULT, 0), dtype, call.result_strides)
+    y = _Array((RESULT, 0), FLOATS.get(call.result_dtype or "", dtype), call.result_strides)
     return SCHEDULES[call.op](call, x, y, fills, aligned)
 
 
@@ -64,8 +70,10 @@ def _patches(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Sc
     ]
     spans = [_span(call, dim, x) for dim in range(1, call.rank + 1)]
     runs = _runs(call.result_shape, x, y, range(1, 2 * call.rank + 1))
-    dtypes = {"source": x.dtype, "target": y.dtype}
-    launch = grid.launch("patches", runs, slides, spans, x.itemsize, aligned, fills=fills, **dtypes)
+    launch = grid.launch(
+        "patches", grid.COPYING, runs, slides, spans, x.itemsize, aligned,
+        source=x.dtype, target=y.dtype, fills=fills,
+    )  # fmt: skip
     return Schedule([launch._replace(arrays=(x.place, y.place, *[(EXTRA, 0)] * fills))])
 
 
@@ -89,50 +97,86 @@ def _fold(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Sched
 
 
 def _pool(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Schedule:
+    assert call.op.reduction is not None
+    return _in_passes(call, Statistic(call.op.reduction, min_count=0), x, y, aligned)
+
+
+def _statistic(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Schedule:
+    own = statistic_of(call)
+    if own.reduction is QUANTILE:
+        return Schedule([_quantile(call, own, x, y)])
+    if not own.skip_nan and fewest_taps(call.axes, None) >= own.min_count:
+        own = replace(own, min_count=0)
+    return _in_passes(call, own, x, y, aligned)
+
+
+def _in_passes(call: Call, own: Statistic, x: _Array, y: _Array, aligned: bool) -> Schedule:
     """A launch for each group of axes. Those before the last write to the workspace."""
     shape, launches, used = [call.batch, *call.sizes, call.channels], [], 0
+    selects = own.reduction.name if own.reduction.selects else ""
+    beside = "indices" if call.return_indices else "counts" if own.skip_nan else ""
+    kept = x.dtype if selects else _summed_in(x.dtype, y.dtype)
     earlier: _Array | None = None
-    groups = _passes(call)
+    groups = _passes(call, own.reduction)
     for pooled in groups:
         for dim in pooled:
             shape[dim] = call.positions[dim - 1]
         last = pooled is groups[-1]
-        target, indices = y, y._replace(place=(EXTRA, 0), dtype="int64")
+        target, extra = y, y._replace(place=(EXTRA, 0), dtype="int64")
         if not last:
             strides = packed_strides(shape, call.result_order, 1)
-            kept = x.dtype if call.op.selects else _summed_in(x.dtype)
             target = _Array((WORKSPACE, used), kept, strides)
             used += _room(shape, target)
             narrow = prod(call.sizes) < 2**31
-            indices = _Array((WORKSPACE, used), "int32" if narrow else "int64", strides)
-            used += _room(shape, indices) if call.return_indices else 0
-        divides = last and call.op is ops.AVG_POOL
-        # A mean's divisor depends on the place along every axis.
-        moving = range(1, call.rank + 1) if divides else pooled
+            extra = _Array((WORKSPACE, used), "int32" if narrow else "int64", strides)
+            used += _room(shape, extra) if beside else 0
+        divides, min_count = last and own.reduction is MEAN, own.min_count * last
+        # Where no elements are counted, their number depends on the place along every axis.
+        everywhere = (divides or min_count) and not own.skip_nan
+        moving = range(1, call.rank + 1) if everywhere else pooled
         runs = _runs(shape, x, target, pooled)
         runs = [run._replace(plain=dim not in moving) for dim, run in enumerate(runs)]
         slides = [_slide(call.axes[dim - 1], dim) for dim in moving]
         slides = [replace(s, taps=s.window if s.dim in pooled else 0) for s in slides]
-        constants: dict[str, Any] = {"selects": call.op.selects, "divides": divides}
-        if call.return_indices:
-            constants |= {"earlier": earlier.dtype if earlier else "", "indices": indices.dtype}
-        spans = [_span(call, dim, x) for dim in moving]
-        launch = _reduce(runs, slides, spans, x, target, aligned, **constants)
-        more = [(earlier or indices).place, indices.place] if call.return_indices else []
-        launches.append(launch._replace(arrays=(*launch.arrays, *more)))
-        x, earlier = target, indices
+        writes = call.return_indices or (own.skip_nan and not last)
+        launch = _reduce(
+            runs, slides, [_span(call, dim, x) for dim in moving], x, target, aligned,
+            selects=selects, divides=divides, min_count=min_count, beside=beside,
+            skips=own.skip_nan and not earlier, own=extra.dtype if writes else "",
+            earlier=earlier.dtype if earlier and beside else "",
+        )  # fmt: skip
+        more = [(earlier or extra).place] if writes or (earlier and beside) else []
+        launches.append(launch._replace(arrays=(*launch.arrays, *more, *[extra.place] * writes)))
+        x, earlier = target, extra
     return Schedule(launches, used)
 
 
-def _passes(call: Call) -> list[list[int]]:
+def _quantile(call: Call, own: Statistic, x: _Array, y: _Array) -> Launch:
+    dims = range(1, call.rank + 1)
+    slides = [replace(_slide(a, dim), taps=a.window) for dim, a in zip(dims, call.axes)]
+    mask = own.footprint.mask if own.footprint else [True] * prod(call.window)
+    picked = tuple([number for number, counts in enumerate(mask) if counts])
+    varies = own.skip_nan or any(slide.masked for slide in slides)
+    counts = [n for n in range(own.min_count, len(picked) + 1) if varies or n == len(picked)]
+    launch = grid.launch(
+        "quantile", grid.SORTING, _runs(call.result_shape, x, y, dims), _numbered(slides),
+        [_span(call, dim, x) for dim in dims], x.itemsize, False,
+        source=x.dtype, target=y.dtype, partial=_summed_in(x.dtype, y.dtype), skips=own.skip_nan,
+        picked=picked, network=tuple(map(tuple, sorting_pairs(len(picked)).tolist())),
+        ranks=tuple([(count, *own.rank(count)) for count in counts]),
+    )  # fmt: skip
+    return launch._replace(arrays=(x.place, y.place))
+
+
+def _passes(call: Call, reduction: Reduction) -> list[list[int]]:
     """The spatial axes that each launch pools: all at once, unless that reads many more taps."""
     dims = list(range(1, call.rank + 1))
     # From the last axis, so that a tie goes to the first element in row-major order.
-    ordered = dims[::-1] if call.op.selects else dims
+    ordered = dims[::-1] if reduction.selects else dims
     groups: list[list[int]] = [[]]
     for dim in ordered:
         axis, taps = call.axes[dim - 1], prod([call.window[i - 1] for i in groups[-1]])
-        if (taps + TUNE["pass"]) * axis.stride + axis.window < taps * axis.window:
+        if (taps + _PASS) * axis.stride + axis.window < taps * axis.window:
             groups.append([])
         groups[-1].append(dim)
     return [sorted(group) for group in groups]
@@ -143,24 +187,29 @@ def _reduce(
     aligned: bool, **constants: Any,
 ) -> Launch:  # fmt: skip
     counts = [max(slide.taps, 1) for slide in slides]
-    slides = [replace(slide, radix=prod(counts[i + 1 :])) for i, slide in enumerate(slides)]
     taps, unrolled = prod(counts), _unrolled(counts)
-    rounds, partial = -(-taps // unrolled), _summed_in(x.dtype)
+    rounds, partial = -(-taps // unrolled), _summed_in(x.dtype, y.dtype)
     drifts = rounds > _MOST_SINGLE_ROUNDS and not constants.get("selects")
+    share = grid.FOLDING if constants.get("folds") else grid.POOLING
     launch = grid.launch(
-        "reduce", runs, slides, spans, max(x.itemsize, y.itemsize), aligned,
+        "reduce", share, runs, _numbered(slides), spans, max(x.itemsize, y.itemsize), aligned,
         source=x.dtype, target=y.dtype, partial=partial, total="fp64" if drifts else partial,
         taps=taps, rounds=rounds, unrolled=unrolled, **constants,
     )  # fmt: skip
     return launch._replace(arrays=(x.place, y.place))
 
 
+def _numbered(slides: Sequence[Slide]) -> list[Slide]:
+    """With the radices that number their taps in row-major order."""
+    counts = [max(slide.taps, 1) for slide in slides]
+    return [replace(slide, radix=prod(counts[i + 1 :])) for i, slide in enumerate(slides)]
+
+
 def _unrolled(counts: Sequence[int]) -> int:
     """The taps of a round: whole rows of the window if they fit, else even parts of all taps."""
-    most = TUNE["unrolled"]
     rows = [prod(counts[i:]) for i in range(len(counts))]
-    whole = max([n for n in rows if n <= most], default=1)
-    return whole if whole > 2 else -(-rows[0] // -(-rows[0] // most))
+    whole = max([n for n in rows if n <= _MOST_UNROLLED], default=1)
+    return whole if whole > 2 else -(-rows[0] // -(-rows[0] // _MOST_UNROLLED))
 
 
 def _runs(shape: Sequence[int], x: _Array, y: _Array, windowed: Sequence[int]) -> list[Run]:
@@ -185,8 +234,8 @@ def _span(call: Call, dim: int, x: _Array) -> Span:
     return Span(axis.pad[0], axis.kept[1], x.strides[dim], 0, index_stride, *counted)
 
 
-def _summed_in(dtype: str) -> str:
-    return "fp64" if dtype == "fp64" else "fp32"
+def _summed_in(*dtypes: str) -> str:
+    return "fp64" if "fp64" in dtypes else "fp32"
 
 
 def _room(shape: Sequence[int], array: _Array) -> int:
@@ -200,4 +249,5 @@ SCHEDULES: dict[Any, Callable[..., Schedule]] = {
     ops.MAX_POOL: _pool,
     ops.AVG_POOL: _pool,
     ops.SUM_POOL: _pool,
+    ops.REDUCE: _statistic,
 }

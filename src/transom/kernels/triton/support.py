@@ -1,13 +1,19 @@
 """Which calls the GPU kernels serve."""
 
 from functools import cache
+from math import prod
 
 from transom.spec import operations as ops
 from transom.spec.call import Call
+from transom.spec.plan_reduce import statistic_of, tap_count
+from transom.spec.reductions import MAX, MEAN, MIN, QUANTILE, SUM
 
-OPERATIONS = (ops.PATCHES, ops.FOLD, ops.MAX_POOL, ops.AVG_POOL, ops.SUM_POOL)
+OPERATIONS = (ops.PATCHES, ops.FOLD, ops.MAX_POOL, ops.AVG_POOL, ops.SUM_POOL, ops.REDUCE)
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _LEAST_TRITON, _LEAST_NVIDIA = (3, 6), 80
+_MOST_BEYOND_TWO_INPUTS = 4 << 20
+#: A thread sorts its window in registers.
+_MOST_SORTED = 32
 
 
 def unsupported(call: Call, dtype: str) -> str | None:
@@ -19,6 +25,30 @@ def unsupported(call: Call, dtype: str) -> str | None:
         return "the GPU kernels know constant padding only"
     if not (call.channels and all(call.sizes)):
         return "the input has no elements"
+    return (_unsupported_statistic(call) if call.op is ops.REDUCE else None) or why_not_triton()
+
+
+def _unsupported_statistic(call: Call) -> str | None:
+    own = statistic_of(call)
+    if call.result_dtype not in _FLOATS:
+        return f"the GPU kernels write real floating types, not {call.result_dtype}"
+    if any(axis.pad_mode != "ignore" and max(axis.pad) > 0 for axis in call.axes):
+        return "the GPU kernels leave the padding out"
+    if own.reduction is QUANTILE:
+        few = tap_count(call) <= _MOST_SORTED
+        return None if few else f"the GPU kernels sort at most {_MOST_SORTED} elements"
+    boxed = own.reduction in (SUM, MEAN, MIN, MAX) and own.footprint is None
+    return None if boxed else "the GPU kernels take the sum, mean, minimum or maximum of a box"
+
+
+def unsupported_products(call: Call, dtype: str) -> str | None:
+    """The same for the sum of the patches' outer products."""
+    if dtype not in _FLOATS[:3]:
+        return f"tensor cores do not multiply {dtype}"
+    # A mode other than "constant" pads one axis after another.
+    copied = prod(call.prepadded().sizes) * (2 if call.repeats else 1)
+    if (copied - 2 * prod(call.sizes)) * call.batch * call.channels > _MOST_BEYOND_TWO_INPUTS:
+        return "the padded input would take too much memory"
     return why_not_triton()
 
 

@@ -1,8 +1,7 @@
-"""The Triton kernels. Each element of a result gathers what it needs, so nothing is atomic.
+"""The kernels that slide windows. Each element of a result gathers, so nothing is atomic.
 
 Values are blocks of (places, lanes). What depends on the place alone is worked out once for all
-lanes. `V` is the `Variant`, and loops over its slides or over `dims` are unrolled, which is how one
-kernel serves every rank.
+lanes. `V` is the `Variant`, and loops over its slides are unrolled.
 """
 
 from typing import Any
@@ -10,10 +9,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-
-@triton.constexpr_function
-def _dtype(name: str) -> Any:
-    return tl.dtype(name)
+from transom.kernels.triton.grid_code import dtype_of, lanes_at, locate
 
 
 @triton.constexpr_function
@@ -22,49 +18,9 @@ def _slide(variant: Any, axis: int) -> Any:
     return variant.slides[axis]
 
 
-@triton.jit
-def _divide(number: tl.tensor, dim: tl.tuple, V: tl.constexpr) -> Any:
-    """`number // dim.size`. A GPU has no instruction for that, so 31 bits go by multiplication."""
-    if V.offset == "int64":
-        quotient = number // dim.size
-    else:
-        unsigned = number.to(tl.uint32)
-        high = tl.umulhi(unsigned, dim.multiplier.to(tl.uint32) * 2) + unsigned
-        quotient = (high >> dim.shift.to(tl.uint32)).to(tl.int32)
-    return quotient
-
-
-@triton.jit
-def _locate(count: tl.tensor, dims: tl.tuple, V: tl.constexpr) -> Any:
-    """This program's places: which exist, their coordinates, and their offsets in both arrays."""
-    rest = tl.program_id(0).to(_dtype(V.offset)) * V.block + tl.arange(0, V.block)
-    exists = rest < count
-    coordinates: tl.tuple = ()
-    source, target = rest * 0, rest * 0
-    for i in tl.static_range(len(dims)):
-        coordinate = rest
-        if i < len(dims) - 1:
-            rest = _divide(rest, dims[i], V)
-            coordinate -= rest * dims[i].size
-        coordinates = coordinates + (coordinate,)
-        source += coordinate * dims[i].source_stride
-        target += coordinate * dims[i].target_stride
-    return exists, coordinates, source, target
-
-
-@triton.jit
-def _pointers(
-    address: tl.tensor, DTYPE: tl.constexpr, offsets: tl.tensor, step: tl.tensor, V: tl.constexpr
-) -> Any:
-    """Those of all lanes. A vector's offsets count whole vectors."""
-    lanes = tl.arange(0, V.lanes)[None, :].to(_dtype(V.offset))
-    start = address.to(tl.int64).to(tl.pointer_type(DTYPE))
-    if V.vector:
-        width: tl.constexpr = min(V.lanes * DTYPE.primitive_bitwidth // 8, 16)
-        pointers = tl.multiple_of(start + offsets * V.lanes + lanes, [width, width])
-    else:
-        pointers = start + offsets + lanes * step
-    return pointers
+@triton.constexpr_function
+def _neutral(selects: str) -> float:
+    return {"max": float("-inf"), "min": float("inf"), "": 0.0}[selects]
 
 
 @triton.jit
@@ -83,7 +39,7 @@ def patches(
     V: tl.constexpr,
 ) -> None:
     """Copy windows. The addresses are those of the image, the patches and the padding's element."""
-    exists, coordinates, source, target = _locate(count, dims, V)
+    exists, coordinates, source, target = locate(count, dims, V)
     inside = exists
     for i in tl.static_range(len(spans)):
         window, tap = coordinates[V.slides[i].dim], coordinates[V.slides[i].tap_dim]
@@ -91,12 +47,12 @@ def patches(
         source += element * spans[i].stride
         if V.slides[i].masked:
             inside &= (element >= 0) & (element < spans[i].stop)
-    pointers = _pointers(addresses[0], _dtype(V.source), source[:, None], lane_strides[0], V)
+    pointers = lanes_at(addresses[0], dtype_of(V.source), source[:, None], lane_strides[0], V)
     values = tl.load(pointers, inside[:, None], 0)
     if V.fills:
-        fill = tl.load(addresses[2].to(tl.int64).to(tl.pointer_type(_dtype(V.source))))
+        fill = tl.load(addresses[2].to(tl.int64).to(tl.pointer_type(dtype_of(V.source))))
         values = tl.where(inside[:, None], values, fill)
-    pointers = _pointers(addresses[1], _dtype(V.target), target[:, None], lane_strides[1], V)
+    pointers = lanes_at(addresses[1], dtype_of(V.target), target[:, None], lane_strides[1], V)
     tl.store(pointers, values, exists[:, None])
 
 
@@ -122,7 +78,7 @@ def _tap_on_element(element: tl.tensor, nth: tl.tensor, span: tl.tuple, SLIDE: t
 
 
 @triton.jit
-def _tap(
+def tap_at(
     number: tl.tensor,
     coordinates: tl.tuple,
     spans: tl.tuple,
@@ -152,15 +108,26 @@ def _taps_before(element: tl.tensor, SLIDE: tl.constexpr) -> Any:
 
 
 @triton.jit
-def _means(sums: tl.tensor, coordinates: tl.tuple, spans: tl.tuple, V: tl.constexpr) -> Any:
-    counts = tl.full([V.block], 1, sums.dtype)
+def _counted(coordinates: tl.tuple, spans: tl.tuple, V: tl.constexpr) -> Any:
+    """How many taps of each window count, where that depends on its place alone."""
+    counts = tl.full([V.block], 1, dtype_of(V.offset))
     for i in tl.static_range(len(spans)):
         begin = _read(coordinates[V.slides[i].dim], 0, spans[i], _slide(V, i))
         before = _taps_before(spans[i].counted_start - begin, _slide(V, i))
         until = _taps_before(spans[i].counted_stop - begin, _slide(V, i))
-        counts *= tl.maximum(until - before, 1).to(sums.dtype)
-    # In single precision, Triton's `/` is not correctly rounded.
-    return sums / counts[:, None] if V.total == "fp64" else tl.div_rn(sums, counts[:, None])
+        counts *= tl.maximum(until - before, 0)
+    return counts[:, None]
+
+
+@triton.jit
+def _finish(total: tl.tensor, counts: tl.tensor, V: tl.constexpr) -> Any:
+    if V.divides:
+        divisor = tl.maximum(counts, 1).to(total.dtype)
+        # In single precision, Triton's `/` is not correctly rounded.
+        total = total / divisor if V.total == "fp64" else tl.div_rn(total, divisor)
+    if V.min_count > 0:
+        total = tl.where(counts < V.min_count, float("nan"), total)
+    return total
 
 
 @triton.jit
@@ -182,7 +149,7 @@ def _indices(
             index += element * spans[i].index_stride
             offset += element * spans[i].stride
     if V.earlier != "":
-        earlier = tl.load(_pointers(address, _dtype(V.earlier), offset, step, V), found, -1)
+        earlier = tl.load(lanes_at(address, dtype_of(V.earlier), offset, step, V), found, -1)
         found, index = earlier >= 0, index + earlier
     return tl.where(found, index, -1)
 
@@ -198,39 +165,53 @@ def reduce(
 ) -> None:
     """Combine the taps of each window, or for a fold those that land on each element.
 
-    The addresses are those of the source, the target, the source's indices and the target's.
+    The addresses are those of the source, the target, and what lies beside each.
     """
-    exists, coordinates, source, target = _locate(count, dims, V)
-    neutral: tl.constexpr = float("-inf") if V.selects else 0.0
+    exists, coordinates, source, target = locate(count, dims, V)
+    neutral: tl.constexpr = _neutral(V.selects)
     unrolled: tl.constexpr = V.unrolled
-    total = tl.full([V.block, V.lanes], neutral, _dtype(V.total))
-    winner = tl.full([V.block, V.lanes], -1, _dtype(V.offset))
+    total = tl.full([V.block, V.lanes], neutral, dtype_of(V.total))
+    winner = tl.full([V.block, V.lanes], -1, dtype_of(V.offset))
+    counts = tl.full([V.block, V.lanes], 0, dtype_of(V.offset))
+    step = lane_strides[0]
     for turn in range(V.rounds):
-        partial = tl.full([V.block, V.lanes], 0, _dtype(V.partial))
+        partial = tl.full([V.block, V.lanes], 0, dtype_of(V.partial))
         for nth in tl.static_range(unrolled):
-            number = tl.cast(turn, _dtype(V.offset)) * V.unrolled + nth
-            offset, inside = _tap(number, coordinates, spans, source, exists, V)
+            number = tl.cast(turn, dtype_of(V.offset)) * V.unrolled + nth
+            offset, inside = tap_at(number, coordinates, spans, source, exists, V)
             if V.rounds * V.unrolled > V.taps:
                 inside &= number < V.taps
-            pointers = _pointers(
-                addresses[0], _dtype(V.source), offset[:, None], lane_strides[0], V
-            )
-            values = tl.load(pointers, inside[:, None], neutral).to(_dtype(V.partial))
-            if V.indices != "":
+            offset, inside = offset[:, None], inside[:, None]
+            pointers = lanes_at(addresses[0], dtype_of(V.source), offset, step, V)
+            values = tl.load(pointers, inside, neutral).to(dtype_of(V.partial))
+            if V.skips:
+                counts += (inside & (values == values)).to(counts.dtype)
+                values = tl.where(values == values, values, neutral)
+            elif V.beside == "counts":
+                pointers = lanes_at(addresses[2], dtype_of(V.earlier), offset, step, V)
+                counts += tl.load(pointers, inside, 0).to(counts.dtype)
+            if V.beside == "indices":
                 # Padding must lose even a tie at -inf.
-                wins = (values > total) | (values != values) | ((winner < 0) & inside[:, None])
+                wins = (values > total) | (values != values) | ((winner < 0) & inside)
                 total, winner = tl.where(wins, values, total), tl.where(wins, number, winner)
-            elif V.selects:
+            elif V.selects == "max":
                 total = tl.maximum(total, values, tl.PropagateNan.ALL)
+            elif V.selects == "min":
+                total = tl.minimum(total, values, tl.PropagateNan.ALL)
             else:
                 partial += values
-        if not V.selects:
-            total += partial.to(_dtype(V.total))
-    if V.divides:
-        total = _means(total, coordinates, spans, V)
-    pointers = _pointers(addresses[1], _dtype(V.target), target[:, None], lane_strides[1], V)
-    tl.store(pointers, total.to(_dtype(V.partial)).to(_dtype(V.target)), exists[:, None])
-    if V.indices != "":
-        index = _indices(addresses[2], winner, coordinates, spans, source, lane_strides[0], V)
-        pointers = _pointers(addresses[3], _dtype(V.indices), target[:, None], lane_strides[1], V)
-        tl.store(pointers, index.to(_dtype(V.indices)), exists[:, None])
+        if V.selects == "":
+            total += partial.to(dtype_of(V.total))
+    if V.beside == "counts":
+        total = _finish(total, counts, V)
+    elif V.divides or V.min_count > 0:
+        total = _finish(total, _counted(coordinates, spans, V), V)
+    target, exists = target[:, None], exists[:, None]
+    pointers = lanes_at(addresses[1], dtype_of(V.target), target, lane_strides[1], V)
+    tl.store(pointers, total.to(dtype_of(V.partial)).to(dtype_of(V.target)), exists)
+    if V.own != "":
+        beside = counts
+        if V.beside == "indices":
+            beside = _indices(addresses[2], winner, coordinates, spans, source, step, V)
+        pointers = lanes_at(addresses[3], dtype_of(V.own), target, lane_strides[1], V)
+        tl.store(pointers, beside.to(dtype_of(V.own)), exists)
