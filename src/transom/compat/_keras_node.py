@@ -20,10 +20,9 @@ from transom.geometry.arguments import option, show
 from transom.ops.wrappers import underlying
 
 ON_OPENVINO = keras.backend.backend() == "openvino"
-#: The parameters, of any such function, that hold arrays, that hold a dtype, and that do nothing.
+#: The parameters, of any such function, that hold arrays and that hold a dtype.
 _ARRAYS = ("input", "lhs", "rhs", "X", "I")
 _DTYPES = ("output_dtype", "preferred_element_type")
-_UNUSED = ("name",)
 
 
 def call_compat(function: str, *args: Any, **kwargs: Any) -> Any:
@@ -35,7 +34,9 @@ def call_compat(function: str, *args: Any, **kwargs: Any) -> Any:
     for name, array in arrays.items():
         if isinstance(array, list | tuple | np.ndarray):
             arrays[name] = np.array(backend_of(name, array)[1])  # The caller may change its own.
-    settings = {name: _storable(name, given[name]) for name in given if name not in _UNUSED}
+    # A model that states no precision is stored as it always was.
+    unused = ("name",) if given.get("precision") is not None else ("name", "precision")
+    settings = {name: _storable(name, given[name]) for name in given if name not in unused}
     return CompatCall(function, settings)(**arrays)
 
 
