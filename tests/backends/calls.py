@@ -42,6 +42,11 @@ def make(op, shape, *args, **kwargs):
     return Case(op, (fill(list(shape)), *map(fill, args)), kwargs)
 
 
+def separable(shape, window, **kwargs):
+    x, *taps = make("conv_separable", shape, *[[size] for size in window]).args
+    return Case("conv_separable", (x, taps), kwargs)
+
+
 FIRST = {"layout": "NCHW", "padding": "same"}
 LAST = {"layout": "NHWC", "padding": "same"}
 

@@ -1,6 +1,6 @@
 """Calls, and their shapes with sizes left open, for the libraries that build graphs."""
 
-from tests.backends.calls import LAST, make
+from tests.backends.calls import LAST, make, separable
 from transom.geometry.layout import Layout
 
 STRIDED = {"stride": 2, **LAST}
@@ -10,6 +10,7 @@ TYPICAL = {
     "patches": lambda n, h, w: make("patches", (n, h, w, 2), 3, pad_mode="reflect", **STRIDED),
     "fold": lambda n, h, w: make("fold", (n, 3, 4, 3, 3, 2), 3, output_size=(6, 7), **STRIDED),
     "conv": lambda n, h, w: make("conv", (n, h, w, 2), [3, 3, 2, 4], bias=[4], **STRIDED),
+    "conv_separable": lambda n, h, w: separable((n, h, w, 2), (3, 2), pad_mode="edge", **STRIDED),
     "conv_transpose": lambda n, h, w: make("conv_transpose", (n, h, w, 2), [3, 4, 3, 2], **STRIDED),
     "conv_kernel_grad": lambda n, h, w: make(
         "conv_kernel_grad", (n, h, w, 2), [n, -(-h // 2), -(-w // 2), 3], 3, **STRIDED

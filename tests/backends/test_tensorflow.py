@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import transom as tr
 from tests import cases, reference
-from tests.backends.calls import LAST, as_function, make
+from tests.backends.calls import LAST, as_function, make, separable
 from tests.backends.graph_calls import TYPICAL, WINDOWED, open_shapes, with_window
 from tests.backends.libraries.tensorflow import LIBRARY, with_gradients
 from transom.spec.epilogue import ACTIVATIONS
@@ -241,6 +241,8 @@ def test_five_spatial_axes(op):
         case = make(op, (2, *sizes, *window, 2), window, output_size=sizes, **settings)
     elif op == "reduce":
         case = make(op, (2, *sizes, 2), window, "var", **settings)
+    elif op == "conv_separable":
+        case = separable((2, *sizes, 2), window, **settings)
     elif op == "conv_kernel_grad":
         case = make(op, (2, *sizes, 2), [2, *sizes, 2], window, **settings)
     else:

@@ -171,3 +171,16 @@ def test_a_prepared_step_takes_variables_and_symbolic_tensors(activation):
     assert not model.weights
     assert_allclose(model.predict_on_batch(x), expected, 1e-5, 1e-5)
     assert_allclose(to_numpy(step(keras.Variable(x), residual=x)), expected, 1e-5, 1e-5)
+
+
+def test_a_model_with_filters_saves_and_loads(tmp_path):
+    def filters(ops, x):
+        y = ops.conv_separable(x, [np.array([0.5, 1], "f4"), None], layout="NHWC", dtype=np.int32)
+        return ops.conv(y, KERNEL, layout="NHWC", dtype="uint8")
+
+    x, data = keras.Input((None, 6, 2)), images(2, 7, 6, 2)
+    model = keras.Model(x, filters(tr, x))
+    assert (model.output.shape, model.output.dtype) == ((None, None, 4, 2), "uint8")
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_array_equal(loaded.predict_on_batch(data), filters(reference, data))

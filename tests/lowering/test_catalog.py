@@ -48,7 +48,7 @@ def test_a_lowering_equals_the_reference_where_it_is_supported(lowering, monkeyp
         monkeypatch.setattr(numpy_backend(), "tuning", tuning)
         for case in sample(FUNCTIONS[lowering.op]):
             result = case.run(tr)
-            case.check(result)
+            case.check(result, atol=1e-4 if lowering is catalog.FFT else 0)
             for y in cases.results(result):
                 assert not any(np.shares_memory(y, x) for x in case.arrays), case
     assert len(served) >= 10

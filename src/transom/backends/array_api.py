@@ -106,6 +106,11 @@ class ArrayApiBackend(Backend):
     def round(self, x: Array) -> Array:
         return self.xp.round(x)
 
+    def fft(self, x: Array, kind: str, axis: int) -> Array:
+        if not hasattr(self.xp, "fft"):  # The standard makes it optional.
+            raise ValueError(f"algorithm='fft' needs an FFT, and {self.name} has none. Use 'auto'.")
+        return getattr(self.xp.fft, kind)(x, axis=axis, norm="ortho")
+
     def matmul(self, a: Array, b: Array) -> Array:
         return self.xp.matmul(a, b)
 

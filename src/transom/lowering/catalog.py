@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from transom.geometry.arguments import known
-from transom.lowering import adaptive, convolution, flat, patches, planes, pooling, splitting
+from transom.lowering import adaptive, convolution, fft, flat, patches, planes, pooling, splitting
 from transom.lowering import transposed as transpose
 from transom.lowering.blocks import in_blocks
 from transom.lowering.integers import through_floats
@@ -55,6 +55,7 @@ PLANES_FOLD = Implementation(ops.FOLD, "planes", planes.fold, _UNIT_STRIDE)
 
 DIRECT = _general(ops.CONV, "direct", convolution.direct, algorithms=("direct",))
 IM2ROW = _asked_for(ops.CONV, "im2row", convolution.im2row)
+FFT = Implementation(ops.CONV, "fft", fft.convolve, fft.unsupported, algorithms=("fft",))
 ROWS = Implementation(ops.CONV, "rows", splitting.by_rows, anything)
 GROUPS = Implementation(ops.CONV, "groups", splitting.by_groups, anything, delegates=True)
 SPACE_TO_BATCH = Implementation(
@@ -122,7 +123,7 @@ REDUCING = [
 EVERYWHERE = by_operation(
     [
         *(SLICES, OVERLAP_ADD, DIRECT, IM2ROW, SUBKERNELS, DILATION, SUBKERNEL_MATRIX, DIRECT_GRAD),
-        *(DIRECT_TRANSPOSE, BY_AXES),
+        *(FFT, DIRECT_TRANSPOSE, BY_AXES),
         *SEPARABLE,
         *REDUCING,
         _general(ops.MAX_UNPOOL, "scatter", pooling.max_unpool),

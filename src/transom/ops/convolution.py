@@ -48,8 +48,9 @@ def conv(
             of them for each spatial axis.
         groups: The number of contiguous blocks of channels that are convolved separately.
         bias: One value for each output channel, or a scalar.
-        algorithm: "auto", "native", "direct", "im2row" or "winograd", which is F(4x4, 3x3) on
-            NumPy arrays. One that cannot serve the call raises a `ValueError`.
+        algorithm: "auto", "native", "direct" (plain sums of products), "im2row", "winograd"
+            (F(4x4, 3x3) on the CPU kernels) or "fft", which "auto" takes for large filters on NumPy
+            arrays. One that cannot serve the call raises a `ValueError`.
         dtype: Converts the result: to an integer by rounding half to even and then saturating,
             with 0 for a NaN. It does not change the precision of the sums.
 

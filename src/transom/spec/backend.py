@@ -181,6 +181,13 @@ class Backend(ABC):
         """The nearest whole numbers, in the same floating dtype. A half goes to the even one."""
 
     @abstractmethod
+    def fft(self, x: Array, kind: str, axis: int) -> Array:
+        """NumPy's "fft", "ifft", "rfft" or "irfft" with `norm="ortho"`, on an even, known length.
+
+        A spectrum need allow no more than this, and sums and products with others.
+        """
+
+    @abstractmethod
     def matmul(self, a: Array, b: Array) -> Array:
         """Multiply stacks of matrices with equal leading axes."""
 

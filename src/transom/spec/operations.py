@@ -118,7 +118,7 @@ CONV = define(
         plan_convolution,
         dtypes.of_products,
         adjoints={"x": "conv_transpose", "kernel": "conv_kernel_grad"},
-        algorithms=("auto", "native", "direct", "im2row", "winograd"),
+        algorithms=("auto", "native", "direct", "im2row", "winograd", "fft"),
     )
 )
 CONV_TRANSPOSE = define(

@@ -126,6 +126,9 @@ class JaxBackend(Backend):
     def round(self, x: Array) -> Array:
         return jnp.round(x)
 
+    def fft(self, x: Array, kind: str, axis: int) -> Array:
+        return getattr(jnp.fft, kind)(x, axis=axis, norm="ortho")
+
     def matmul(self, a: Array, b: Array) -> Array:
         return jnp.matmul(
             a, b, precision=self.context.precision, out_sharding=sharding.after_matmul(a, b)

@@ -5,7 +5,7 @@ from typing import Any
 
 from transom import kernels
 from transom.backends.activations import ACTIVATIONS
-from transom.backends.numpy import complex_numbers
+from transom.backends.numpy import complex_numbers, overlap_save
 from transom.geometry.axis import Axis
 from transom.lowering import catalog
 from transom.lowering.padded import padded
@@ -68,6 +68,7 @@ TUNING = Tuning(
             *_KERNELS.values(),
             kernels.SEPARABLE.costing(Cost.USUAL),
             *complex_numbers.IMPLEMENTATIONS,
+            overlap_save.IMPLEMENTATION,
             padded(_KERNELS[FOLD]),
             padded(_KERNELS[CONV_TRANSPOSE]),
             catalog.SUBKERNEL_MATRIX.costing(Cost.TUNED, _has_many_phases, **_DETOUR),

@@ -9,11 +9,13 @@ import openvino.opset14 as ops
 
 from transom.backends.graph import GraphBackend
 from transom.backends.openvino.tuning import TUNING
-from transom.backends.openvino.value import TYPES, Value, constant, vector
+from transom.backends.openvino.value import TYPES, Spectrum, Value, constant, vector
 from transom.backends.runtime_size import RuntimeSize
 from transom.geometry.arguments import Shape, Size, product, show
 from transom.geometry.padding import Pair
 from transom.spec.backend import Array
+
+_TRANSFORMS = {"fft": ops.dft, "ifft": ops.idft, "rfft": ops.rdft, "irfft": ops.irdft}
 
 
 def adopt(name: str, x: Any, engine: str) -> tuple["OpenVinoBackend", Array]:
@@ -171,6 +173,12 @@ class OpenVinoBackend(GraphBackend):
 
     def round(self, x: Array) -> Array:
         return Value.of(ops.round(x.output, "half_to_even"), x.shape)
+
+    def fft(self, x: Array, kind: str, axis: int) -> Array:
+        given, back = x if kind == "rfft" else x.parts, kind.startswith("i")
+        y = Value.of(_TRANSFORMS[kind](given.output, vector([axis])))
+        y = y * max(given.shape[axis], y.shape[axis]) ** (0.5 if back else -0.5)
+        return y if kind == "irfft" else Spectrum(y)
 
     def matmul(self, a: Array, b: Array) -> Array:
         shape = (*a.shape[:-1], b.shape[-1])

@@ -144,6 +144,23 @@ class Value:
         return Value.of(ops.absolute(self.output), self.shape)
 
 
+class Spectrum:
+    """Complex numbers, which OpenVINO holds as a last axis of a real and an imaginary part."""
+
+    def __init__(self, parts: Value) -> None:
+        self.parts = parts
+
+    def __add__(self, other: "Spectrum") -> "Spectrum":
+        return Spectrum(self.parts + other.parts)
+
+    def __mul__(self, other: "Spectrum") -> "Spectrum":
+        turned = self._take(1, 0) * np.array([-1, 1])  # Times i.
+        return Spectrum(self.parts * other._take(0) + turned * other._take(1))
+
+    def _take(self, *parts: int) -> Value:
+        return Value.of(ops.gather(self.parts.output, vector(parts), constant(-1, "int64")))
+
+
 class NodeSize(RuntimeSize):
     def like(self, other: Value) -> Value:
         return self.scalar.cast(other.dtype)

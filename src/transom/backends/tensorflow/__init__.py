@@ -274,6 +274,16 @@ class TensorFlowBackend(GraphBackend):
     def round(self, x: Array) -> Array:
         return tf.round(x)
 
+    def fft(self, x: Array, kind: str, axis: int) -> Array:
+        shape = self.shape(x)
+        outer, size, inner = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
+        lines = self.permute(self.reshape(x, [outer, size, inner]), [0, 2, 1])
+        y = getattr(tf.signal, kind)(lines)  # Along the last axis, scaled only on the way back.
+        y = y * max(size, y.shape[-1]) ** (0.5 if kind.startswith("i") else -0.5)
+        return self.reshape(
+            self.permute(y, [0, 2, 1]), [*shape[:axis], y.shape[-1], *shape[axis + 1 :]]
+        )
+
     def matmul(self, a: Array, b: Array) -> Array:
         return self.shaped(tf.matmul(a, b), (*self.shape(a)[:-1], self.shape(b)[-1]))
 

@@ -168,6 +168,9 @@ class TorchPrimitives(Backend):
     def round(self, x: Tensor) -> Tensor:
         return x.round()
 
+    def fft(self, x: Tensor, kind: str, axis: int) -> Tensor:
+        return getattr(torch.fft, kind)(x, dim=axis, norm="ortho")
+
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         if not (self.context.cpu or a.is_floating_point() or a.is_complex()):
             return _integer_matmul(a, b)
