@@ -77,7 +77,8 @@ def _separates(context: Context, call: Call, dtype: str) -> str | None:
 def _run_separable(run: Runner, b: Any, call: Call, x: Tensor, taps: Tensor) -> Tensor:
     if is_tracked([taps]) or not is_ordinary([x, taps]):
         return by_axes(run, b, call, x, taps)
-    return on_canonical(launch, in_format(call, b.context.channels_last_ndim), (x, taps))
+    call = in_format(call, b.context.channels_last_ndim)
+    return on_canonical(lambda call, *tensors: launch(call, tensors), call, (x, taps))
 
 
 def _fill(x: Tensor, value: Any = 0) -> Tensor | None:
