@@ -9,10 +9,10 @@ Examples:
 """
 
 from transom.backends.foreign import unconverted as _unconverted
-from transom.compat import jax, keras, onnx, tensorflow, tfp, torch
+from transom.compat import jax, keras, ndimage, onnx, tensorflow, tfp, torch
 
-__all__ = ["jax", "keras", "onnx", "tensorflow", "tfp", "torch"]
+__all__ = ["jax", "keras", "ndimage", "onnx", "tensorflow", "tfp", "torch"]
 
-for _module in (jax, keras, onnx, tensorflow, tfp, torch):
+for _module in (jax, keras, ndimage, onnx, tensorflow, tfp, torch):
     for _name in vars(_module).keys() & _module.__all__:
         _unconverted(getattr(_module, _name))

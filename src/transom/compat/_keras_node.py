@@ -22,12 +22,13 @@ from transom.ops.wrappers import underlying
 ON_OPENVINO = keras.backend.backend() == "openvino"
 #: The parameters, of any such function, that hold arrays and that hold a dtype.
 _ARRAYS = ("input", "lhs", "rhs", "X", "I")
-_DTYPES = ("output_dtype", "preferred_element_type")
+_DTYPES = ("output", "output_dtype", "preferred_element_type")
 
 
 def call_compat(function: str, *args: Any, **kwargs: Any) -> Any:
     """Run the function that has a name such as "torch.lp_pool2d"."""
     given = inspect.signature(_find(function)).bind(*args, **kwargs).arguments
+    given |= given.pop("kwargs", {})
     arrays = {name: given.pop(name) for name in _ARRAYS if name in given}
     if not any(isinstance(array, keras.KerasTensor) for array in arrays.values()):
         return _compute(function, arrays, given)
