@@ -58,6 +58,7 @@ def test_the_wheel_is_typed_and_runs_on_the_kernels(installed):
         ("transom.curvature.opacus", "opacus"),
         ("import transom.layers.keras", "keras"),
         ("import transom.keras", "keras"),
+        ("import transom.xarray", "xarray"),
         ("import transom.legacy.backend", "keras"),
         ("transom.compat.onnx.OPERATORS", "onnx"),
     ],

@@ -22,6 +22,7 @@ MODULES = [
     "transom.layers.keras",
     "transom.layers.torch",
     "transom.legacy.backend",
+    "transom.xarray",
 ]
 #: Nothing exports these classes, but saved models hold their names and arguments.
 SAVED = [

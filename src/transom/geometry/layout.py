@@ -144,6 +144,18 @@ def expand_layout(layout: str, ndim: int, name: str) -> Layout:
     return Layout(layout, tokens, tuple(labels))
 
 
+def layout_over(axes: Sequence[int], ndim: int, channels: bool = True) -> tuple[str, range]:
+    """A layout in which `axes` are spatial, and all its spatial axes, which may be more.
+
+    Examples:
+        >>> layout_over([1], 4)
+        ('...ADC', range(1, 3))
+    """
+    channels = channels and max(axes) < ndim - 1
+    spatial = range(min(axes), ndim - channels)
+    return "..." + "ADEFGHJKLMPQRSTUVWXYZ"[: len(spatial)] + "C" * channels, spatial
+
+
 def layout_tokens(layout: Any) -> tuple[str, ...]:
     """Read the `layout` argument without regard to an array."""
     text = layout
