@@ -5,6 +5,7 @@ nav:
   - index.md
   - models.md
   - layouts.md
+  - filters.md
   - prepared.md
   - guarantees.md
   - performance.md

@@ -89,7 +89,11 @@ def test_quantiles_and_xarrays_other_methods():
 
 @pytest.mark.parametrize(
     ("settings", "error"),
-    [({"day": 3}, KeyError), ({"time": 0}, ValueError), ({"time": 2, "min_periods": 0}, ValueError)],
+    [
+        ({"day": 3}, KeyError),
+        ({"time": 0}, ValueError),
+        ({"time": 2, "min_periods": 0}, ValueError),
+    ],
 )
 def test_errors_are_xarrays(settings, error):
     with pytest.raises(error):

@@ -27,6 +27,7 @@ TABLES = {
     "census": Table("layers", "Layers as networks have them"),
     "cliffs": Table("cliffs", "Cliffs"),
     "filters": Table("filters", "Filters"),
+    "ndimage": Table("ndimage", "SciPy's filters"),
     "pytorch": Table("in_pytorch", "Inside PyTorch"),
     "jax": Table("in_jax", "Inside JAX"),
     "jax-models": Table("jax_models", "Whole models in JAX"),

@@ -1,0 +1,1 @@
+"""Whole programs. Without this file, the package `examples` of Opacus would hide them."""
