@@ -52,6 +52,16 @@ def test_symbolic_calls_make_the_model_that_an_earlier_release_stored(tmp_path):
         assert_allclose(got, want, 1e-5)
 
 
+def test_a_model_keeps_a_filter_of_scipys(tmp_path):
+    def blobs(x):
+        return compat.ndimage.gaussian_laplace(x, 1, np.float32, axes=(2, 3), truncate=1)
+
+    x = keras.Input(X.shape[1:])
+    keras.Model(x, blobs(x)).save(tmp_path / "model.keras")
+    y = keras.saving.load_model(tmp_path / "model.keras").predict_on_batch(X)
+    assert_allclose(y, blobs(X), atol=1e-5)
+
+
 def test_a_spatial_size_may_be_unknown():
     x = keras.Input((2, None))
     model = keras.Model(x, compat.torch.lp_pool1d(x, 2, 2, 1))

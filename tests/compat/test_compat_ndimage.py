@@ -42,7 +42,7 @@ def draw(name, seed, dtypes=("uint8", "float32", "float64", "int16", "int64")):
         "rank": rng.randint(-2, 1),
         "percentile": rng.uniform(-100, 100),
     }
-    if "footprint" in taken and rng.random() < 0.5:
+    if "footprint" in taken and ndim > 1 and rng.random() < 0.5:
         del arguments["size"]
         arguments["footprint"] = values.random(sizes) < 0.6
         arguments["footprint"].flat[:2] = True
@@ -116,15 +116,21 @@ def test_smoothing_keeps_every_flat_level(dtype):
     assert_array_equal(ndimage.uniform_filter(x, 7, axes=(1, 2)), x)
 
 
-@pytest.mark.parametrize("name", ["minimum_filter", "uniform_filter", "gaussian_filter"])
-@pytest.mark.parametrize(("dtype", "cval"), [("uint8", 2.5), ("int16", -7.25), ("f8", 999.5)])
-def test_a_cval_need_not_be_whole(name, dtype, cval):
+@pytest.mark.parametrize("name", ["minimum_filter", "median_filter", "gaussian_filter"])
+@pytest.mark.parametrize(("dtype", "cval"), [("uint8", 2.5), ("uint8", -1), ("int16", -7.25)])
+def test_a_cval_need_not_fit_the_input(name, dtype, cval):
     x = np.random.default_rng(1).integers(0, 99, (30, 30)).astype(dtype)
     ours, theirs = [
         getattr(module, name)(x, 3, mode="constant", cval=cval)
         for module in (ndimage, scipy.ndimage)
     ]
-    assert_allclose(ours, theirs, rtol=1e-12)
+    assert_array_equal(ours, theirs)
+
+
+def test_a_footprint_on_a_single_axis_keeps_its_holes():
+    x, footprint = np.array([5, 1, 9, 3, 7, 2]), np.array([1, 0, 1, 0, 1])
+    (expected,) = scipy.ndimage.median_filter(x[None], footprint=footprint[None])
+    assert_array_equal(ndimage.median_filter(x, footprint=footprint), expected)
 
 
 def test_a_filter_that_does_nothing_returns_a_copy():

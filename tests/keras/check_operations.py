@@ -71,6 +71,15 @@ def test_generated_calls_match_their_symbolic_results_and_the_reference(op):
         assert spec.dtype == keras.backend.standardize_dtype(y.dtype), case
 
 
+def test_a_model_keeps_a_footprint_and_a_dtype(tmp_path):
+    settings = {"layout": "NHWC", "padding": "same", "pad_mode": ("ignore", "wrap")}
+    settings |= {"window": np.tri(3), "reduction": "median", "dtype": np.int16}
+    x, values = keras.Input((5, 6, 2)), 2 * images(2, 5, 6, 2)
+    keras.Model(x, tr.reduce(x, **settings)).save(tmp_path / "model.keras")
+    y = keras.saving.load_model(tmp_path / "model.keras").predict_on_batch(values)
+    assert_array_equal(y, reference.reduce(values, **settings), strict=True)
+
+
 class Upsample(keras.Layer):
     """A user's layer: it holds variables, and leaves its output shape for Keras to work out."""
 

@@ -18,7 +18,7 @@ from transom.geometry.arguments import known
 from transom.ops.convolution import conv, conv_separable
 from transom.ops.reduce import reduce
 from transom.spec.backend import Array
-from transom.spec.dtypes import integer_range, is_integer
+from transom.spec.dtypes import integer_range, is_integer, mean_dtype
 
 #: A last axis that is not filtered counts as channels if it has at most so many elements.
 _MOST_CHANNELS = 8
@@ -44,8 +44,7 @@ def separable(job: Job, passes: Sequence[Pass]) -> Array:
     # The padding of a later pass is `cval` itself, which no earlier pass has filtered.
     apart = job.is_exact or _needs_filling(job, [span for span, _ in passes])
     for group in [[each] for each in passes] if apart else [passes]:
-        spans, vectors = zip(*group)
-        x, vectors, spans = _operands(job, x, vectors, spans)
+        x, vectors, spans = _operands(job, x, [p.taps for p in group], [p.span for p in group])
         every, settings = as_settings(spans, job.ndim)
         taps = {span.axis: vector for span, vector in zip(spans, vectors)}
         x = job.stored(conv_separable(x, [taps.get(span.axis) for span in every], **settings))
@@ -68,15 +67,19 @@ def dense(job: Job, weights: Array, spans: Sequence[Span]) -> Array:
 
 
 def means(job: Job, spans: Sequence[Span]) -> Array:
-    x = job.x
+    """The mean of a box of the input."""
+    b, x = job.b, job.x
     if not spans or 0 in job.shape:
         return x
     for group in [[span] for span in spans] if job.is_exact else [spans]:
-        dtype = _precision(job, x, group, gain=prod([span.size for span in group]))
-        # Means of narrow integers are float32, so those need no conversion to get it.
-        x = x if dtype == "float32" and is_integer(job.b.dtype(x)) else _floating(x, dtype)
-        y = job.reduce(x, group, "mean", dtype=None)
-        x = job.stored(y * _lift(dtype, 4) if job.is_exact else y)
+        own, dtype = b.dtype(x), _precision(job, x, group, prod([span.size for span in group]))
+        y = x if mean_dtype(b, "input", own) == dtype else _floating(x, dtype)
+        y = job.reduce(y, group, "mean", dtype=None)
+        if job.is_exact:
+            y *= _lift(dtype, 4)
+        # A mean of elements lies between them, and so cannot wrap around.
+        fits = own == job.dtype != "bool" and is_single(own) and holds(own, job.cval)
+        x = b.cast(y, own) if fits else job.stored(y)
     return x
 
 
@@ -90,12 +93,13 @@ def _operands(
     dtype = _precision(job, x, spans, float(abs(first).sum()) if whole else np.inf)
     if readable and np.any(first * 2**20 % 1):  # Sums of shorter binary fractions are exact.
         weights = [first * _lift(dtype, 4 + first.size**0.5)]
-    if filling := _needs_filling(job, spans):
+    own, filling = job.b.dtype(x), _needs_filling(job, spans)
+    narrow = is_integer(own) and (holds(own, job.cval) or not filling)
+    x = x if narrow else _floating(x, dtype)
+    if filling:  # Windows of one element give the padded array.
         _, settings = as_settings(spans, job.ndim)
-        x = reduce(_floating(x, dtype), 1, "sum", pad_value=job.cval, **settings)
+        x = reduce(x, 1, "max" if narrow else "sum", pad_value=job.cval, **settings)
         spans = [Span(span.axis, span.size) for span in spans]
-    if not (filling or is_integer(job.b.dtype(x))):
-        x = _floating(x, dtype)
     return x, [_floating(each, dtype) for each in weights], spans
 
 

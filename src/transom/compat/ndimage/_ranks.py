@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from transom.backends import numpy_backend, transfer
-from transom.compat.ndimage._job import Job, public
+from transom.compat.ndimage._job import Job, adopt, public
 from transom.compat.ndimage._spans import Span, each, of_array, of_box, read_axes, read_axis
+from transom.spec.dtypes import is_integer
 
 
 @public
@@ -89,10 +90,10 @@ def percentile_filter(
 
 
 def _ordered(input: Any, output: Any, cval: Any) -> Job:
-    job = Job(input, output, cval)
-    if "complex" in job.b.dtype(job.x):
+    b, x = adopt("input", input)
+    if "complex" in b.dtype(x):
         raise TypeError("input is complex, and so has no order. Filter its magnitude or one part.")
-    return job
+    return Job(x, output, cval)
 
 
 def _read_footprint(size: Any, footprint: Any) -> np.ndarray | None:
@@ -139,4 +140,9 @@ def _ranked(
 def _pick(job: Job, spans: list[Span], name: str, mask: Any = None, **more: Any) -> Any:
     if not spans or 0 in job.shape:
         return job.finish(job.x)
+    dtype, has_holes = job.b.dtype(job.x), mask is not None and not mask.all()
+    if (has_holes or (name == "quantile" and job.ndim > 1)) and is_integer(dtype):
+        # Here alone SciPy makes an element of `cval` before it compares, and not after.
+        with np.errstate(invalid="ignore"):
+            job.cval = np.array(job.cval).astype("int64").astype(dtype).item()
     return job.finish(job.reduce(job.x, spans, name, mask, **more))
