@@ -15,6 +15,8 @@ from transom.kernels.cpu.tiles.tables import Conversion
 _conversion = reader(Conversion)
 #: The hardware does not foresee short runs, so those up to this many bytes are fetched ahead.
 _SHORT = 2048
+#: How far ahead, in the bytes of those runs.
+_AHEAD = 2048
 
 
 def _copier(inward: bool) -> Any:
@@ -36,7 +38,8 @@ def _copier(inward: bool) -> Any:
         if not dense and get_loop(nest, depth - 1)[0] < min(8, get_loop(nest, depth - 2)[0]):
             sink(nest, depth - 2, depth)
         outer, inner = get_loop(nest, depth - 2), get_loop(nest, depth - 1)
-        last = inner[0] - lanes
+        last, run = inner[0] - lanes, inner[0] * itemsize
+        lead = (2 + _AHEAD // (run + 64)) * (outer[2] if inward else outer[1])
         step = 0
         while True:
             to_offset, offset, exists = offsets_of(nest, depth - 2, step)
@@ -46,9 +49,9 @@ def _copier(inward: bool) -> Any:
             there, here = to + to_offset, source + offset
             for _ in range(outer[0]):
                 if dense:
-                    ahead = here + 2 * outer[2] if inward else there + 2 * outer[1]
-                    for at in range(0, min(inner[0] * itemsize, _SHORT), 64):
-                        prefetch(ahead + at)
+                    ahead = lead + (here if inward else there)
+                    for at in range(ahead & -64, ahead + min(run, _SHORT), 64):
+                        prefetch(at)
                     loop = (last + lanes - 1) // lanes, lanes * to_size, lanes * size
                     convert_vectors(zero, stored, there, here, loop)
                     # The last vector overlaps the one before.
