@@ -22,7 +22,7 @@ import numpy as np
 
 import transom as tr
 from tests import cases, reference
-from tests.kernels.filters import filter_case
+from tests.kernels.filters import DTYPES, filter_case, values
 from transom.kernels.cpu import target as target_module
 
 LIBC = ctypes.CDLL(None, use_errno=True)
@@ -73,6 +73,8 @@ def wide_case(op, rng):
         return array(batch, channels, *space) if first else array(batch, *space, channels)
 
     x = image(sizes, groups * depth)
+    if op.endswith(("max_pool", "avg_pool")) and rng.random() < 0.5:
+        x = values(data, x.shape, rng.choice(DTYPES), ())
     if op in ("conv", "conv_separable", "conv_kernel_grad") and rng.random() < 0.3:
         x.flat[rng.choice([0, -1, rng.randrange(x.size)])] = np.nan
     kernel = (
@@ -141,10 +143,10 @@ def check_prepared(case, rng, fence, atol):
     step = tr.prepare(getattr(tr, case.op), *others, activation=activation, **case.kwargs)
     residual = out = None
     if rng.random() < 0.6:
-        values = np.random.default_rng(0).integers(0, 5, expected.shape)
-        values = values.astype(written if plain else rng.choice(["uint8", "int32", "float16"]))
-        residual = fence(values) if rng.random() < 0.7 else fence(values.T).T
-        expected = expected + values
+        added = np.random.default_rng(0).integers(0, 5, expected.shape)
+        added = added.astype(written if plain else rng.choice(["uint8", "int32", "float16"]))
+        residual = fence(added) if rng.random() < 0.7 else fence(added.T).T
+        expected = expected + added
     if rng.random() < 0.5:
         shared = plain and rng.random() < 0.5
         out = residual if shared else fence(np.zeros(expected.shape, written))
@@ -164,6 +166,7 @@ def fuzz(count, seed, vector, ops):
     target_module.target = lambda: state.target
     from transom.backends.numpy.bridge import NumpyBridge
     from transom.kernels.cpu.conv import choice, folding
+    from transom.kernels.cpu.reduce import choice as reductions
     from transom.kernels.cpu.reduce import problem as parts
     from transom.kernels.cpu.reduce import ranks
     from transom.kernels.cpu.runtime import memory
@@ -188,7 +191,8 @@ def fuzz(count, seed, vector, ops):
         "conv": choice.KERNELS,
         "conv_transpose": {**choice.KERNELS, "folding": choice.KERNELS["direct"]},
         "conv_kernel_grad": choice.GRADIENT_KERNELS,
-        "reduce": {"network": None, "histogram": None},
+        "reduce": dict.fromkeys(["packed", "histogram"]),
+        **{op: dict.fromkeys(["packed", "in place"]) for op in ("max_pool", "avg_pool", "lp_pool")},
     }
     for i in range(seed * count, (seed + 1) * count):
         rng, op = random.Random(i), ops[i % len(ops)]
@@ -212,6 +216,7 @@ def fuzz(count, seed, vector, ops):
             folding._PATCH_BYTES = rng.choice([1 << 11, 1 << 14, 1 << 23])
             parts._LARGE, parts._MOSTLY = rng.choice([(1, 0), (1 << 15, 0.7)])
             ranks._histogram_cycles = lambda _, name=name: 0 if name == "histogram" else np.inf
+            reductions._packing_pays = lambda *_, name=name: name == "packed"
             state.at_end = rng.random() < 0.7
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
             recall.cache_clear()

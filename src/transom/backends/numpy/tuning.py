@@ -1,22 +1,19 @@
 """How NumPy computes calls: on Transom's kernels, and through the lowerings that lead to them."""
 
 from math import prod
-from typing import Any
 
 from transom import kernels
 from transom.backends.activations import ACTIVATIONS
 from transom.backends.numpy import complex_numbers, overlap_save
-from transom.geometry.axis import Axis
 from transom.lowering import catalog
 from transom.lowering.padded import padded
 from transom.spec.call import Call
 from transom.spec.engines import KERNELS
-from transom.spec.implementation import Cost, Steps, Tuning, by_operation, widen_half
-from transom.spec.operations import ADAPTIVE_MAX_POOL, CONV_TRANSPOSE, FOLD, MAX_POOL
+from transom.spec.implementation import Cost, Steps, Tuning, by_operation
+from transom.spec.operations import CONV_TRANSPOSE, FOLD, MAX_POOL
 
 #: From so many elements or taps on, integers are worth converting for the kernels' sake.
 _LARGE = 20_000
-_EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16")
 #: NumPy has no operations of its own, so the kernels answer to "native" too.
 _ALGORITHMS = ("native", "direct", "winograd", "subkernels")
 _DETOUR = {"compiled": True, "detours": True}
@@ -46,19 +43,6 @@ def _is_large(engine: str, call: Call, dtype: str) -> bool:
     return engine == KERNELS or prod(call.result_shape) * prod(call.window) > _LARGE
 
 
-def _has_no_empty_window(axis: Axis) -> bool:
-    return axis.dilation == 1 and all(map(axis.taps_inside, (0, axis.output_size - 1)))
-
-
-def _working_dtype(engine: Any, call: Call, dtype: str) -> str:
-    dtype = widen_half(engine, call, dtype)
-    if dtype in _EXACT_IN_FLOAT32 and (call.return_indices or call.op is ADAPTIVE_MAX_POOL):
-        # An empty window's -inf would not convert back to the lowest integer.
-        large = engine == KERNELS or call.batch * prod(call.sizes) * call.channels > _LARGE
-        return "float32" if large and all(map(_has_no_empty_window, call.axes)) else dtype
-    return dtype
-
-
 #: Products go to the kernels, because the threads of BLAS would go on spinning against theirs.
 _STEPS = Steps(False, positions=1 << 17, overhead=4 * 10**6, in_place=True, avoids_matmul=True)
 
@@ -78,6 +62,5 @@ TUNING = Tuning(
         ]
     ),
     ACTIVATIONS,
-    _working_dtype,
     steps=lambda engine, call, dtype: _STEPS,
 )

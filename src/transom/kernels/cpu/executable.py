@@ -10,7 +10,6 @@ from transom.kernels.cpu.buffers import connect
 from transom.kernels.cpu.conv import programs
 from transom.kernels.cpu.patches.patches import fold, patches
 from transom.kernels.cpu.pool.argmax import argmax
-from transom.kernels.cpu.pool.separable import pool as pooling
 from transom.kernels.cpu.pool.unpool import unpool
 from transom.kernels.cpu.reduce.choice import reduce
 from transom.kernels.cpu.runtime import memory, pool
@@ -102,10 +101,6 @@ def _fold(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
 def _pool(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
     if call.return_indices:
         return Schedule([[argmax(call, operands[0], out).on(0, 1, 2)]])
-    return Schedule([[pooling(call, operands[0], out).on(0, 1)]])
-
-
-def _reduce(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
     return Schedule([[job.on(0, 1) for job in reduce(call, operands[0], out)]])
 
 
@@ -128,7 +123,7 @@ _FAMILIES: dict[Any, _Family] = {
     plan_windows.plan_fold: _Family(_fold, lambda *_: "fold"),
     plan_windows.plan_pool: _Family(_pool, lambda *_: "pool"),
     plan_windows.plan_adaptive_pool: _Family(_pool, lambda *_: "pool"),
-    plan_reduce.plan_reduce: _Family(_reduce, lambda *_: "reduce"),
+    plan_reduce.plan_reduce: _Family(_pool, lambda *_: "reduce"),
     plan_windows.plan_max_unpool: _Family(_unpool, lambda *_: "unpool"),
     plan_convolutions.plan_convolution: _Family(
         programs.convolution, programs.describe_convolution

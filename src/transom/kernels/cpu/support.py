@@ -4,7 +4,6 @@ from math import prod
 from typing import Any
 
 from transom.geometry.arguments import known
-from transom.geometry.padding import IGNORE
 from transom.kernels.bridge import engine
 from transom.spec import operations as ops
 from transom.spec.backend import Backend
@@ -53,6 +52,11 @@ def _computes(context: Any, call: Call, dtype: str) -> str | None:
     return _empty(call)
 
 
+def _selects(context: Any, call: Call, dtype: str) -> str | None:
+    held = dtype in STORED and dtype not in ("int64", "uint64")
+    return _empty(call) if held else _computes(context, call, dtype)
+
+
 def _folds(context: Any, call: Call, dtype: str) -> str | None:
     if reason := _computes(context, call, dtype):
         return reason
@@ -97,8 +101,6 @@ def _reduces(context: Any, call: Call, dtype: str) -> str | None:
     terms = tap_count(call) if own.reduction is SUM else 1
     if is_integer(dtype) and exact and terms * 256 ** STORED[dtype] > 2**53:
         return f"float64, in which its kernels would compute, is not exact for {dtype}"
-    if {"constant", IGNORE} <= {axis.pad_mode for axis in call.axes if max(axis.pad) > 0}:
-        return "its kernels cannot both fill and ignore padding"
     if prod([axis.extent for axis in call.axes]) > max(_LARGEST_WINDOW, 4 * prod(call.sizes)):
         return "its kernels hold all that a window spans, which is far more than the input"
     return _empty(call)
@@ -137,11 +139,11 @@ IMPLEMENTATIONS = [
     _kernel(ops.CONV, _convolves, fuses=True),
     _kernel(ops.CONV_TRANSPOSE, _convolves, fuses=True),
     _kernel(ops.CONV_KERNEL_GRAD, _computes),
-    _kernel(ops.MAX_POOL, _computes),
+    _kernel(ops.MAX_POOL, _selects),
     _kernel(ops.AVG_POOL, _computes),
     _kernel(ops.SUM_POOL, _computes),
     _kernel(ops.ADAPTIVE_AVG_POOL, _computes),
-    _kernel(ops.ADAPTIVE_MAX_POOL, _computes),
+    _kernel(ops.ADAPTIVE_MAX_POOL, _selects),
     _kernel(ops.MAX_UNPOOL, _unpools),
     _kernel(ops.SCATTER_ADD, _unpools),
     _kernel(ops.REDUCE, _reduces),

@@ -87,9 +87,11 @@ _SOURCES = {
     **dict.fromkeys(["maxima", "sums"], _Source("pool.separable_code", ("transfer",))),
     "wide_sums": _Source("pool.separable_code", ("transfer",), ("float32",)),
     "reduce_tiles": _Source("reduce.tiles_code", ("copy_region",), _BYTES),
-    **dict.fromkeys(["totals", "counted_totals", "counted_extrema"], _Source("reduce.joins_code")),
-    "extrema": _Source("reduce.joins_code", (), _ORDERED),
-    "variances": _Source("reduce.joins_code", (), ("float64",)),
+    **dict.fromkeys(
+        ["totals", "counted_totals", "counted_extrema"], _Source("reduce.reductions_code")
+    ),
+    "extrema": _Source("reduce.reductions_code", (), _ORDERED),
+    "variances": _Source("reduce.reductions_code", (), ("float64",)),
     "medians": _Source("reduce.networks_code", (), _ORDERED),
     "quantiles": _Source("reduce.networks_code"),
     "histograms": _Source("reduce.histogram_code"),

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from transom.geometry.arrangement import packed_strides
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.pool.dimensions import axis_rows, dimensions_of
 from transom.kernels.cpu.pool.tables import ArgmaxTable, Packed
+from transom.kernels.cpu.reduce.lanes import float_lanes
 from transom.kernels.cpu.runtime.launch import Job
+from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
@@ -18,12 +21,14 @@ from transom.kernels.cpu.tiles.grid import (
     round_up,
     traffic,
 )
+from transom.kernels.cpu.tiles.regions import conversion
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
 
 
 def argmax(call: Call, image: Operand, out: Sequence[int]) -> Job:
-    x, itemsize = image.strides, image.itemsize
+    x, dtype = image.strides, float_lanes(image.dtype, image.dtype)
+    itemsize = STORED[dtype]
     dimensions, workspace, lanes = (
         dimensions_of(call, x, out),
         Workspace(),
@@ -33,37 +38,40 @@ def argmax(call: Call, image: Operand, out: Sequence[int]) -> Job:
     totals, natural = [1, *counts], range(len(dimensions))
     order, taps = call.memory_order or natural, [d.taps for d in dimensions]
     # The lanes are channels, so a tile of any other layout is transposed, if it has enough of them.
-    packed = call.channels >= 4 and not x[-1] == out[-1] == itemsize
+    unit = lanes if call.channels >= 4 else 1
+    packed = dtype != image.dtype or (unit > 1 and not x[-1] == out[-1] == itemsize)
 
     def shapes(blocks: Sequence[int]) -> list[list[int]]:
         """A tile of the input, and one of the results."""
         lengths = [d.length(n) for d, n in zip(dimensions, blocks[1:])]
-        return [[*tile[:-1], round_up(tile[-1], lanes)] for tile in (lengths, blocks[1:])]
+        return [[*tile[:-1], round_up(tile[-1], unit)] for tile in (lengths, blocks[1:])]
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         read, written = shapes(blocks)
         cycles = traffic(read, sizes, itemsize, order) + 3 * traffic(
             written, counts, itemsize, order
         )
-        cycles += prod(written) / lanes * (2 * prod(taps) + 10) + TASK_CYCLES + 8 * sum(blocks)
+        cycles += prod(written) / unit * (2 * prod(taps) + 10) + TASK_CYCLES + 8 * sum(blocks)
         size = prod(read) * itemsize + prod(written) * (itemsize + 8)
         return size, count_tasks(totals, blocks) * cycles
 
     units = {i + 1: 1 for i in natural} | {len(dimensions): lanes}
     blocks, cycles = cut(totals, totals, units, measure, target().cache / 2)
 
-    def packing(shape: Sequence[int], size: int, strides: Sequence[int]) -> Packed:
+    def packing(
+        shape: Sequence[int], size: int, strides: Sequence[int], converts: Any = 0
+    ) -> Packed:
         if not packed:
             return Packed(0, list(strides), list(strides), size)
         pitches = packed_strides(shape, natural, size)
-        return Packed(workspace.take(prod(shape) * size), list(strides), pitches, size)
+        return Packed(workspace.take(prod(shape) * size), list(strides), pitches, size, converts)
 
     read, written = shapes(blocks)
     arrays = [
-        packing(read, itemsize, x),
-        packing(written, itemsize, out),
-        packing(written, 8, [stride * 8 // itemsize for stride in out]),
+        packing(read, itemsize, x, conversion(image.dtype, dtype, True)),
+        packing(written, itemsize, out, conversion(image.dtype, dtype, False)),
+        packing(written, 8, [stride * 8 // image.itemsize for stride in out]),
     ]
     grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, workspace)
-    row = ArgmaxTable(grid, axes, arrays, workspace.take(16 * prod(taps[:-2])))
-    return workspace.job(Unit("argmax", image.dtype), row, count_tasks(totals, blocks), cycles)
+    row = ArgmaxTable(grid, axes, arrays, workspace.take(16 * prod(taps[:-2])), (unit - 1) * packed)
+    return workspace.job(Unit("argmax", dtype), row, count_tasks(totals, blocks), cycles)

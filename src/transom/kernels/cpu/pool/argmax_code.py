@@ -7,15 +7,7 @@ or NaN. So ties go to the first, and nothing branches on the data.
 import math
 from typing import Any
 
-from transom.kernels.cpu.compiler.intrinsics import (
-    clear,
-    length,
-    linked,
-    reader,
-    set_word,
-    stack,
-    word,
-)
+from transom.kernels.cpu.compiler.intrinsics import clear, length, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import (
     VECTOR,
@@ -31,9 +23,8 @@ from transom.kernels.cpu.compiler.vectors import (
 from transom.kernels.cpu.pool.dimensions_code import list_windows, read_axis
 from transom.kernels.cpu.pool.tables import ArgmaxTable, Packed
 from transom.kernels.cpu.tiles.grid_code import find_tile
-from transom.kernels.cpu.tiles.nests_code import advance, offsets_of, set_loop
+from transom.kernels.cpu.tiles.nests_code import advance, copy_nest, offsets_of, set_loop
 
-_transfer = linked("transfer")
 _argmax, _packed = reader(ArgmaxTable), reader(Packed)
 
 
@@ -66,11 +57,11 @@ def _corner(array: Any, address: int, tile: int) -> int:
 
 
 @compiled
-def _copy(tile: int, to: int, to_strides: int, source: int, strides: int, itemsize: int) -> None:
+def _copy(tile: int, to: int, to_strides: int, source: int, strides: int, array: Any) -> None:
     nest = stack()
     for i in range(length(strides)):
         set_loop(nest, i, word(tile, 2 * i + 1), word(to_strides, i), word(strides, i))
-    _transfer((nest, length(strides), to, source, itemsize))
+    copy_nest(array.conversion, nest, length(strides), to, source, array.itemsize)
 
 
 @compiled
@@ -93,7 +84,7 @@ def _search_tile(
     step, to_step = word(pitches, outer + 1), word(to_pitches, outer + 1)
     channels, lanes, vectors = word(tile, 2 * outer + 3), VECTOR // size, 0
     if step == size and to_step == size:
-        vectors = (channels + (lanes - 1 if _packed(plan.arrays, 0).place else 0)) // lanes
+        vectors = (channels + plan.spare) // lanes
     clear(cursors, 8 * outer)
     while True:
         corner, at, index, count = x, 0, 0, 1
@@ -139,7 +130,7 @@ def argmax(zero: Any, table: int, arrays: int, workspace: int, first: int, last:
             _search_tile(lowest, plan, tile, ranges, source, best, found, workspace)
             continue
         places = workspace + image.place, workspace + values.place, workspace + marks.place
-        _copy(ranges, places[0], image.pitches, source, image.strides, image.itemsize)
+        _copy(ranges, places[0], image.pitches, source, image.strides, image)
         _search_tile(lowest, plan, tile, ranges, places[0], places[1], places[2], workspace)
-        _copy(tile, best, values.strides, places[1], values.pitches, values.itemsize)
-        _copy(tile, found, marks.strides, places[2], marks.pitches, marks.itemsize)
+        _copy(tile, best, values.strides, places[1], values.pitches, values)
+        _copy(tile, found, marks.strides, places[2], marks.pitches, marks)

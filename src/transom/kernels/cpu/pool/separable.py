@@ -8,7 +8,9 @@ from transom.geometry.arrangement import packed_strides
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.pool.dimensions import Dimension, axis_rows, dimensions_of
 from transom.kernels.cpu.pool.tables import INPUT, OUTPUT, PoolStep, PoolTable
+from transom.kernels.cpu.reduce.lanes import MOST_ROUNDINGS, float_lanes
 from transom.kernels.cpu.runtime.launch import Job
+from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
@@ -19,21 +21,21 @@ from transom.kernels.cpu.tiles.grid import (
     pieces,
     traffic,
 )
+from transom.kernels.cpu.tiles.regions import conversion
 from transom.kernels.cpu.tiles.tables import Loop
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
+from transom.spec.dtypes import is_integer
 from transom.spec.reductions import MAX, MEAN, SUM
 
 #: For each reduction: its unit in `separable_code.py`, and whether that divides by the count.
-_REDUCTIONS: dict[Any, tuple[str, bool]] = {
+REDUCTIONS: dict[Any, tuple[str, bool]] = {
     MAX: ("maxima", False),
     SUM: ("sums", False),
     MEAN: ("sums", True),
 }
 #: Sharing partial results pays once each element is read by this many windows.
 _SHARED_OVERLAP = 4
-#: With so many additions in float32, and a division, a mean of one sign is still within 1e-6.
-_MOST_ROUNDINGS = 15
 
 
 def _cut(dimensions: Sequence[Dimension], itemsize: int) -> tuple[list[int], list[int], float]:
@@ -58,26 +60,32 @@ def _cut(dimensions: Sequence[Dimension], itemsize: int) -> tuple[list[int], lis
 
 
 def pool(call: Call, image: Operand, out: Sequence[int]) -> Job:
-    (unit, divides), itemsize = _REDUCTIONS[call.op.reduction], image.itemsize
-    every = dimensions_of(call, image.strides, out)
-    order = call.memory_order or range(len(every))
+    reduction = call.statistic.reduction if call.statistic else call.op.reduction
+    (unit, divides), every = REDUCTIONS[reduction], dimensions_of(call, image.strides, out)
+    order, result = call.memory_order or range(len(every)), call.result_dtype or image.dtype
     dimensions = [every[i] for i in order if every[i].pooled or every[i].size > 1]
+    terms = 1 if reduction is MAX else prod([d.taps for d in dimensions])
+    lanes, workspace = float_lanes(image.dtype, result, terms), Workspace()
+    itemsize = STORED[lanes]
     totals, blocks, cycles = _cut(dimensions, itemsize)
-    workspace = Workspace()
-    steps = _steps(dimensions, blocks[1:], itemsize, workspace)
-    if unit == "sums" and itemsize == 4 and _roundings(dimensions, steps) > _MOST_ROUNDINGS:
+    conversions = conversion(image.dtype, lanes, True), conversion(result, lanes, False)
+    steps = _steps(dimensions, blocks[1:], itemsize, workspace, *conversions)
+    summed = -2 if conversions[1] else -1
+    steps[summed] = steps[summed]._replace(divides=divides)
+    rounds = unit == "sums" and lanes == "float32" and not is_integer(image.dtype)
+    if rounds and _roundings(dimensions, steps) > MOST_ROUNDINGS:
         unit = "wide_sums"
 
     inner = len(dimensions) - 1
     while inner > 0 and blocks[inner + 1] == totals[inner + 1] and prod(blocks[inner + 1 :]) < 64:
         inner -= 1
-    rows = [Loop(i + 1, d.row.out_stride) for i, d in enumerate(dimensions[:inner])]
+    rows = [Loop(i + 1, steps[summed].target_strides[i]) for i in range(inner)]
     counts = [
         workspace.take(prod(part) * itemsize) for part in (blocks[inner + 1 :], blocks[: inner + 1])
     ]
     grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, workspace)
-    row = PoolTable(grid, axes, steps, divides, inner, workspace.walk(rows, blocks), *counts)
-    return workspace.job(Unit(unit, image.dtype), row, count_tasks(totals, blocks), cycles)
+    row = PoolTable(grid, axes, steps, inner, workspace.walk(rows, blocks), *counts)
+    return workspace.job(Unit(unit, lanes), row, count_tasks(totals, blocks), cycles)
 
 
 def _roundings(dimensions: Sequence[Dimension], steps: Sequence[PoolStep]) -> int:
@@ -87,26 +95,30 @@ def _roundings(dimensions: Sequence[Dimension], steps: Sequence[PoolStep]) -> in
 
 
 def _steps(
-    dimensions: Sequence[Dimension], blocks: Sequence[int], itemsize: int, workspace: Workspace
-) -> list[PoolStep]:
-    """Reduce the pooled axes from the outermost in, with the copies that give them long runs."""
+    dimensions: Sequence[Dimension], blocks: Sequence[int], itemsize: int, workspace: Workspace,
+    inward: Any, outward: Any,
+) -> list[PoolStep]:  # fmt: skip
+    """Reduce the pooled axes from the outermost in, with the copies that give them long runs.
+
+    Any conversion, `inward` or `outward`, is a copy of its own in the natural order of the axes.
+    """
     lanes = target().vector // itemsize
     lengths = [d.length(n) for d, n in zip(dimensions, blocks)]
     natural = list(range(len(dimensions)))
     order, steps = natural, []
     place, strides = INPUT, [d.row.x_stride for d in dimensions]
 
-    def add(axis: int, last: bool = False, shares: int = 0) -> None:
+    def add(axis: int, last: bool = False, shares: int = 0, converts: Any = 0) -> None:
         nonlocal place, strides
         to = OUTPUT if last else workspace.take(prod(lengths) * itemsize)
         new = [d.row.out_stride for d in dimensions]
         new = new if last else packed_strides(lengths, order, itemsize)
-        steps.append(PoolStep(axis, place, to, strides, new, order, shares))
+        steps.append(PoolStep(axis, place, to, strides, new, order, shares, converts))
         place, strides = to, new
 
     wide = [i for i in natural if dimensions[i].size > 1]
-    if wide and strides[wide[-1]] != itemsize:
-        add(-1)
+    if inward or (wide and strides[wide[-1]] != itemsize):
+        add(-1, converts=inward)
     pooled = [i for i in natural if dimensions[i].pooled]
     for i in pooled:
         row, run = dimensions[i].row, prod([lengths[j] for j in order[order.index(i) + 1 :]])
@@ -118,10 +130,13 @@ def _steps(
         overlap = min(dimensions[i].taps * common // row.stride, blocks[i] * common // row.dilation)
         shared = not row.bins and overlap >= _SHARED_OVERLAP * (1 if run >= lanes else 6)
         lengths[i] = blocks[i]
-        add(i, i == pooled[-1] and order == natural, row.dilation // common if shared else 0)
-    if place != OUTPUT:
+        last = i == pooled[-1] and order == natural and not outward
+        add(i, last, row.dilation // common if shared else 0)
+    if order != natural:
         order = natural
-        add(-1, last=True)
+        add(-1, last=not outward)
+    if place != OUTPUT:
+        add(-1, last=True, converts=outward)
     return steps
 
 

@@ -1,28 +1,16 @@
 """Pooling: a tile is reduced one axis at a time in cache, so cost follows a window's sides.
 
-A step combines whole runs of the axes inside the one it reduces. Where there are 0, as for the
+A step combines whole runs of the axes inside the one it reduces. Where there are none, as for the
 last axis of a channels-first image, the schedule first has the tile transposed.
-
-Wide windows that overlap share their work (van Herk): all those that straddle one point are a
-suffix of what lies before it and a prefix of what follows. A running sum would be as cheap, but it
-drifts, and it carries a NaN on to later windows.
 
 `join(a, b)` may return a wider type than the elements have. Totals keep that until they are stored.
 """
 
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
-from transom.kernels.cpu.compiler.intrinsics import (
-    allocator,
-    length,
-    linked,
-    reader,
-    set_word,
-    stack,
-    word,
-)
+from transom.kernels.cpu.compiler.intrinsics import allocator, length, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import (
     VECTOR,
@@ -37,10 +25,10 @@ from transom.kernels.cpu.compiler.vectors import (
 from transom.kernels.cpu.pool.dimensions_code import list_windows, read_axis, taps_between
 from transom.kernels.cpu.pool.tables import INPUT, OUTPUT, PoolStep, PoolTable
 from transom.kernels.cpu.pool.widening_code import narrow, widen
+from transom.kernels.cpu.reduce.sharing_code import straddler
 from transom.kernels.cpu.tiles.grid_code import find_tile, walk
-from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop, simplify
+from transom.kernels.cpu.tiles.nests_code import copy_nest, get_loop, offsets_of, set_loop, simplify
 
-_transfer = linked("transfer")
 _pool, _step = reader(PoolTable), reader(PoolStep)
 _splat4 = splatter(4)
 #: A long window is read in blocks of so many taps and columns, which keeps few streams open.
@@ -142,13 +130,33 @@ def _reduce_many(
         _reduce_blocks(join, neutral, size, to, source, step, taps, run)
 
 
+class _Column(NamedTuple):
+    """A scalar's or a vector's width of a line, with the addresses of element 0 and of window 0."""
+
+    join: Any
+    like: Any
+    windows: int
+    dilation: int
+    to: int
+    to_pitch: int
+    source: int
+    pitch: int
+
+
 @inlined
-def _scan(join: Any, state: Any, element: Any) -> Any:
+def _bounds(column: _Column, window: int) -> tuple[int, int]:
+    start = word(column.windows, 2 * window)
+    return start, start + word(column.windows, 2 * window + 1) * column.dilation
+
+
+@inlined
+def _take(column: _Column, state: Any, at: int) -> Any:
     """Take one more element into a running total, the first entry of `state`.
 
     The total moves on by pairs, which halves its roundings. Between pairs it is provisional.
     """
-    _, settled, held, holding = state
+    (_, settled, held, holding), join = state, column.join
+    element = load(column.like, column.source + at * column.pitch)
     if not holding:
         return join(settled, element), settled, element, True
     total = join(settled, _pair(join, held, element))
@@ -156,27 +164,26 @@ def _scan(join: Any, state: Any, element: Any) -> Any:
 
 
 @inlined
+def _keep(column: _Column, window: int, state: Any) -> None:
+    store(column.to + window * column.to_pitch, narrow(column.like, state[0]))
+
+
+@inlined
+def _deliver(column: _Column, window: int, state: Any) -> None:
+    there, join = column.to + window * column.to_pitch, column.join
+    store(there, narrow(column.like, join(state[0], load(column.like, there))))
+
+
+_straddle_column = straddler(_bounds, _take, _keep, _deliver)
+
+
+@inlined
 def _straddle(join: Any, neutral: Any, group: Any, to: int, source: int) -> None:
     """Reduce one column of the windows that straddle a pivot, in registers."""
     windows, first, end, skip, pivot, dilation, to_pitch, pitch = group
+    column = _Column(join, neutral, windows, dilation, to, to_pitch, source, pitch)
     empty = join(neutral, neutral), join(neutral, neutral), neutral, False
-    state, at, j = empty, pivot, end - skip
-    while j >= first:
-        start = word(windows, 2 * j)
-        while at > start:
-            at -= dilation
-            state = _scan(join, state, load(neutral, source + at * pitch))
-        store(to + j * to_pitch, narrow(neutral, state[0]))
-        j -= skip
-    state, at, j = empty, pivot, first + skip
-    while j < end:
-        stop = word(windows, 2 * j) + word(windows, 2 * j + 1) * dilation
-        while at < stop:
-            state = _scan(join, state, load(neutral, source + at * pitch))
-            at += dilation
-        there = to + j * to_pitch
-        store(there, narrow(neutral, join(state[0], load(neutral, there))))
-        j += skip
+    _straddle_column(column, empty, first, end, skip, pivot, dilation)
 
 
 @compiled
@@ -282,6 +289,39 @@ def _divide(zero: Any, plan: Any, tile: int, out: int, workspace: int) -> None:
 
 
 @inlined
+def _reduce_axis(
+    join: Any, neutral: Any, axes: int, step: Any, nest: int, tile: int, ranges: int, to: int,
+    source: int, workspace: int,
+) -> None:  # fmt: skip
+    """Reduce each line along the step's axis. `nest` has the loops over the other axes."""
+    size = size_of(neutral)
+    depth, run = simplify(nest, length(axes)), size
+    count, to_pitch, pitch = get_loop(nest, depth - 1)
+    if to_pitch == size and pitch == size:
+        depth, run = depth - 1, count * size
+    axis, count = read_axis(axes, step.axis), word(tile, 2 * step.axis + 3)
+    to_pitch, pitch = (
+        word(step.target_strides, step.axis),
+        word(step.source_strides, step.axis),
+    )
+    source -= word(ranges, 2 * step.axis) * pitch
+    windows, line = workspace + axis.windows, 0
+    while True:
+        to_offset, offset, exists = offsets_of(nest, depth, line)
+        if not exists:
+            break
+        there, here, line = to + to_offset, source + offset, line + 1
+        for i in range(min(step.shares, count)):
+            _reduce_shared(
+                join, neutral, windows + 16 * i, count - i, step.shares, axis.dilation,
+                there + i * to_pitch, to_pitch, here, pitch, run,
+            )  # fmt: skip
+        if not step.shares:
+            _reduce_line(join, neutral, axis, windows, count, there, to_pitch, here, pitch, run)
+    set_word(ranges, 2 * step.axis + 1, count)
+
+
+@inlined
 def _pool_tiles(
     join: Any, neutral: Any, table: int, arrays: int, workspace: int, first: int, last: int
 ) -> None:
@@ -307,36 +347,13 @@ def _pool_tiles(
                     nest, slot, count, word(step.target_strides, i), word(step.source_strides, i)
                 )
             if step.axis < 0:
-                _transfer((nest, axes, to, source, size))
-                continue
-            depth, run = simplify(nest, axes), size
-            count, to_pitch, pitch = get_loop(nest, depth - 1)
-            if to_pitch == size and pitch == size:
-                depth, run = depth - 1, count * size
-            axis, count = read_axis(plan.axes, step.axis), word(tile, 2 * step.axis + 3)
-            to_pitch, pitch = (
-                word(step.target_strides, step.axis),
-                word(step.source_strides, step.axis),
-            )
-            source -= word(ranges, 2 * step.axis) * pitch
-            windows, line = workspace + axis.windows, 0
-            while True:
-                to_offset, offset, exists = offsets_of(nest, depth, line)
-                if not exists:
-                    break
-                there, here, line = to + to_offset, source + offset, line + 1
-                for i in range(min(step.shares, count)):
-                    _reduce_shared(
-                        join, neutral, windows + 16 * i, count - i, step.shares, axis.dilation,
-                        there + i * to_pitch, to_pitch, here, pitch, run,
-                    )  # fmt: skip
-                if not step.shares:
-                    _reduce_line(
-                        join, neutral, axis, windows, count, there, to_pitch, here, pitch, run
-                    )
-            set_word(ranges, 2 * step.axis + 1, count)
-        if plan.divides:
-            _divide(zero, plan, tile, result, workspace)
+                copy_nest(step.conversion, nest, axes, to, source, size)
+            else:
+                _reduce_axis(
+                    join, neutral, plan.axes, step, nest, tile, ranges, to, source, workspace
+                )
+            if step.divides:
+                _divide(zero, plan, tile, to, workspace)
 
 
 @compiled

@@ -40,14 +40,16 @@ class PoolStep(NamedTuple):
     order: Any
     #: How far apart the windows are that share partial results; 0 if none do.
     shares: int = 0
+    #: The `Conversion` of a copy, or 0.
+    conversion: Any = 0
+    #: Whether the sums that it writes are then divided by their counts.
+    divides: int = 0
 
 
 class PoolTable(NamedTuple):
     grid: Any
     axes: Any
     steps: Any
-    #: Whether the sums are divided by their counts.
-    divides: int
     #: For a mean: the axes from `inner` on are contiguous, and `rows` walks the others.
     inner: int
     rows: Any
@@ -62,6 +64,7 @@ class Packed(NamedTuple):
     strides: Any
     pitches: Any
     itemsize: int
+    conversion: Any = 0
 
 
 class ArgmaxTable(NamedTuple):
@@ -71,6 +74,8 @@ class ArgmaxTable(NamedTuple):
     arrays: Any
     #: The place for the index and offset of each row of taps in a window.
     rows: int
+    #: How many channels past its own a tile has room for.
+    spare: int
 
 
 class UnpoolAxis(NamedTuple):

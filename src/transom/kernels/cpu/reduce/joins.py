@@ -11,17 +11,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from transom.kernels.cpu.reduce.lanes import MOST_ROUNDINGS, float_lanes, selecting_lanes
 from transom.kernels.cpu.reduce.problem import Problem
 from transom.kernels.cpu.reduce.tables import JoinTable, Pass
-from transom.kernels.cpu.reduce.tiles import (
-    Costs,
-    Tile,
-    cut_tiles,
-    float_lanes,
-    job,
-    selecting_lanes,
-    width,
-)
+from transom.kernels.cpu.reduce.tiles import Costs, Tile, cut_tiles, job, width
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
@@ -32,8 +25,6 @@ from transom.spec.reductions import MEAN, STD, VAR
 
 #: So many taps are cheaper to join one by one than to share between windows.
 _FEW = 5
-#: With so many additions in float32, and a division, a mean of one sign is still within 1e-6.
-MOST_ROUNDINGS = 15
 
 
 @dataclass(eq=False)
@@ -130,14 +121,13 @@ def _allot(passes: _Passes, size: int, workspace: Workspace) -> None:
 
 def _summing_lanes(problem: Problem) -> str:
     """Those in which sums of integers are exact, and others are as good as their dtype."""
+    if is_integer(problem.dtype):
+        return float_lanes(problem.dtype, problem.result, problem.taps)
     roundings = problem.taps - 1
     if problem.mask is None:
         roundings = sum([d.axis.window - 1 for d in problem.dimensions])
-    if is_integer(problem.dtype):
-        enough = problem.taps * 256 ** STORED[problem.dtype] <= 2**24
-    else:
-        enough = roundings <= MOST_ROUNDINGS * (256 if problem.result in HALF else 1)
-    return float_lanes(problem) if enough else "float64"
+    enough = roundings <= MOST_ROUNDINGS * (256 if problem.result in HALF else 1)
+    return problem.floats if enough else "float64"
 
 
 def _counts(problem: Problem) -> bool:
@@ -155,10 +145,10 @@ def gains_from(inside: Problem, whole: Problem) -> bool:
 
 def schedule(problem: Problem) -> Job:
     kind, counted = problem.statistic.reduction, _counts(problem)
-    if kind in (VAR, STD):  # In float32, a mean near 1e6 is off by a thirtieth.
-        name, lanes, planes = "variances", "float64", 3
+    if kind in (VAR, STD):
+        name, lanes, planes = "variances", "float64", 4
     elif kind.selects:
-        lanes = float_lanes(problem) if counted else selecting_lanes(problem)
+        lanes = problem.floats if counted else selecting_lanes(problem.dtype, problem.result)
         name, planes = "counted_" * counted + "extrema", 1 + counted
     else:
         name, lanes, planes = "counted_" * counted + "totals", _summing_lanes(problem), 1 + counted
@@ -170,7 +160,7 @@ def schedule(problem: Problem) -> Job:
         joins, buffers = 4 * prod(windows) // max(windows), 3 * planes
     elif problem.dimensions[-1].axis.window > _FEW:
         buffers = 2 * planes
-    vector_cycles = (joins + 4) * planes**2
+    vector_cycles = (joins + 4) * planes**1.5
     costs = Costs(STORED[lanes] * buffers, vector_cycles * STORED[lanes] / target().vector)
     tile = cut_tiles(problem, lanes, forms, costs)
 

@@ -10,9 +10,11 @@ import numpy as np
 from transom.geometry.axis import Axis
 from transom.geometry.footprint import fewest_taps
 from transom.geometry.padding import IGNORE
+from transom.kernels.cpu.reduce.lanes import WHOLE, float_lanes
 from transom.kernels.cpu.tiles.regions import is_inside, memory_order, positions_inside
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
+from transom.spec.plan_reduce import statistic_of
 from transom.spec.reductions import Statistic
 
 #: Windows that reach into ignored padding get jobs of their own if the others are so many, and
@@ -55,9 +57,9 @@ class Problem(NamedTuple):
     fewest: int
 
     @property
-    def ignores(self) -> bool:
-        """Whether the padding is to be left out."""
-        return self.fewest < self.taps
+    def floats(self) -> str:
+        """The lanes that hold the elements and their count."""
+        return float_lanes(self.dtype, self.result) if self.taps <= WHOLE else "float64"
 
     @property
     def complete(self) -> bool:
@@ -66,11 +68,10 @@ class Problem(NamedTuple):
         return not own.skip_nan and self.fewest == self.taps >= own.min_count
 
 
-def problems(
-    call: Call, statistic: Statistic, x: Operand, result: str, out: Sequence[int], split: bool
-) -> Iterator[Problem]:
+def problems(call: Call, x: Operand, out: Sequence[int], split: bool) -> Iterator[Problem]:
     """The call as one problem or, if worth a `split`, as its borders and what they surround."""
     axes = [Axis("N", call.batch, 1), *call.axes, Axis("C", call.channels, 1)]
+    statistic, result = statistic_of(call), call.result_dtype or x.dtype
     footprint = statistic.footprint
     taps = prod(call.window) if footprint is None else footprint.count
     for box in _split(axes) if split else [[range(axis.output_size) for axis in axes]]:
@@ -113,7 +114,7 @@ def _part(axis: Axis, windows: range) -> Axis:
     begin = windows.start * axis.stride - axis.pad[0]
     end = begin + (len(windows) - 1) * stride + axis.extent
     pad, dilation = (-begin, end - axis.size), dilation if axis.window > 1 else 1
-    return replace(axis, stride=stride, dilation=dilation, pad=pad)
+    return replace(axis, stride=stride, dilation=dilation, pad=pad, ceil=False)
 
 
 def _arrange(every: Sequence[Dimension]) -> list[Dimension]:

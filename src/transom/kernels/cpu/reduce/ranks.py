@@ -5,18 +5,11 @@ from math import lcm, log2, prod
 
 import numpy as np
 
+from transom.kernels.cpu.reduce.lanes import selecting_lanes
 from transom.kernels.cpu.reduce.networks import sorting_pairs
 from transom.kernels.cpu.reduce.problem import Problem
 from transom.kernels.cpu.reduce.tables import BIN_BLOCK, NETWORKS, HistogramTable, NetworkTable
-from transom.kernels.cpu.reduce.tiles import (
-    Costs,
-    Tile,
-    cut_tiles,
-    float_lanes,
-    job,
-    selecting_lanes,
-    width,
-)
+from transom.kernels.cpu.reduce.tiles import Costs, Tile, cut_tiles, job, width
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
@@ -69,7 +62,7 @@ def _rows(tile: Tile, unit: int, paired: int = -1) -> tuple[np.ndarray, int]:
 
 
 def fixed_network(problem: Problem) -> Job:
-    lanes, paired = selecting_lanes(problem), _paired_axis(problem)
+    lanes, paired = selecting_lanes(problem.dtype, problem.result), _paired_axis(problem)
     assert paired is not None
     cycles = problem.taps**1.5 * STORED[lanes] / target().vector
     tile = cut_tiles(problem, lanes, _adjacent(problem), Costs(2 * STORED[lanes], 0, cycles))
@@ -83,13 +76,13 @@ def fixed_network(problem: Problem) -> Job:
 
 def _network_cycles(problem: Problem) -> float:
     """For each result."""
-    taps, itemsize = problem.taps, STORED[float_lanes(problem)]
+    taps, itemsize = problem.taps, STORED[problem.floats]
     lanes = min(target().vector // itemsize, prod([d.windows for d in problem.dimensions]))
     return taps * (log2(taps) ** 2 / 4 * _EXCHANGE + _TAP) / lanes + _PICK
 
 
 def general_network(problem: Problem) -> Job:
-    lanes = float_lanes(problem)
+    lanes = problem.floats
     costs = Costs(2 * STORED[lanes], 0, _network_cycles(problem))
     tile, workspace = cut_tiles(problem, lanes, _adjacent(problem), costs), Workspace()
     source, to = [workspace.take(tile.size + width()) for _ in range(2)]
@@ -117,7 +110,7 @@ def _slide(problem: Problem) -> tuple[float, int, int]:
 
 
 def _histogram_costs(problem: Problem) -> Costs:
-    itemsize, result = STORED[float_lanes(problem)], _SEARCH + _COUNT * _slide(problem)[0]
+    itemsize, result = STORED[problem.floats], _SEARCH + _COUNT * _slide(problem)[0]
     if STORED[problem.dtype] == 1:
         return Costs(2 * itemsize, 4, result)
     return Costs(3 * itemsize + 12, _RADIX * itemsize, result)
@@ -140,7 +133,7 @@ def _lines(tile: Tile, axis: int, step: int) -> Sequence[int]:
 def histogram(problem: Problem) -> Job:
     axes = [d.axis for d in problem.dimensions]
     forms = [plain(axis) if axis.window > 1 else packing(axis, axis.output_size) for axis in axes]
-    tile = cut_tiles(problem, float_lanes(problem), forms, _histogram_costs(problem), vectors=False)
+    tile = cut_tiles(problem, problem.floats, forms, _histogram_costs(problem), vectors=False)
     (_, axis, step), taps, workspace = _slide(problem), tile.tap_offsets(), Workspace()
     elements, sorts = tile.size // tile.itemsize, STORED[problem.dtype] > 1
     bins, move = elements if sorts else 256, min(step, tile.blocks[axis]) * tile.steps[axis]

@@ -27,7 +27,8 @@ class ReduceTable(NamedTuple):
 class Rule(NamedTuple):
     """How elements are read and results are finished. A number is the address of one lane of it."""
 
-    fill: Any
+    #: What constant padding holds, and in the next word what stands for ignored padding.
+    fills: Any
     #: The bits to invert so that the wanted order becomes that of floats or unsigned integers.
     flip: Any
     #: All ones if only a marked NaN is missing, and all zeros if any is.

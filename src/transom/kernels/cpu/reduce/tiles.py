@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from transom.geometry.padding import IGNORE
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.reduce.problem import Problem
 from transom.kernels.cpu.reduce.tables import MARKS, REGISTERS, ReduceTable, Rule
@@ -25,11 +26,6 @@ from transom.kernels.cpu.tiles.regions import Packing, converted, outer_sum, reg
 from transom.kernels.cpu.tiles.tables import Span
 from transom.spec.reductions import MEAN, MIN, STD, VAR
 
-#: The dtypes that are compared as they are, by the lanes that hold them.
-_INTEGER_LANES = {"bool": "uint8", "int8": "uint8", "int16": "uint16"}
-_INTEGER_LANES |= {"uint8": "uint8", "uint16": "uint16"}
-#: The dtypes all of whose values `float32` holds.
-IN_FLOAT32 = (*_INTEGER_LANES, "float16", "bfloat16", "float32")
 #: Rows a multiple of this apart would share a few sets of the cache.
 _CONFLICT = 1024
 
@@ -37,19 +33,6 @@ _CONFLICT = 1024
 def width() -> int:
     """The bytes that a pass takes at a time."""
     return REGISTERS * target().vector
-
-
-def float_lanes(problem: Problem) -> str:
-    """The narrowest float that holds the elements, their count, and what the result can."""
-    narrow = problem.dtype in IN_FLOAT32 and problem.result != "float64" and problem.taps <= 2**24
-    return "float32" if narrow else "float64"
-
-
-def selecting_lanes(problem: Problem) -> str:
-    """The lanes for a result that is one of the elements, and never missing."""
-    if problem.result == problem.dtype and problem.dtype in _INTEGER_LANES:
-        return _INTEGER_LANES[problem.dtype]
-    return float_lanes(problem)
 
 
 class Costs(NamedTuple):
@@ -116,7 +99,8 @@ def cut_tiles(
             size = round_up(size, width())
             size += width() * (size % _CONFLICT == 0)
         run = size * form.length(block) // form.runs
-        spans.insert(0, form.span(i + 1, d.x_stride)._replace(pitch=size, run_pitch=run))
+        span, ignored = form.span(i + 1, d.x_stride), d.axis.pad_mode == IGNORE
+        spans.insert(0, span._replace(pitch=size, run_pitch=run, second_fill=ignored))
         size = run * form.runs
     return Tile(problem, lanes, forms, blocks, spans, size, cycles)
 
@@ -154,16 +138,14 @@ def _rule(problem: Problem, lanes: str, counts: bool) -> Rule:
         flip, lowest = sign * (kind is MIN), np.inf if kind is MIN else -np.inf
     else:
         flip = lowest = sign * problem.dtype.startswith("int") ^ ones * (kind is MIN)
-    if not problem.ignores:
-        fill = _lane(_stored(own.pad_value, problem.dtype), lanes if floats else problem.dtype)
-    elif counts:
-        fill = _lane(MARKS[itemsize], bits)
-    else:
-        fill = _lane(lowest if kind.selects else 0, lanes)
+    fill = _lane(_stored(own.pad_value, problem.dtype), lanes if floats else problem.dtype)
+    ignored = (
+        _lane(MARKS[itemsize], bits) if counts else _lane(lowest if kind.selects else 0, lanes)
+    )
     count = own.ddof if kind in (VAR, STD) else problem.taps
     least, count = [min(n, problem.taps + 2) for n in (own.min_count, count)] if floats else [0, 0]
     return Rule(
-        fill, _lane(flip, bits), _lane(0 if own.skip_nan else ones, bits),
+        np.r_[fill, ignored], _lane(flip, bits), _lane(0 if own.skip_nan else ones, bits),
         _lane(least, lanes), _lane(count, lanes), kind is MEAN, kind is STD,
         _lane(own.q, "float64"),
     )  # fmt: skip

@@ -1,7 +1,10 @@
 """Loop nests of any depth: lists of (count, target stride, source stride), outermost first."""
 
-from transom.kernels.cpu.compiler.intrinsics import set_word, word
+from transom.kernels.cpu.compiler.intrinsics import call_at, linked, reader, set_word, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
+from transom.kernels.cpu.tiles.tables import Conversion
+
+_transfer, _conversion = linked("transfer"), reader(Conversion)
 
 
 @inlined
@@ -44,6 +47,15 @@ def sink(nest: int, i: int, depth: int) -> None:
         inner = get_loop(nest, j + 1)
         set_loop(nest, j, inner[0], inner[1], inner[2])
     set_loop(nest, depth - 1, count, to, source)
+
+
+@inlined
+def copy_nest(conversion: int, nest: int, depth: int, to: int, source: int, itemsize: int) -> None:
+    """Copy through a `Conversion`, or byte for byte if that is 0. The nest is used up."""
+    if conversion:
+        call_at(_conversion(conversion, 0).unit, (conversion, nest, depth, to, source))
+    else:
+        _transfer((nest, depth, to, source, itemsize))
 
 
 @inlined

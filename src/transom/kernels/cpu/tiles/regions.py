@@ -128,16 +128,21 @@ def region(spans: Sequence[Span], base: int, place: int | None, itemsize: int) -
     return Region(ordered, base, place or 0, itemsize, in_place=place is None)
 
 
+def conversion(stored: str, working: str, inward: bool) -> Conversion | int:
+    """What copies an array of `stored` `inward` to floats, or back; 0 if bytes will do."""
+    if stored == working:
+        return 0
+    unit = Unit("to_floats" if inward else "from_floats", working)
+    return Conversion(unit, [*STORED].index(stored), STORED[stored])
+
+
 def converted(region: Region, stored: str, working: str, inward: bool) -> Region:
     """The region of an array of `stored` that is packed `inward` as floats, or unpacked from them.
 
     Its strides are the array's, and its pitches and itemsize those of `working`.
     """
-    if stored == working:
-        return region
-    assert not region.in_place
-    unit = Unit("to_floats" if inward else "from_floats", working)
-    return region._replace(conversion=Conversion(unit, [*STORED].index(stored), STORED[stored]))
+    assert stored == working or not region.in_place
+    return region._replace(conversion=conversion(stored, working, inward))
 
 
 class Placed(NamedTuple):

@@ -5,23 +5,13 @@ reflection, a constant border. Every combination of pieces is one strided transf
 """
 
 from transom.geometry.padding import CONSTANT, source_index
-from transom.kernels.cpu.compiler.intrinsics import (
-    call_at,
-    clear,
-    length,
-    linked,
-    reader,
-    set_word,
-    stack,
-    word,
-)
+from transom.kernels.cpu.compiler.intrinsics import clear, length, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled
-from transom.kernels.cpu.tiles.nests_code import advance, get_loop, set_loop
-from transom.kernels.cpu.tiles.tables import Conversion, Region, Span
+from transom.kernels.cpu.tiles.nests_code import advance, copy_nest, get_loop, set_loop
+from transom.kernels.cpu.tiles.tables import Region, Span
 
-_transfer = linked("transfer")
 _source_index = compiled(source_index)
-_region, _span, _conversion = reader(Region), reader(Span), reader(Conversion)
+_region, _span = reader(Region), reader(Span)
 
 
 @compiled
@@ -58,7 +48,7 @@ def copy_region(region: int, tile: int, array: int, buffer: int, fill: int, inwa
     axes, nest, cursors, following = length(spans), stack(), stack(), stack()
     clear(cursors, 8 * axes)
     while True:
-        outer, inner, inside = array + base, buffer, True
+        outer, inner, inside, constant = array + base, buffer, True, fill
         for i in range(axes):
             span = _span(spans, i)
             first = word(tile, 2 * span.axis) * span.scale + span.offset
@@ -72,6 +62,7 @@ def copy_region(region: int, tile: int, array: int, buffer: int, fill: int, inwa
                 count, first, step = _piece(position, total - at, span)
                 inner += run * span.run_pitch + at * span.pitch
                 inside = inside and first >= 0
+                constant = fill + 8 if first < 0 and span.second_fill else constant
                 after, runs = word(cursors, i) + count, 1
             outer += first * span.stride
             set_word(following, i, after if after < total * span.runs else 0)
@@ -81,10 +72,8 @@ def copy_region(region: int, tile: int, array: int, buffer: int, fill: int, inwa
             for i in range(2 * axes):
                 count, stride, pitch = get_loop(nest, i)
                 set_loop(nest, i, count, pitch, stride if inside else 0)
-        to, source = (inner, outer if inside else fill) if inward else (outer, inner)
-        if inside and conversion:
-            call_at(_conversion(conversion, 0).unit, (conversion, nest, 2 * axes, to, source))
-        elif inside or inward:
-            _transfer((nest, 2 * axes, to, source, itemsize))
+        to, source = (inner, outer if inside else constant) if inward else (outer, inner)
+        if inside or inward:
+            copy_nest(conversion if inside else 0, nest, 2 * axes, to, source, itemsize)
         if not advance(cursors, following, axes):
             return

@@ -36,6 +36,8 @@ class Span(NamedTuple):
     pad_mode: int = 0
     #: From this position on, in the array or in its padding, there is only the constant.
     stop: int = FAR
+    #: Whether its constant is the word after the usual one. That wins where the two meet.
+    second_fill: int = 0
 
 
 class Region(NamedTuple):
