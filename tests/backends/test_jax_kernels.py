@@ -68,8 +68,6 @@ def test_every_operation_is_a_custom_call_unless_the_engine_is_native(op):
     case = cases.generate(op, 0, ranks=(2,))
     if op == "lp_pool":  # Higher powers are scaled within each window, which no kernel does.
         case = case.using(p=2)
-    if op == "reduce":  # Variances and quantiles are JAX's own operations.
-        case = make(op, (2, 6, 7, 3), 3, "min", layout="NHWC", padding=1, skip_nan=True)
     assert kernels_in(lowered(as_function(case), *case.arrays))
     for engine in ("native", "auto"):  # It is too small to gain.
         assert not kernels_in(lowered(as_function(case), *case.arrays, engine=engine))
@@ -147,6 +145,15 @@ def test_eager_calls_and_64_bit_mode(op):
         with jax.enable_x64(True):
             case = cases.generate(op, 0, dtype="float64", ranks=(1, 2))
             case.check(LIBRARY.run(as_function(case), *case.arrays))
+
+
+def test_reduce_tells_footprints_of_one_shape_apart_and_writes_its_dtype():
+    x, settings = 20 * integers(9, 40), {"layout": "HW", "dtype": "uint8"}
+    for footprint in (np.eye(3, dtype=bool), np.eye(3, dtype=bool)[::-1]):
+        program = lowered(partial(tr.reduce, window=footprint, reduction="median", **settings), x)
+        assert kernels_in(program) == 1
+        expected = reference.reduce(x, footprint, "median", **settings)
+        assert_array_equal(program.compile()(x), expected, strict=True)
 
 
 def test_without_jit():

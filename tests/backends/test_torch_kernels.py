@@ -210,6 +210,15 @@ def test_autocast_and_half_precision():
     assert [y.dtype for y in found] == [torch.bfloat16] * 2 + [torch.float32, torch.float16]
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.bfloat16], ids=str)
+def test_filters_and_pools_take_narrow_dtypes(dtype):
+    x = (30 * tensors(2, 3, 40, 70)[0].detach().abs()).to(dtype)
+    both(lambda: tr.reduce(x, 3, "median", padding=1, pad_mode="edge", dtype=dtype, **FIRST))
+    both(lambda: tr.reduce(x, 7, "min", padding=3, **FIRST))
+    both(lambda: tr.max_pool(x, 3, stride=2, return_indices=True, **FIRST))
+    both(lambda: tr.avg_pool(x, 2, **FIRST))
+
+
 def test_a_subclass_stays_one_and_so_does_the_result_of_its_kernel():
     class Tagged(torch.Tensor):
         pass

@@ -1,6 +1,7 @@
-"""The kernels of `reduce` on inputs of many tiles, against SciPy, OpenCV and Bottleneck."""
+"""The kernels of `reduce` and the pools on inputs of many tiles, against other libraries."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import transom as tr
+from tests.cases import results
 from tests.kernels.filters import values
 
 DISK = np.hypot(*np.ogrid[-4:5, -4:5]) <= 4
@@ -25,7 +27,7 @@ def peak_bytes(call):
     result = call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak - result.nbytes
+    return peak - sum([y.nbytes for y in results(result)])
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "float32"])
@@ -79,6 +81,32 @@ def test_a_deviation_keeps_its_digits_far_from_zero():
     x = 1e6 + np.random.default_rng(0).integers(0, 2, (500, 40)).astype("float32")
     expected = sliding_window_view(x.astype("float64"), 30, 0).std(-1)
     assert_allclose(tr.reduce(x, 30, "std", layout="TC"), expected, 1e-6)
+
+
+def test_a_deviation_of_timestamps_is_that_of_their_differences():
+    steps = np.random.default_rng(0).integers(0, 9, 5000).astype("float64")
+    expected = sliding_window_view(steps, 50).std(-1)
+    assert_allclose(tr.reduce(1.7e15 + steps, 50, "std", layout="T"), expected, 1e-13)
+
+
+POOLS = {
+    "maxima": partial(tr.max_pool, window=3, stride=2, padding=1),
+    "maxima that overhang": partial(tr.max_pool, window=9, stride=7, ceil=True),
+    "indices": partial(tr.max_pool, window=2, return_indices=True),
+    "means": partial(tr.avg_pool, window=13, stride=1, padding="same"),
+    "adaptive maxima": partial(tr.adaptive_max_pool, output_size=(7, 30)),
+    "adaptive means": partial(tr.adaptive_avg_pool, output_size=(7, 30)),
+}
+
+
+@pytest.mark.parametrize("name", POOLS)
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float16"])
+@pytest.mark.parametrize("shape", [(500, 501, 1), (150, 101, 19)], ids=str)
+def test_pools_convert_tile_by_tile(name, dtype, shape):
+    x, pool = noise(shape, dtype), partial(POOLS[name], layout="HWC")
+    for found, wide in zip(results(pool(x)), results(pool(x.astype("float32")))):
+        assert_array_equal(found, wide.astype(found.dtype))
+    assert peak_bytes(lambda: pool(x)) < x.size / 10
 
 
 @pytest.mark.parametrize("reduction", ["mean", "min", "std", "median"])

@@ -18,7 +18,7 @@ def run(b: Backend, call: Call, *operands: Any) -> Any:
 
     An epilogue's residual comes after all operands of the operation, with `None` for any left out.
     """
-    if call.working is not None and not _converts(b, call, call.working):
+    if call.working is not None and not converts(b, call, call.working):
         arrays = [None if x is None else b.cast(x, call.working) for x in operands]
         y = run(b, replace(call, working=None, result_dtype=None), *arrays)
         return convert(b, y, call.result_dtype or call.working)
@@ -26,7 +26,8 @@ def run(b: Backend, call: Call, *operands: Any) -> Any:
     return _run(b, call, operands) if execute is None else execute(_run, b, call, operands)
 
 
-def _converts(b: Backend, call: Call, dtype: str) -> bool:
+def converts(b: Backend, call: Call, dtype: str) -> bool:
+    """Whether the call's choice takes arrays of other dtypes than the working one."""
     if not any(each.converts for each in candidates(b.tuning, call)):
         return False
     chosen = choose(b, call, dtype)

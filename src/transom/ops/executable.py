@@ -14,7 +14,7 @@ from transom.backends import backend_of, companion
 from transom.geometry.arguments import Shape
 from transom.kernels import Operand, Signature, can_convert
 from transom.ops.canonical import from_canonical, make_plan, remembered, spread_batch, to_canonical
-from transom.ops.choice import choose, run, takes_half, working_dtype
+from transom.ops.choice import choose, converts, run, takes_half, working_dtype
 from transom.spec.backend import Array, Backend
 from transom.spec.cache import recall
 from transom.spec.call import Call, Operation, Plan
@@ -60,7 +60,7 @@ def dtype_to_compute_in(b: Backend, plan: Plan, dtype: str) -> str | None:
 
 
 def _with_dtypes(call: Call, given: Sequence[str], working: str, result: str) -> Call:
-    """The call that sums products in `working`, for operands and a result of any dtypes."""
+    """The call that computes in `working`, for operands and a result of any dtypes."""
     if result.startswith("complex") and not working.startswith("complex"):
         result = working  # The caller adds the imaginary part.
     if all(dtype == working for dtype in (*given, result)):
@@ -75,10 +75,11 @@ def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
 
 def _compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
     call, working, count = plan.call, dtype_to_compute_in(b, plan, dtype), len(plan.inputs)
-    if call.op.multiplies:
+    as_given = call.op.multiplies or (call.op.reduction and converts(b, call, working or dtype))
+    if as_given:
         given = [b.dtype(x) for x in arrays if x is not None]
         call = _with_dtypes(call, given, working or dtype, dtype)
-    if call.statistic is not None or call.op.multiplies:
+    if call.statistic is not None or as_given:
         # Converting to its own dtype changes no more than an array's byte order.
         arrays = [None if x is None else b.cast(x, b.dtype(x)) for x in arrays]
     elif working is not None:
@@ -104,8 +105,9 @@ def in_place(
     """The call and its canonical operands, if one kernel can take the arrays as they lie."""
     op, working = plan.call.op, dtype_to_compute_in(b, plan, dtype) or dtype
     given: list[Any] = [each and b.bridge.operand(each) for each in signatures]
-    converts = op.multiplies and can_convert(op.result, dtype)
-    if (working != dtype and not converts) or any(plan.spread):
+    mixes = op.multiplies or op.reduction is not None
+    by_tiles = mixes and can_convert(op.result, dtype)
+    if (working != dtype and not by_tiles) or any(plan.spread):
         return None
     if plan.call.statistic is not None:
         working = given[0].dtype
@@ -113,7 +115,7 @@ def in_place(
         return None
     if (call := b.bridge.call_of(plan)) is None:
         return None
-    if op.multiplies:
+    if mixes:
         call = _with_dtypes(call, [own.dtype for own in given if own], working, dtype)
     operands: list[Operand | None] = []
     forms = [*op.operands.values(), op.result]
@@ -123,7 +125,7 @@ def in_place(
             continue
         # A bias, which has no arrangement, may be a scalar.
         strides = (own.strides or (0,)) if way is None else way.strides(own.strides, own.itemsize)
-        readable = own.dtype == working or (converts and can_convert(form, own.dtype))
+        readable = own.dtype == working or (by_tiles and can_convert(form, own.dtype))
         if strides is None or not readable or own.swapped:
             return None
         operands.append(own._replace(strides=strides))

@@ -121,7 +121,7 @@ class Call:
     epilogue: Epilogue | None = None
     #: What `reduce` computes.
     statistic: Statistic | None = None
-    #: The dtype in which products are summed, where an operand or the result has another.
+    #: The dtype in which to compute, where an operand or the result has another.
     working: str | None = None
     #: The dtype to write, where the implementation converts. `None` for that of its operands.
     result_dtype: str | None = None

@@ -103,4 +103,5 @@ _OTHERS: dict[Operation, Callable[[Call], bool]] = {
     ops.FOLD: _fold,
     ops.MAX_UNPOOL: _unpooling,
     ops.SCATTER_ADD: lambda call: True,
+    ops.REDUCE: lambda call: True,
 }

@@ -56,7 +56,7 @@ def custom_call(call: Call, orders: Sequence[tuple[int, ...]], *arrays: Array) -
         given = [x.astype("int64") if f is INDICES else x for x, f in zip(arrays, [*forms, None])]
         with preparing:
             digest, size = _handler().enter(call, list(map(_operand, given, orders)))
-        kinds = [jax.ShapeDtypeStruct(shape, given[0].dtype)]
+        kinds = [jax.ShapeDtypeStruct(shape, call.result_dtype or given[0].dtype)]
         kinds += [jax.ShapeDtypeStruct(shape, "int64")] * call.return_indices
         # A result that nothing reads, so XLA plans the workspace with its other temporary arrays.
         kinds += [jax.ShapeDtypeStruct([size], "uint8")]

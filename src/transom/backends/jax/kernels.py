@@ -26,7 +26,8 @@ def _unsupported(kernel: Implementation, context: Context, call: Call, dtype: st
         return "the kernels need known sizes, and some elements"
     if dtype in _NARROW or dtype.startswith("key"):
         return f"the kernels copy whole bytes, and XLA does not keep {dtype} so"
-    return kernel.unsupported(context, call, dtype) or derivatives.unsupported(call)
+    reason = kernel.unsupported(context, call, dtype)
+    return reason or (None if call.op is ops.REDUCE else derivatives.unsupported(call))
 
 
 def _gains(context: Context, call: Call, dtype: str) -> bool:

@@ -16,12 +16,12 @@ from jax.interpreters import ad, batching, mlir
 
 from transom.backends.jax import costs, ffi
 from transom.backends.jax.sharding import is_spread, varying_alike
-from transom.lowering import derivatives
+from transom.lowering import catalog, derivatives
 from transom.lowering.batching import mapped
 from transom.spec.backend import Array, Runner
 from transom.spec.call import FEATURES, IMAGE, INDICES, KERNEL, Call, Form
 from transom.spec.engines import KERNELS
-from transom.spec.operations import MAX_POOL
+from transom.spec.operations import MAX_POOL, REDUCE
 
 #: The tangent of a maximum. As JAX's own gather, its transpose would be XLA's scatter.
 GATHER = replace(MAX_POOL, name="gather", operands={"x": IMAGE, "indices": INDICES})
@@ -93,12 +93,17 @@ def _infer(x: Any, *others: Any, step: _Step) -> list[Any]:
     shape = step.call.result_shape
     meshes = [each.sharding.mesh for each in (x, *others) if not each.sharding.mesh.empty]
     whole = jax.sharding.NamedSharding([*meshes, x.sharding.mesh][0], jax.P(*[None] * len(shape)))
-    y = x.update(shape=shape, weak_type=False, sharding=whole)
+    dtype = jax.numpy.dtype(step.call.result_dtype or x.dtype)
+    y = x.update(shape=shape, dtype=dtype, weak_type=False, sharding=whole)
     return [y, y.update(dtype=step.b.widest_int)] if step.call.return_indices else [y]
 
 
 def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, step: _Step) -> tuple[list, list]:
     run, b, call = step.run, step.b, step.call
+    if call.op is REDUCE:  # Its lowering gives the derivatives, with the pools on their kernels.
+        (lowering,) = [each for each in catalog.REDUCING if not each.unsupported(None, call, "")]
+        y, tangent = jax.jvp(partial(lowering.run, run, b, call), arrays, tangents)
+        return [y], [tangent]
     tangents = [None if type(t) is ad.Zero else t for t in tangents]
     if call.op.selects and call.op is not GATHER:
         y, indices = apply(run, b, replace(call, return_indices=True), *arrays)

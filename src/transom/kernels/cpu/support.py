@@ -30,7 +30,7 @@ _LARGEST_HALO = 1 << 17
 
 
 def can_convert(form: Form, dtype: str) -> bool:
-    """Whether a convolution's kernels read or write such an array a tile at a time.
+    """Whether convolutions and pools read or write such an array a tile at a time.
 
     Weights are packed again and again, so they had better be converted beforehand.
     """
@@ -126,7 +126,7 @@ def _describe(b: Backend, call: Call, dtype: str) -> str:
 
 def _kernel(op: Operation, unsupported: Refusal, fuses: bool = False) -> Implementation:
     facts: Any = {"compiled": True, "preparable": True, "fuses": fuses, "describe": _describe}
-    converts = op.multiplies and op.result is not KERNEL
+    converts = op.reduction is not None or (op.multiplies and op.result is not KERNEL)
     run = _run_converting if converts else _run
     return Implementation(op, "kernel", run, unsupported, converts=converts, **facts)
 

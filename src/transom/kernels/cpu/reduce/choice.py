@@ -22,8 +22,10 @@ from transom.spec.call import Call
 from transom.spec.plan_reduce import statistic_of
 from transom.spec.reductions import QUANTILE, Statistic
 
-#: Packed tiles have a result for every position, so a longer stride wastes too much of their work.
-_LONGEST_STRIDE = 4
+#: Packed tiles have a result for every position, so strides that keep fewer waste too much work.
+_MOST_SKIPPED = 24
+#: The elements of a line from which on its vectors repay the copies.
+_LONG = 1024
 
 
 def reduce(call: Call, x: Operand, out: Sequence[int]) -> list[Job]:
@@ -60,19 +62,20 @@ def _as_reduce(call: Call) -> Call | None:
 
 
 def _packing_pays(call: Call, x: Operand) -> bool:
-    """It does where narrow integers keep their own lanes, and along lines that are in one piece.
+    """It does where narrow integers keep their own lanes, and on a few long lines.
 
-    The other kernel would have to transpose those, and needs enough of them to fill its lanes.
+    The other kernel fills its lanes with lines, by transposing them if need be.
     """
     if prod([axis.reach for axis in call.axes]) > 2 * prod(call.sizes):
         return False
-    short = prod([axis.stride for axis in call.axes]) <= _LONGEST_STRIDE**call.rank
-    if statistic_of(call).reduction.selects and x.dtype in INTEGER_LANES:
-        return short
-    sliding = [(axis, step) for axis, step in zip(call.axes, x.strides[1:]) if axis.window > 1]
-    if len(sliding) != 1:
+    if prod([axis.stride for axis in call.axes]) > _MOST_SKIPPED:
         return False
-    ((axis, step),), lanes = sliding, target().vector // x.itemsize
-    lines = call.batch * call.channels * prod(call.sizes) // axis.size
-    overlaps = axis.window >= _LONGEST_STRIDE * axis.stride and axis.size >= 4 * axis.extent
-    return abs(step) < target().vector and overlaps and (short or lines < lanes)
+    # Results that lie apart in the innermost axis would be unpacked one by one.
+    dense = all(
+        a.stride == 1 or abs(step) > x.itemsize for a, step in zip(call.axes, x.strides[1:])
+    )
+    if statistic_of(call).reduction.selects and x.dtype in INTEGER_LANES and dense:
+        return True
+    longest = max(call.sizes, default=1)
+    lines = call.batch * call.channels * prod(call.sizes) // longest
+    return lines < target().vector // 4 and longest >= _LONG

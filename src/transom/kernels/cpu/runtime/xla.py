@@ -51,7 +51,8 @@ class Handler:
 
     def enter(self, call: Call, operands: Sequence[Operand]) -> CustomCall:
         """Prepare a supported call for operands like these, unless that has been done."""
-        key = repr((call, operands, target()))
+        footprint = call.statistic and call.statistic.footprint  # Its `repr` has only the shape.
+        key = repr((call, footprint and footprint.mask, operands, target()))
         with preparing:
             if key not in self._entries:
                 executable = prepare(call, operands)
