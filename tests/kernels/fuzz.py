@@ -56,7 +56,9 @@ def wide_case(op, rng):
     if "conv" in op and rng.random() < 0.3:  # Groups that have a lane for each channel, or panels.
         depth = filters = rng.choice([1, 2, 4, 8, 16, 32])
         groups = rng.choice([16, 32, 32, 48, 40]) // depth or 1
-    window = [rng.choice([1, 2, 3, 3, 4, 5, [40, 11, 2][rank - 1]]) for _ in sizes]
+    window = [
+        rng.choice([1, 2, 3, 3, 4, 5, [40, 11, 2][rank - 1], [9, 7, 3][rank - 1]]) for _ in sizes
+    ]
     window = [1] * rank if "conv" in op and rng.random() < 0.15 else window
     settings = {
         "layout": "NC*" if first else "N*C",
@@ -221,7 +223,7 @@ def fuzz(count, seed, vector, ops):
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
             recall.cache_clear()
             scale = 0
-            if name == "winograd":
+            if name in choice.WINOGRAD_RANKS:
                 if case.expected[0].dtype in ("float16", "bfloat16"):
                     continue  # Its error would decide ties, by a whole step of such a dtype.
                 scale = np.nanmax(np.abs(case.expected[0].astype(complex)), initial=16)

@@ -1,29 +1,31 @@
 """What Winograd's algorithm may and may not take from the neighbours of a window."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import transom as tr
-from transom.kernels.cpu.conv import choice, winograd
+from transom.kernels.cpu.conv import choice
 from transom.spec.cache import recall
 
 #: The bound of docs/guarantees.md, and how many steps around a window it looks.
 BOUND, NEARBY = {"float32": 1e-5, "float64": 2e-14}, 5
 #: Windows with their strides, and then with dilations too.
-WINDOWS = [(2, 1), (3, 1), (4, 1), (5, 1), (3, 2), (5, 2), (7, 2), (10, 2), (4, 3)]
-WINDOWS = [*[(*each, 1) for each in WINDOWS], (3, 1, 2), (2, 1, 3)]
+WINDOWS = [(2, 1), (3, 1), (4, 1), (5, 1), (7, 1), (3, 2), (5, 2), (7, 2), (10, 2), (4, 3)]
+WINDOWS = [*[(*each, 1) for each in WINDOWS], (3, 1, 2), (2, 1, 3), (6, 1, 2)]
 
 
-@pytest.fixture(autouse=True)
-def always_winograd(monkeypatch):
+@pytest.fixture(params=choice.WINOGRAD_RANKS)
+def always_winograd(request, monkeypatch):
     usual, taken = choice.choose, []
 
     def choose(problem, algorithm):
-        if algorithm == "direct" or not winograd.serves(problem.axes):
+        if algorithm == "direct" or not choice.KERNELS[request.param].serves(problem):
             return usual(problem, algorithm)
         taken.append(problem)
-        return "winograd"
+        return request.param
 
     monkeypatch.setattr(choice, "choose", choose)
     recall.cache_clear()
@@ -48,12 +50,14 @@ def check_unread(operation, x, kernel, **settings):
         assert np.array_equal(operation(marked, kernel, layout="HWC", **settings), expected)
 
 
+@pytest.mark.usefixtures("always_winograd")
 @pytest.mark.parametrize(
     ("window", "settings"),
     [
         (5, {"stride": 2}),
         (7, {"stride": 3, "padding": [(2, 0), (1, 0)]}),
         (3, {"padding": [(1, -2), (-1, -1)]}),
+        (7, {"padding": [(3, -1), (-1, -2)]}),
         (3, {"dilation": (2, 3), "padding": [(1, -2), (-1, -1)]}),
         *[
             (5, {"stride": 2, "padding": [(2, 0), (-2, -1)], "pad_mode": mode})
@@ -69,6 +73,7 @@ def test_elements_that_no_window_reads_have_no_influence(window, settings):
     check_unread(tr.conv, x, rng.standard_normal((window, window, 8, 8), "float32"), **settings)
 
 
+@pytest.mark.usefixtures("always_winograd")
 @pytest.mark.parametrize(("window", "stride", "padding"), [(3, 1, 4), (4, 2, 6)])
 def test_nor_have_those_that_a_transposed_convolution_crops(window, stride, padding):
     rng = np.random.default_rng(0)
@@ -76,6 +81,7 @@ def test_nor_have_those_that_a_transposed_convolution_crops(window, stride, padd
     check_unread(tr.conv_transpose, x, kernel, stride=stride, padding=padding)
 
 
+@pytest.mark.usefixtures("always_winograd")
 @pytest.mark.parametrize("dtype", BOUND)
 @pytest.mark.parametrize(("window", "stride", "dilation"), WINDOWS)
 def test_the_error_bound_holds_beside_no_data_values(window, stride, dilation, dtype):
@@ -101,3 +107,15 @@ def test_the_error_bound_holds_beside_no_data_values(window, stride, dilation, d
         nearby = around[::stride, ::stride].max((2, 3))
         allowed = nearby[..., None] * np.abs(kernel).sum((0, 1, 2))
         assert (error <= BOUND[dtype] * allowed).all()
+
+
+@pytest.mark.parametrize(("padding", "delay"), [("causal", 0), ("valid", 8), (8, 0)])
+def test_a_causal_filter_of_a_signal_feels_nothing_of_the_future(padding, delay):
+    rng = np.random.default_rng(0)
+    x, kernel = [rng.standard_normal(s, "float32") for s in [(2000, 128), (9, 128, 128)]]
+    same = partial(tr.conv, x, kernel, layout="WC", padding="same")
+    assert not np.array_equal(same(), same(algorithm="direct"))  # It is large enough for Winograd.
+    y = tr.conv(x, kernel, layout="WC", padding=padding)
+    x[1002:] = 1e6
+    changed = tr.conv(x, kernel, layout="WC", padding=padding)
+    assert np.array_equal(changed[: 1002 - delay], y[: 1002 - delay])

@@ -16,8 +16,10 @@ from transom.kernels.cpu.tiles.regions import is_inside
 
 #: Winograd rounds differently, so small calls, which it could not speed up much, stay exact.
 _WINOGRAD_FROM = 1_000_000
-#: Its tile has a cell for each phase of the dilation, so with more it would be too large.
-_MOST_PHASES = 36
+#: Its least tile grows with the dilations, and may have so many elements for each channel and tap.
+_LARGEST_TILE = 36 * 36
+#: The rank of the cells of each of its two kernels.
+WINOGRAD_RANKS = {"winograd": 2, "winograd by rows": 1}
 #: More jobs than this take longer to schedule than to run.
 _MOST_JOBS = 64
 #: A kernel that goes tap by tap has a table or a job for each.
@@ -34,13 +36,18 @@ def _skips_padding(p: Problem) -> bool:
     return p.pads_with_zeros and 1 < p.taps <= _MOST_TAPS and not all(map(is_inside, p.axes))
 
 
+def _winograd(rank: int) -> Kernel:
+    schedule, estimate = partial(winograd.winograd, rank=rank), partial(cycles.winograd, rank=rank)
+    return Kernel(schedule, estimate, lambda p: winograd.serves(p.axes, rank))
+
+
 KERNELS = {
     "direct": Kernel(direct, cycles.direct),
     "tapwise": Kernel(partial(direct, tapwise=True), cycles.tapwise, _skips_padding),
     "depthwise": Kernel(partial(depthwise, across_groups=True), cycles.across_groups),
     "few channels": Kernel(partial(depthwise, across_groups=False), cycles.along_rows),
     "planar": Kernel(planar.planar, cycles.planar, planar.serves),
-    "winograd": Kernel(winograd.winograd, cycles.winograd, lambda p: winograd.serves(p.axes)),
+    **{name: _winograd(rank) for name, rank in WINOGRAD_RANKS.items()},
 }
 GRADIENT_KERNELS = {
     "direct": Kernel(kernel_grad.direct_grad, cycles.direct_grad),
@@ -72,13 +79,20 @@ def folds(p: Problem, algorithm: str) -> bool:
 
 def _forward_costs(p: Problem, algorithm: str) -> dict[str, float]:
     costs = _costs(KERNELS, p)
-    # Winograd would copy and transform every plane between the taps of a dilated earlier axis.
-    suits = all(a.extent == a.window >= a.stride for a in p.axes[:-2])
-    suits &= prod([a.dilation for a in p.axes[-2:]]) <= _MOST_PHASES
-    suits &= costs["direct"] - cycles.packing(p, p.planar) > _WINOGRAD_FROM
-    if algorithm == "direct" or not suits:
-        costs.pop("winograd", None)
+    large = costs["direct"] - cycles.packing(p, p.planar) > _WINOGRAD_FROM
+    for name, rank in WINOGRAD_RANKS.items():
+        if algorithm == "direct" or not (large and _suits_winograd(p, rank)):
+            costs.pop(name, None)
     return costs
+
+
+def _suits_winograd(p: Problem, rank: int) -> bool:
+    last = p.axes[-1]
+    # A cell spreads rounding errors to both sides, but a causal filter must not feel the future.
+    if p.taps == last.window and not (min(last.pad) > 0 and sum(last.pad) < last.extent):
+        return False
+    planes = prod([axis.extent / axis.window for axis in p.axes[:-rank]])
+    return planes * prod([6 * axis.dilation for axis in p.axes[-rank:]]) <= _LARGEST_TILE
 
 
 def choose_gradient(p: Problem) -> str:

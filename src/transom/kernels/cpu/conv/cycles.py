@@ -23,7 +23,7 @@ _RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
 #: What it costs to begin a line of strips, and what a job costs besides its tiles.
 _LINE, JOB = 100, 10_000
 #: Winograd's planes overflow the level 2 cache, where the direct kernel's operands stay inside.
-_WINOGRAD_PENALTY = 1.3
+_WINOGRAD_PENALTY = {1: 1.1, 2: 1.3}
 #: Cycles to write an element of its result, which the direct kernel does while it multiplies.
 _UNHIDDEN = 1.5
 
@@ -114,18 +114,23 @@ def _reading_rows(p: Problem) -> float:
     return 1.5 * stride * _RUN + 12 / row if stride <= 2 and row >= 8 else _ALONE
 
 
-def winograd(p: Problem) -> float:
-    t, vectors = Cells.of(p), pieces(p.filters, p.lanes)
-    cells = prod(p.positions[:-2]) * prod(t.steps) * t.interleaved
-    chunks = pieces(p.depth, t.depth)
-    inputs = chunks * pieces(t.channels, p.lanes) * pieces(p.filters, t.filters)
-    inputs *= prod([min(axis.stride, axis.window) for axis in p.axes[:-2]])
-    cycles = p.batch * cells * (inputs * INPUT_CYCLES + vectors * OUTPUT_CYCLES)
-    cycles += p.totals()[KERNEL] * chunks * t.terms * vectors * WEIGHT_CYCLES
+def _planes(axis: Axis) -> float:
+    """Those that Winograd transforms along an earlier axis. A dilation makes its tiles overlap."""
+    return axis.reach + (axis.extent - axis.window) * (axis.output_size // 16)
+
+
+def winograd(p: Problem, rank: int) -> float:
+    t, vectors = Cells.of(p, rank), pieces(p.filters, p.lanes)
+    in_plane, chunks = prod(t.steps) * t.interleaved, pieces(p.depth, t.depth)
+    cells = prod(p.positions[:-rank]) * in_plane
+    inputs = prod(map(_planes, p.axes[:-rank])) * in_plane
+    inputs *= chunks * pieces(t.channels, p.lanes) * pieces(p.filters, t.filters)
+    cycles = p.batch * (inputs * INPUT_CYCLES[rank] + cells * vectors * OUTPUT_CYCLES[rank])
+    cycles += p.totals()[KERNEL] * chunks * t.terms * vectors * WEIGHT_CYCLES[rank]
     writing = 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
-    product = 36 * chunks * _gemm(p, cells, t.terms)
+    product = t.points * chunks * _gemm(p, cells, t.terms)
     work = p.groups * (product + cycles + writing) + _dense_copies(p)
-    return _WINOGRAD_PENALTY * work + packing(p, p.planar)
+    return _WINOGRAD_PENALTY[rank] * work + packing(p, p.planar)
 
 
 def _slides(strips: Strips) -> float:

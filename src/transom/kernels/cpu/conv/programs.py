@@ -55,7 +55,7 @@ def convolution(
         jobs, packing = _place_blocks(jobs, rest[0])
     stages = [[job.on(X, result - 1 if packed else KERNEL, *rest) for job in jobs]]
     # An inf or a NaN spreads over a whole cell of Winograd's, so a direct kernel starts anew.
-    suspects = [p for p, name in zip(problems, names) if name == "winograd"]
+    suspects = [p for p, name in zip(problems, names) if name in choice.WINOGRAD_RANKS]
     retry = [_direct_job(p).on(X, KERNEL, *rest) for p in suspects]
     # A stride longer than the window leaves elements that no tap reaches.
     if sum([prod(p.positions) for p in problems]) < prod(call.result_shape[1:-1]):

@@ -189,7 +189,7 @@ class Permutation(NamedTuple):
 
 
 class WinogradWeights(NamedTuple):
-    #: The sides of the window, within one phase of the stride.
+    #: The sides of one part of the window. There is a single row if cells span only one axis.
     rows: int
     columns: int
     #: The size of one tap of the packed weights, and the pitch of their planes, before and after.

@@ -2,10 +2,12 @@
 
 A 3x3 window gets 4x4 outputs from them, where the direct kernel needs 144 products: that is
 F(4x4, 3x3). The same six points serve any side from 2 to 5, with `7 - side` outputs along it.
+A cell may also be a single row of six, which saves less but has far less to transform.
 
-Inputs (v) and weights (u) are transformed to 6x6 planes, each plane is one matrix product (m), and
-the products are transformed back. The phases of a stride, and taps on any earlier axes, join the
-channels in that product. A dilated axis has a cell for each phase of the dilation.
+Inputs (v) and weights (u) are transformed to a plane for each element of a cell, each plane is one
+matrix product (m), and the products are transformed back. The phases of a stride, the pieces of a
+long window, and taps on any earlier axes join the channels in that product. A dilated axis has a
+cell for each phase of the dilation.
 
 The interpolation points are 0, +-A, +-B and infinity. With A = 1 / B = 2 / 3 the rounding error is
 smaller than with the usual 1 and 2, at the same cost.
@@ -35,6 +37,7 @@ def _expand_weights(zeros: Any, taps: int, to: int, pitch: int, source: int, ste
     """Evaluate the polynomial whose coefficients are the taps at the six points."""
     g0, g1 = load(zeros, source), load(zeros, source + step)
     g2 = load(zeros, source + 2 * step) if taps > 2 else zeros
+    last = load(zeros, source + (taps - 1) * step)
     even_a, odd_a, even_b, odd_b = g2, g1, g2, g1
     if taps > 3:
         g3 = load(zeros, source + 3 * step)
@@ -47,7 +50,7 @@ def _expand_weights(zeros: Any, taps: int, to: int, pitch: int, source: int, ste
     store(to + 2 * pitch, even_a - odd_a)
     store(to + 3 * pitch, even_b + odd_b)
     store(to + 4 * pitch, even_b - odd_b)
-    store(to + 5 * pitch, load(zeros, source + (taps - 1) * step))
+    store(to + 5 * pitch, last)
 
 
 @inlined
@@ -90,9 +93,12 @@ def _contract(bias: Any, outputs: int, to: int, pitch: int, source: int, step: i
 
 @compiled
 def winograd_weights(zero: Any, table: int, taps: int, u: int) -> None:
-    """Transform the planes at `taps` to the 36 at `u`, which may be the same place."""
+    """Transform the planes at `taps` to those at `u`, which may be the same place."""
     (rows, columns, tap_bytes, plane), half, zeros = _weights(table, 0), stack(), splat(zero)
     for at in range(0, tap_bytes, VECTOR):
+        if rows == 1:
+            _expand_weights(zeros, columns, u + at, plane, taps + at, plane)
+            continue
         for j in range(columns):
             source = taps + at + j * plane
             _expand_weights(zeros, rows, half + j * VECTOR, _ROW, source, columns * plane)
@@ -115,6 +121,9 @@ def winograd(
     for cell in range(cells):
         for at in range(0, plan.channel_bytes, VECTOR):
             source, to = x + word(sources, cell) + at, v + word(targets, cell) + at
+            if rows == 1:
+                _expand_input(zeros, to, v_plane, source, plan.x_column)
+                continue
             for j in range(6):
                 column = source + j * plan.x_column
                 _expand_input(zeros, half + j * VECTOR, _ROW, column, plan.x_row)
@@ -126,7 +135,7 @@ def winograd(
     if plan.u:
         u = workspace + plan.u
         _transform((zero, plan.weights, weights, u))
-    for i in range(36):
+    for i in range(6 if rows == 1 else 36):
         _multiply((
             zero, plan.gemm, v + i * v_plane, starts, cells, plan.offsets, length(plan.offsets),
             u + i * u_plane, filters, ACCUMULATE if channel else 0, m + i * m_plane, sources, 0, 0,
@@ -139,15 +148,18 @@ def winograd(
     for cell in range(cells):
         for at in range(0, filters * size_of(zero), VECTOR):
             source, to = m + word(sources, cell) + at, out + word(targets, cell) + at
+            start = load(zeros, bias + at)
+            if rows == 1:
+                total = _contract(start, 7 - columns, to, plan.out_column, source, m_plane)
+                suspect = suspect + total * 0.0
+                continue
             for j in range(6):
                 _contract(
                     zeros, 7 - rows, half + j * VECTOR, _ROW, source + j * m_plane, 6 * m_plane
                 )
             for i in range(7 - rows):
-                start, there = load(zeros, bias + at), to + i * plan.out_row
-                total = _contract(
-                    start, 7 - columns, there, plan.out_column, half + i * _ROW, VECTOR
-                )
+                there, row = to + i * plan.out_row, half + i * _ROW
+                total = _contract(start, 7 - columns, there, plan.out_column, row, VECTOR)
                 suspect = suspect + total * 0.0
     if any_nan(suspect):
         set_word(failed, 0, 1)
