@@ -5,6 +5,7 @@ They are unrolled here, since Numba would take seconds to type the same in Pytho
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import reduce
 from typing import Any
 
 from numba import types
@@ -66,6 +67,27 @@ def store_strip(_: Any, address: Any, pitch: Any, strip: Any, rows: Any) -> Any:
             put.store(builder, put.row(builder, args[0], args[1], i), vectors[i])
 
     return types.void(types.int64, types.int64, strip, types.int64), emit
+
+
+@intrinsic
+def sum_lanes(_: Any, strip: Any) -> Any:
+    """The sum of each vector of a strip, added in halves."""
+
+    def total(builder: Any, vector: Any) -> Any:
+        if strip.dtype.registers > 1:
+            vector = reduce(builder.fadd, cgutils.unpack_tuple(builder, vector))
+        while half := vector.type.count // 2:
+            halves = [
+                put.shuffle(builder, vector, vector, [*range(i, i + half)]) for i in (0, half)
+            ]
+            vector = builder.fadd(*halves)
+        return builder.extract_element(vector, WORD(0))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows = cgutils.unpack_tuple(builder, args[0])
+        return cgutils.pack_array(builder, [total(builder, row) for row in rows])
+
+    return types.UniTuple(strip.dtype.dtype, len(strip))(strip), emit
 
 
 @intrinsic

@@ -71,7 +71,8 @@ _SOURCES = {
     "planar": _Source("conv.planar_code", ("gemm",)),
     "tapwise": _Source("conv.direct_code", ("gemm",)),
     **dict.fromkeys(
-        ["depthwise", "grouped", "few_channels", "permute"], _Source("conv.depthwise_code")
+        ["depthwise", "grouped", "few_channels", "few_filters", "permute"],
+        _Source("conv.depthwise_code"),
     ),
     **dict.fromkeys(
         ["depthwise_grad", "grouped_grad", "few_filters_grad"],

@@ -8,8 +8,7 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
-from transom.kernels.cpu.conv import cycles, folding, kernel_grad, planar, winograd
-from transom.kernels.cpu.conv.depthwise import depthwise
+from transom.kernels.cpu.conv import cycles, depthwise, folding, kernel_grad, planar, winograd
 from transom.kernels.cpu.conv.direct import direct
 from transom.kernels.cpu.conv.problem import Problem
 from transom.kernels.cpu.tiles.regions import is_inside
@@ -36,6 +35,12 @@ def _skips_padding(p: Problem) -> bool:
     return p.pads_with_zeros and 1 < p.taps <= _MOST_TAPS and not all(map(is_inside, p.axes))
 
 
+def _sums_lanes(p: Problem) -> bool:
+    """Whether the channels fill whole vectors, and their sums can go straight to the result."""
+    straight = not (p.residual or p.activation or p.out.stored)
+    return p.groups == 1 and p.depth % p.lanes == 0 and straight
+
+
 def _winograd(rank: int) -> Kernel:
     schedule, estimate = partial(winograd.winograd, rank=rank), partial(cycles.winograd, rank=rank)
     return Kernel(schedule, estimate, lambda p: winograd.serves(p.axes, rank))
@@ -44,8 +49,9 @@ def _winograd(rank: int) -> Kernel:
 KERNELS = {
     "direct": Kernel(direct, cycles.direct),
     "tapwise": Kernel(partial(direct, tapwise=True), cycles.tapwise, _skips_padding),
-    "depthwise": Kernel(partial(depthwise, across_groups=True), cycles.across_groups),
-    "few channels": Kernel(partial(depthwise, across_groups=False), cycles.along_rows),
+    "depthwise": Kernel(depthwise.depthwise, cycles.across_groups),
+    "few channels": Kernel(depthwise.few_channels, cycles.along_rows),
+    "few filters": Kernel(depthwise.few_filters, cycles.few_filters, _sums_lanes),
     "planar": Kernel(planar.planar, cycles.planar, planar.serves),
     **{name: _winograd(rank) for name, rank in WINOGRAD_RANKS.items()},
 }

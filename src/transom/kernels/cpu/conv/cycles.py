@@ -9,7 +9,6 @@ from math import prod
 
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.conv.direct import weight_block
-from transom.kernels.cpu.conv.kernel_grad import channels_as_groups
 from transom.kernels.cpu.conv.problem import Problem
 from transom.kernels.cpu.conv.strips import Strips
 from transom.kernels.cpu.conv.tables import GEMM_ROWS, KERNEL, SLIDE_ROWS
@@ -20,6 +19,8 @@ from transom.kernels.cpu.tiles.regions import positions_inside
 
 #: Cycles to copy an element in a long run, in a transposed block, and by itself.
 _RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
+#: Cycles to add up the lanes of a vector.
+_LANE_SUM = 4
 #: What it costs to begin a line of strips, and what a job costs besides its tiles.
 _LINE, JOB = 100, 10_000
 #: Winograd's planes overflow the level 2 cache, where the direct kernel's operands stay inside.
@@ -140,7 +141,16 @@ def _slides(strips: Strips) -> float:
 
 
 def across_groups(p: Problem) -> float:
-    strips = Strips.of(p, True)
+    return _across_groups(Strips.of(p, True))
+
+
+def few_filters(p: Problem) -> float:
+    strips = Strips.across_channels(p, gradient=False)
+    sums = p.batch * prod(p.positions) * p.filters * _LANE_SUM
+    return 1.2 * _slides(strips) + sums + _copies(p, _turning() if p.planar else _RUN, 0)
+
+
+def _across_groups(strips: Strips) -> float:
     p = strips.p
 
     def copy(count: int) -> float:
@@ -180,4 +190,4 @@ def tapwise_grad(p: Problem) -> float:
 
 
 def few_filters_grad(p: Problem) -> float:
-    return across_groups(channels_as_groups(p))
+    return _across_groups(Strips.across_channels(p, gradient=True))

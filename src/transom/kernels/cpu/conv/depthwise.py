@@ -46,28 +46,40 @@ class Tile(NamedTuple):
     table: DepthwiseTable
 
 
-def depthwise(p: Problem, across_groups: bool) -> Job:
-    strips, workspace, block = Strips.of(p, across_groups), Workspace(), Workspace(0)
+def depthwise(p: Problem) -> Job:
+    strips = Strips.of(p, across_groups=True)
+    return _in_strips(strips, "grouped" if strips.diagonals > 1 else "depthwise")
+
+
+def few_channels(p: Problem) -> Job:
+    return _in_strips(Strips.of(p, across_groups=False), "few_channels")
+
+
+def few_filters(p: Problem) -> Job:
+    return _in_strips(Strips.across_channels(p, gradient=False), "few_filters")
+
+
+def _in_strips(strips: Strips, unit: str) -> Job:
     (p, bounds), (blocks, cycles) = strips.p.clipped(), strips.cut()
+    workspace, block = Workspace(), Workspace(0)
     tile = lay_out_tile(strips, blocks, workspace, block)
-    # The bias is laid out as one more set of weights.
+    # The bias is laid out as one more set of weights. Of lanes that are added up, the first has it.
     pitches = {span.axis: span.pitch for span in tile.weights.spans}
-    spans = [span._replace(pitch=pitches[span.axis]) for span in p.bias_spans()]
+    group, filters = [span._replace(pitch=pitches[span.axis]) for span in p.bias_spans()]
+    spans = [group._replace(size=1) if strips.shared_out else group, filters]
     bias = region(spans, 0, block.take(tile.table.weight_bytes), p.itemsize)
     weights = WeightBlocks((), tile.weights.region, bias, block.size)
-    unit = "depthwise" if across_groups else "few_channels"
     if strips.diagonals > 1:
-        unit, own = "grouped", to_diagonals(strips, tile.table)
+        own = to_diagonals(strips, tile.table)
         weights = weights._replace(transform=Unit("permute", p.dtype), own=own)
     parts = tile.x.region, weights, *tile.out[:2], unit, tile.table._replace(bounds=bounds)
     return convolution_job(p, p.totals(), blocks, cycles, workspace, *parts)
 
 
 def lay_out_tile(
-    strips: Strips, blocks: Sequence[int], workspace: Workspace, block: Workspace,
-    broadcast: bool = False,
-) -> Tile:  # fmt: skip
-    """The weights go in `block`. An `out` that is `broadcast` to the lanes stays where it is."""
+    strips: Strips, blocks: Sequence[int], workspace: Workspace, block: Workspace
+) -> Tile:
+    """The weights go in `block`."""
     p, size = strips.p, strips.p.itemsize
     # Whole vectors are computed, and whole strips along rows. What lies past the tile is dropped.
     full = list(map(round_up, blocks, strips.units))
@@ -80,7 +92,7 @@ def lay_out_tile(
     spans = strips.arranged(p.out_spans())
     fits = spans[-1].stride == size and p.totals()[strips.lane_axis] % p.lanes == 0
     fits = fits and not p.out.stored
-    out = place(spans, p.out.base, *room, fits or broadcast)
+    out = place(spans, p.out.base, *room, fits or strips.shared_out)
 
     # Weights are (filters, taps, channels or diagonals, groups).
     kernels, *taps, channels, group, filters = p.weight_spans()
@@ -164,7 +176,8 @@ def tap_runs(
 def _fresh(p: Problem, x_spans: Sequence[Span]) -> np.ndarray:
     """The offsets of the first few elements of a window that no earlier window reads."""
     last = [a.extent - 1 - np.arange(min(a.stride, a.window, 2)) for a in p.axes]
-    return outer_sum([each * span.pitch for each, span in zip(last, x_spans[2:])])
+    indices = zip([*last, np.arange(p.depth)], x_spans[2:])
+    return outer_sum([each * span.pitch for each, span in indices])
 
 
 def _ahead(pitch: int) -> int:

@@ -4,6 +4,8 @@ The lanes are neighbouring groups (depthwise convolution), or neighbouring posit
 spatial axis (few channels, or channels first). A strip is eight such vectors in a line, and taps
 that follow one another along that line share their loads.
 
+For a few filters over many channels, the lanes are channels, which are added up at the end.
+
 A small group may have a lane for each of its channels. Its matrix of weights is then applied one
 diagonal at a time, as a depthwise convolution, and in between the strip's lanes change places. In
 the order of a Gray code that takes one shuffle, and the last one brings every lane home.
@@ -28,6 +30,7 @@ from transom.kernels.cpu.compiler.registers import (
     slider,
     store_strip,
     strip_loader,
+    sum_lanes,
 )
 from transom.kernels.cpu.compiler.vectors import (
     VECTOR,
@@ -71,11 +74,13 @@ def _list_runs(table: int, tile: int, line: int, workspace: int) -> int:
 
 
 def _strips(
-    across_groups: bool, gradient: bool, lanewise: bool, grouped: bool = False, narrower: Any = None
-) -> Any:
+    across_groups: bool, gradient: bool, lanewise: bool, grouped: bool = False,
+    summed: bool = False, narrower: Any = None,
+) -> Any:  # fmt: skip
     """Make the loop over strips that lie side by side, in pairs if `narrower` takes the odd one.
 
     Unless it is `lanewise`, all lanes share their weights, or for a gradient their strip.
+    Lanes that are `summed` give one scalar for each row.
     """
     slide, load_strip = slider(SLIDE_TAPS, lanewise, gradient, grouped), strip_loader(lanewise)
     fetch, width = load if lanewise else broadcast, 1 if narrower is None else 2
@@ -108,7 +113,9 @@ def _strips(
                     strip = slide(strip, given)
                 elif first < stop:
                     strip = slide(strip, given + (rows, first, stop))
-            if not gradient:
+            if summed:
+                store_strip(out, plan.out_pitch, sum_lanes(strip), rows)
+            elif not gradient:
                 if plan.bounds:
                     strip = clip_strip(strip, plan.bounds)
                 store_strip(out, plan.out_pitch, strip, rows)
@@ -181,6 +188,7 @@ def _gradient(strips: Any) -> Any:
 depthwise = _convolution(_paired(across_groups=True, gradient=False, lanewise=True))
 grouped = _convolution(_strips(across_groups=True, gradient=False, lanewise=True, grouped=True))
 few_channels = _convolution(_paired(across_groups=False, gradient=False, lanewise=False))
+few_filters = _convolution(_paired(across_groups=True, gradient=False, lanewise=True, summed=True))
 depthwise_grad = _gradient(_paired(across_groups=True, gradient=True, lanewise=True))
 grouped_grad = _gradient(_strips(across_groups=True, gradient=True, lanewise=True, grouped=True))
 #: With the channels of one group in the lanes, which share the gradient of each of its few filters.

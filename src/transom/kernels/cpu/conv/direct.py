@@ -7,13 +7,7 @@ from math import prod
 import numpy as np
 
 from transom.kernels.cpu.conv.gemm import gemm
-from transom.kernels.cpu.conv.problem import (
-    WIDE,
-    Problem,
-    convolution_job,
-    shared_out,
-    total_cycles,
-)
+from transom.kernels.cpu.conv.problem import WIDE, Problem, convolution_job, task_grid, total_cycles
 from transom.kernels.cpu.conv.tables import (
     CHANNEL,
     COLD_LEFT,
@@ -119,7 +113,7 @@ def _cut(p: Problem, tapwise: bool) -> tuple[list[int], float]:
 
     units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
     start = [1, 1, 1, filters, depth, *totals[EXAMPLE:]]
-    return cut(shared_out(totals, depth), start, units, measure, target().cache / 2)
+    return cut(task_grid(totals, depth), start, units, measure, target().cache / 2)
 
 
 def panels(

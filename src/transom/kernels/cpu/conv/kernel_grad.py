@@ -1,7 +1,6 @@
 """The kernel gradient's schedules. A problem's `out` is the gradient, its `weights` the result."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import inf, prod
 from typing import Any
 
@@ -105,24 +104,12 @@ def depthwise_grad(p: Problem, room: int) -> list[Job]:
 
 
 def few_filters_grad(p: Problem, room: int) -> list[Job]:
-    return _in_strips(Strips.of(channels_as_groups(p), True), room, "few_filters_grad")
-
-
-def channels_as_groups(p: Problem) -> Problem:
-    """The channels of a single group as groups of their own, which all have the same gradient."""
-    return replace(
-        p,
-        groups=p.depth,
-        depth=1,
-        x=p.x._replace(group=p.x.channel),
-        weights=p.weights._replace(group=p.weights.channel),
-        out=p.out._replace(group=0),
-    )
+    return _in_strips(Strips.across_channels(p, gradient=True), room, "few_filters_grad")
 
 
 def _in_strips(strips: Strips, room: int, unit: str) -> list[Job]:
     (blocks, cycles), workspace = strips.cut(gradient=True), Workspace()
-    tile = lay_out_tile(strips, blocks, workspace, workspace, unit == "few_filters_grad")
+    tile = lay_out_tile(strips, blocks, workspace, workspace)
     length = tile.table.weight_bytes
     own = tile.table._replace(sums=workspace.take(length))
     if strips.diagonals > 1:

@@ -323,7 +323,7 @@ class Problem:
         return region([group, span], 0, block.take(count * self.itemsize), self.itemsize)
 
 
-def shared_out(totals: Sequence[int], channels: int) -> list[int]:
+def task_grid(totals: Sequence[int], channels: int) -> list[int]:
     """The grid as threads share it: all blocks of so many channels are summed by one task."""
     return [*totals[:CHANNEL], channels, *totals[CHANNEL + 1 :]]
 

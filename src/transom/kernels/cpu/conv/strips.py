@@ -21,19 +21,40 @@ class Strips(NamedTuple):
     #: What each axis of the grid is rounded up to.
     units: list[int]
     #: The lanes of a group, and whether its weights run across its channels, not its filters.
-    diagonals: int
-    transposed: bool
+    diagonals: int = 1
+    transposed: bool = False
+    #: Whether all lanes have the same element of `out`, which then stays where it is.
+    shared_out: bool = False
 
     @classmethod
     def of(cls, p: Problem, across_groups: bool) -> "Strips":
         """With groups in the lanes, or else positions along the last spatial axis."""
-        diagonals, transposed = 1, False
         if across_groups and p.depth == p.filters > 1 and p.lanes % p.depth == 0:
-            diagonals, transposed = p.depth, p.weights.group != p.filters * p.weights.filter
-            p = _ungrouped(p, transposed)
-        totals = p.totals()
-        lane_axis = GROUP if across_groups else len(totals) - 1
-        units = [p.lanes if axis == lane_axis else 1 for axis in range(len(totals))]
+            transposed = p.weights.group != p.filters * p.weights.filter
+            strips = cls._in_lanes(_ungrouped(p, transposed), GROUP, p.lanes)
+            return strips._replace(diagonals=p.depth, transposed=transposed)
+        return cls._in_lanes(p, GROUP if across_groups else len(p.totals()) - 1, p.lanes)
+
+    @classmethod
+    def across_channels(cls, p: Problem, gradient: bool) -> "Strips":
+        """With the channels of a single group in the lanes, as groups that share their `out`.
+
+        A convolution adds its lanes up at the end, so there a strip must hold all such groups.
+        """
+        paired = target().panel_vectors > 2 and p.depth % (2 * p.lanes) == 0
+        groups = p.depth if gradient else p.lanes * (1 + paired)
+        x, weights = [
+            each._replace(group=each.channel, channel=groups * each.channel)
+            for each in (p.x, p.weights)
+        ]
+        out = p.out._replace(group=0)
+        p = replace(p, groups=groups, depth=p.depth // groups, x=x, weights=weights, out=out)
+        return cls._in_lanes(p, GROUP, p.lanes if gradient else groups)._replace(shared_out=True)
+
+    @classmethod
+    def _in_lanes(cls, p: Problem, lane_axis: int, lanes: int) -> "Strips":
+        totals, across_groups = p.totals(), lane_axis == GROUP
+        units = [lanes if axis == lane_axis else 1 for axis in range(len(totals))]
 
         def waste(axis: int) -> float:
             return round_up(totals[axis], SLIDE_ROWS * units[axis]) / totals[axis]
@@ -45,7 +66,7 @@ class Strips(NamedTuple):
         preference = 1 if across_groups else 0.25
         strip_axis = min(axes, key=lambda axis: waste(axis) + preference * axes.index(axis))
         units[strip_axis] *= SLIDE_ROWS
-        return cls(p, lane_axis, strip_axis, units, diagonals, transposed)
+        return cls(p, lane_axis, strip_axis, units)
 
     @property
     def across_groups(self) -> bool:
@@ -55,7 +76,7 @@ class Strips(NamedTuple):
     def reads_in_place(self) -> bool:
         """Whether the input fills whole vectors where it lies, and its padding can be skipped."""
         p = self.p
-        whole = p.depth == 1 and p.x.group == p.itemsize and p.groups % p.lanes == 0
+        whole = p.x.group == p.itemsize and p.groups % p.lanes == 0
         return self.across_groups and whole and p.pads_with_zeros and not p.x.stored
 
     def unpadded(self, blocks: Sequence[int]) -> Sequence[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.conv.gemm import gemm
-from transom.kernels.cpu.conv.problem import Problem, convolution_job, shared_out, total_cycles
+from transom.kernels.cpu.conv.problem import Problem, convolution_job, task_grid, total_cycles
 from transom.kernels.cpu.conv.tables import (
     EXAMPLE,
     FILTER,
@@ -142,7 +142,7 @@ def _cut(p: Problem, t: Cells) -> tuple[list[int], list[int], float]:
     # However many the channels, a tile needs a few microtiles of rows to be worth its weights.
     least = t.points * vector * 4 * GEMM_ROWS * (channel_vectors + pieces(t.filters, p.lanes))
     budget = max(target().cache * (1 + chunked), min(least, _TILE_BYTES))
-    return totals, *cut(shared_out(totals, t.depth), start, units, measure, budget)
+    return totals, *cut(task_grid(totals, t.depth), start, units, measure, budget)
 
 
 def winograd(p: Problem, rank: int) -> Job:
