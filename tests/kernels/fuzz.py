@@ -56,6 +56,8 @@ def wide_case(op, rng):
     if "conv" in op and rng.random() < 0.3:  # Groups that have a lane for each channel, or panels.
         depth = filters = rng.choice([1, 2, 4, 8, 16, 32])
         groups = rng.choice([16, 32, 32, 48, 40]) // depth or 1
+    elif "conv" in op and rng.random() < 0.25:  # Whole vectors of channels at one end.
+        groups, (depth, filters) = 1, rng.sample([rng.choice([16, 32, 48]), rng.randint(1, 3)], 2)
     window = [
         rng.choice([1, 2, 3, 3, 4, 5, [40, 11, 2][rank - 1], [9, 7, 3][rank - 1]]) for _ in sizes
     ]
@@ -191,7 +193,7 @@ def fuzz(count, seed, vector, ops):
     usual, usual_gradient = choice.choose, choice.choose_gradient
     kernels = {
         "conv": choice.KERNELS,
-        "conv_transpose": {**choice.KERNELS, "folding": choice.KERNELS["direct"]},
+        "conv_transpose": {**choice.KERNELS, "folding": None, "upsampling": None},
         "conv_kernel_grad": choice.GRADIENT_KERNELS,
         "reduce": dict.fromkeys(["packed", "histogram"]),
         **{op: dict.fromkeys(["packed", "in place"]) for op in ("max_pool", "avg_pool", "lp_pool")},
@@ -214,6 +216,9 @@ def fuzz(count, seed, vector, ops):
             choice.choose, choice.choose_gradient = choose, choose_gradient
             choice.folds = lambda problem, _, name=name: (
                 name == "folding" and folding.serves(problem)
+            )
+            choice.upsamples = lambda problem, _, name=name: (
+                name == "upsampling" and choice._can_upsample(problem)
             )
             folding._PATCH_BYTES = rng.choice([1 << 11, 1 << 14, 1 << 23])
             parts._LARGE, parts._MOSTLY = rng.choice([(1, 0), (1 << 15, 0.7)])

@@ -69,6 +69,8 @@ def choose(p: Problem, algorithm: str) -> str:
     """The key in `KERNELS` for a value of `algorithm`. "direct" is any kernel but Winograd's."""
     if algorithm == "winograd":
         return algorithm
+    if p.upsampling:
+        return "depthwise"
     costs = _forward_costs(p, algorithm)
     return min(costs, key=costs.__getitem__)
 
@@ -79,8 +81,24 @@ def folds(p: Problem, algorithm: str) -> bool:
         return False
     if prod([len(axis.phases()) for axis in p.axes]) > _MOST_JOBS:
         return True
+    return cycles.folding(p) < _by_phases(p, algorithm)
+
+
+def upsamples(p: Problem, algorithm: str) -> bool:
+    """Whether the adjoint of `p` is best with all phases at once, and not a phase at a time."""
+    if p.groups == 1 or not _can_upsample(p):
+        return False
+    return cycles.across_groups(p.upsampled_adjoint()) + cycles.JOB < _by_phases(p, algorithm)
+
+
+def _can_upsample(p: Problem) -> bool:
+    undilated = all(axis.dilation == 1 for axis in p.axes)
+    return undilated and p.taps <= _MOST_TAPS and 1 < prod([a.stride for a in p.axes]) <= _MOST_JOBS
+
+
+def _by_phases(p: Problem, algorithm: str) -> float:
     costs = [_forward_costs(each.trimmed(), algorithm) for each in p.adjoint_phases()]
-    return cycles.folding(p) < sum([min(each.values()) + cycles.JOB for each in costs])
+    return sum([min(each.values()) + cycles.JOB for each in costs])
 
 
 def _forward_costs(p: Problem, algorithm: str) -> dict[str, float]:

@@ -19,6 +19,8 @@ from transom.kernels.cpu.tiles.regions import positions_inside
 
 #: Cycles to copy an element in a long run, in a transposed block, and by itself.
 _RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
+#: Cycles to write an element between those of another phase, whose cache line must be fetched.
+_SCATTERED = 4
 #: Cycles to add up the lanes of a vector.
 _LANE_SUM = 4
 #: What it costs to begin a line of strips, and what a job costs besides its tiles.
@@ -36,9 +38,10 @@ def _turning() -> float:
 
 def _copies(p: Problem, reading: float, writing: float) -> float:
     if p.planar and p.interleaved:
-        writing = max(writing, _ALONE)
+        writing = max(writing, _SCATTERED)
     inputs = prod([min(axis.reach, axis.output_size * axis.window) for axis in p.axes]) * p.depth
-    return p.batch * p.groups * (inputs * reading + prod(p.positions) * p.filters * writing)
+    results = prod(p.positions) * p.phases * p.filters
+    return p.batch * p.groups * (inputs * reading + results * writing)
 
 
 def _dense_copies(p: Problem) -> float:
@@ -137,7 +140,7 @@ def winograd(p: Problem, rank: int) -> float:
 def _slides(strips: Strips) -> float:
     p = strips.p
     products = prod(map(round_up, p.totals(), strips.units))
-    return products / p.lanes * (p.taps + 3 / p.depth) * strips.diagonals
+    return products / p.lanes * (p.taps + 3 * p.phases / p.depth) * strips.diagonals
 
 
 def across_groups(p: Problem) -> float:

@@ -91,7 +91,7 @@ def lay_out_tile(
     x = place(spans, p.x.base, *room, strips.reads_in_place, strips.unpadded(blocks))
     spans = strips.arranged(p.out_spans())
     fits = spans[-1].stride == size and p.totals()[strips.lane_axis] % p.lanes == 0
-    fits = fits and not p.out.stored
+    fits = fits and not (p.out.stored or any(u.adjoint.size % u.factor for u in p.upsampling))
     out = place(spans, p.out.base, *room, fits or strips.shared_out)
 
     # Weights are (filters, taps, channels or diagonals, groups).
@@ -117,21 +117,31 @@ def _table(
     x = {span.axis: span for span in image.spans}
     x_pitches = {axis: span.grow * span.pitch for axis, span in x.items()}
     weight_pitches = {FILTER: weights.spans[1].pitch, GROUP: p.itemsize}
-    out_pitches = {span.axis: span.pitch for span in out.spans}
+    out_pitches = {span.axis: span.grow * span.pitch for span in out.spans}
     strip_unit = strips.units[strip_axis] // SLIDE_ROWS
     x_pitch, out_pitch = [each[strip_axis] * strip_unit for each in (x_pitches, out_pitches)]
+    outer = [axis for axis in out_pitches if axis not in (lane_axis, strip_axis)]
 
-    def lines(pitches: dict[int, int]) -> Walk:
-        outer = [axis for axis in out_pitches if axis not in (lane_axis, strip_axis)]
-        return workspace.walk([Loop(axis, pitches.get(axis, 0)) for axis in outer], blocks)
+    def lines(pitches: dict[int, int], by_phase: dict[int, int] | None = None) -> Walk:
+        """There is a line for each phase of any upsampling."""
+        loops = [Loop(axis, pitches.get(axis, 0)) for axis in outer]
+        for i, each in enumerate(p.upsampling, SPACE):
+            loops.append(Loop(0, (by_phase or {}).get(i, 0), halo=each.factor - 1))
+        return workspace.walk(loops, blocks)
 
-    offsets = [form.tap_offsets(x[i]) for i, form in enumerate(strips.forms(blocks), SPACE)]
+    # For each tap of the weights: the tap of the input's window that it meets, and its phase.
+    plain = [(np.arange(axis.window), np.zeros(axis.window, int)) for axis in p.axes]
+    places, phases = zip(*[each.taps() for each in p.upsampling] or plain)
+    forms = enumerate(zip(strips.forms(blocks), places), SPACE)
+    offsets = [form.tap_offsets(x[i])[each] for i, (form, each) in forms]
     offsets.append(image.start + np.arange(p.depth) * x[CHANNEL].pitch)
     along, steps = max(strip_axis - SPACE, 0), [span.pitch for span in weights.spans[2:-1]]
-    firsts, counts, skip = tap_runs(offsets, along, x_pitch if strip_axis >= SPACE else 0)
+    apart = offsets.copy()  # Taps of different phases must not form a run.
+    apart[along] = offsets[along] + (phases[along] - phases[along][0]) * (FAR >> 8)
+    firsts, counts, skip = tap_runs(apart, along, x_pitch if strip_axis >= SPACE else 0)
     limits = {
-        i: np.stack(inside_range(axis, taps), 1)
-        for (i, axis), taps in zip(enumerate(p.axes, SPACE), firsts)
+        i: np.stack(inside_range(axis, each[taps]), 1)
+        for i, (axis, each, taps) in enumerate(zip(p.axes, places, firsts), SPACE)
         if strips.skips_padding(blocks) and not is_inside(axis)
     }
     columns: list[Any] = [
@@ -140,11 +150,17 @@ def _table(
         counts,
         *limits.pop(strip_axis, np.tile([0, FAR], (len(counts), 1))).T,
     ]
+    borders = [Border(axis, lines({axis: 1}), each.ravel()) for axis, each in limits.items()]
+    borders += [
+        Border(0, lines({}, {i: 1}), outer_sum([each[taps], np.arange(2)]))
+        for i, (each, taps, u) in enumerate(zip(phases, firsts, p.upsampling), SPACE)
+        if u.factor > 1
+    ]
+    targets = lines(out_pitches, {span.axis: span.pitch for span in out.spans})
     return DepthwiseTable(
-        list(map(TapRun, *[column.tolist() for column in columns])), skip * steps[along],
-        [Border(axis, lines({axis: 1}), each.ravel()) for axis, each in limits.items()],
-        workspace.take(8 * len(counts)), lines(x_pitches), lines(weight_pitches),
-        lines(out_pitches), strip_axis, strip_unit, x_pitch, out_pitch,
+        list(map(TapRun, *[column.tolist() for column in columns])), skip * steps[along], borders,
+        workspace.take(8 * len(counts)), lines(x_pitches), lines(weight_pitches), targets,
+        strip_axis, strip_unit, x_pitch, out_pitch,
         0 if lane_axis == strip_axis else lane_axis, strips.diagonals, steps[-1],
         weights.spans[0].run_pitch, [],
     )  # fmt: skip

@@ -21,6 +21,7 @@ from transom.kernels.cpu.conv.tables import (
     EpilogueTable,
     WeightBlocks,
 )
+from transom.kernels.cpu.conv.upsampling import Upsampling
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.runtime.tables import ALIGNMENT
 from transom.kernels.cpu.target import target
@@ -99,6 +100,8 @@ class Problem:
     packed: bool = False
     #: Whether its results alternate with another phase's along the last axis.
     interleaved: bool = False
+    #: One for each axis, if a position has several results. Only the depthwise kernel takes that.
+    upsampling: tuple[Upsampling, ...] = ()
 
     @classmethod
     def of(
@@ -132,6 +135,18 @@ class Problem:
                     out=back.out.sliced(firsts, strides),
                     residual=self.residual and self.residual.swapped().sliced(firsts, strides),
                 )
+
+    def upsampled_adjoint(self) -> "Problem":
+        """The transposed convolution of an undilated problem, with all its phases in one."""
+        back, upsampling = self.transposed(), tuple(map(Upsampling, self.axes))
+        backwards = [axis.window - 1 for axis in self.axes], [-1] * len(self.axes)
+        return replace(
+            back,
+            axes=tuple([each.axis for each in upsampling]),
+            upsampling=upsampling,
+            weights=back.weights.sliced(*backwards),
+            residual=self.residual and self.residual.swapped(),
+        )
 
     @property
     def pads_with_zeros(self) -> bool:
@@ -187,9 +202,8 @@ class Problem:
     @property
     def overflows_cache(self) -> bool:
         """Whether the arrays are so large that it pays to fetch them ahead."""
-        elements = (
-            prod([a.size for a in self.axes]) * self.depth + prod(self.positions) * self.filters
-        )
+        elements = prod([a.size for a in self.axes]) * self.depth
+        elements += prod(self.positions) * self.phases * self.filters
         return self.batch * self.groups * elements * self.itemsize > 4 * target().cache
 
     @property
@@ -221,8 +235,18 @@ class Problem:
         return min(target().panel_vectors * self.lanes, round_up(self.filters, self.lanes))
 
     @property
+    def window(self) -> list[int]:
+        """That of the weights."""
+        return [axis.window for axis in [each.adjoint for each in self.upsampling] or self.axes]
+
+    @property
     def taps(self) -> int:
-        return prod([axis.window for axis in self.axes])
+        return prod(self.window)
+
+    @property
+    def phases(self) -> int:
+        """The results of one position, for each filter."""
+        return prod([each.factor for each in self.upsampling])
 
     @property
     def positions(self) -> list[int]:
@@ -281,6 +305,7 @@ class Problem:
         """The spans of the kernel batch, the examples, space, the group and the filters."""
         out = like or self.out
         space = [Span(SPACE + i, n, out.space[i]) for i, n in enumerate(self.positions)]
+        space = [each.results(span) for each, span in zip(self.upsampling, space)] or space
         group, filters = Span(GROUP, self.groups, out.group), Span(FILTER, self.filters, out.filter)
         return [*self._batch_spans(out), *space, group, filters]
 
@@ -293,7 +318,7 @@ class Problem:
     def weight_spans(self, channels: int | None = None, taps_last: bool = False) -> list[Span]:
         """The spans of the kernel batch, the taps, the channels, the group and the filters."""
         w = self.weights
-        taps = [whole(axis.window, stride) for axis, stride in zip(self.axes, w.space)]
+        taps = list(map(whole, self.window, w.space))
         channel = self._channel_span(w.channel, channels)
         return [
             Span(KERNEL, self.totals()[KERNEL], w.batch),

@@ -58,7 +58,7 @@ def convolution(
     suspects = [p for p, name in zip(problems, names) if name in choice.WINOGRAD_RANKS]
     retry = [_direct_job(p).on(X, KERNEL, *rest) for p in suspects]
     # A stride longer than the window leaves elements that no tap reaches.
-    if sum([prod(p.positions) for p in problems]) < prod(call.result_shape[1:-1]):
+    if sum([prod(p.positions) * p.phases for p in problems]) < prod(call.result_shape[1:-1]):
         gaps = _bias_alone(call, whole, bias, residual, out)
         stages.insert(0, [_direct_job(gaps).on(ZERO, ZERO, *rest)])
     return Schedule(stages, retry, packing=packing)
@@ -150,6 +150,8 @@ def _stored(p: Problem, strides: Strides, array: Operand) -> Strides:
 
 def _phases(call: Call, p: Problem) -> list[Problem]:
     """The forward convolutions that make up the call."""
+    if call.op.transposed and choice.upsamples(p, _algorithm(call)):
+        return [p.upsampled_adjoint()]
     return [each.trimmed() for each in (p.adjoint_phases() if call.op.transposed else [p])]
 
 

@@ -109,10 +109,10 @@ class Strips(NamedTuple):
             examples, groups, filters = blocks[EXAMPLE], blocks[GROUP], blocks[FILTER]
             space = enumerate(zip(p.axes, blocks[SPACE:]), SPACE)
             lengths = [packing(axis, n, i == self.lane_axis).length(n) for i, (axis, n) in space]
-            outputs, weights = prod(full) // p.depth, terms * full[GROUP] * filters
-            task = outputs / p.lanes * (terms + 3) + TASK_CYCLES
+            outputs, weights = prod(full) // p.depth * p.phases, terms * full[GROUP] * filters
+            task = outputs / p.lanes * (terms / p.phases + 3) + TASK_CYCLES
             task += p.traffic(examples, lengths, groups * p.depth, False)
-            task += p.traffic(examples, blocks[SPACE:], groups * filters, True)
+            task += p.traffic(examples, blocks[SPACE:], groups * filters, True) * p.phases
             touched = examples * prod(lengths) * full[GROUP] * p.depth + outputs + weights
             once = weights * (3 if self.diagonals > 1 else 0.5)
             if gradient:  # Each tile has sums of its own, which are cleared and added up.

@@ -140,12 +140,12 @@ class TapRun(NamedTuple):
 
 
 class Border(NamedTuple):
-    """An axis across the strips whose padding is not in the input's region."""
+    """An axis across the strips on which lines need only some runs: for padding, or by phase."""
 
     axis: int
     #: A walk that gives each line's index on the axis.
     indices: Any
-    #: For each run, the `first` and `stop` of the positions at which it is not in the padding.
+    #: For each run, the `first` and `stop` of the positions that need it.
     limits: Any
 
 
