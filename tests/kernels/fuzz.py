@@ -156,7 +156,8 @@ def check_prepared(case, rng, fence, atol):
         out = residual if shared else fence(np.zeros(expected.shape, written))
     found = step(fence(x), residual=residual, out=out)
     tolerance = 1e-5 if written == np.float32 else 1e-12
-    expected = reference.written(reference.activate(expected, activation), written)
+    expected = reference.activate(expected, activation) if activation else expected
+    expected = reference.written(expected, written)
     np.testing.assert_allclose(
         found.astype(complex), expected.astype(complex), tolerance, tolerance + atol
     )

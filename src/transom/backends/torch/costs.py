@@ -18,6 +18,8 @@ _LEAST_WEIGHTS = 4096
 _MANY_WEIGHTS, _LEAST_USES = 1 << 16, 48
 #: The shortest rows of strided windows that are worth packing for a grouped convolution.
 _LEAST_ROW = 16
+#: With no more channels in a group, a transposed convolution writes all its phases at once.
+_SMALL_GROUP = 4
 #: Finding indices tries every tap, which is too much where so many windows read each element.
 _MOST_OVERLAP = 16
 
@@ -54,7 +56,10 @@ def _convolution_gains(call: Call, dtype: str, planar: bool) -> bool:
     if call.groups == 1 or call.op is ops.CONV_KERNEL_GRAD or all(a.stride == 1 for a in call.axes):
         return True
     # Groups have too little work to hide a stride's copies, of single elements or short rows.
-    return not call.op.transposed and call.positions[-1] >= _LEAST_ROW
+    if call.op.transposed:
+        small = max(call.channels, call.filters) <= _SMALL_GROUP * call.groups
+        return small and all(axis.dilation == 1 for axis in call.axes)
+    return call.positions[-1] >= _LEAST_ROW
 
 
 def _mostly_padding(call: Call) -> bool:
