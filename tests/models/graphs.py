@@ -31,6 +31,18 @@ def _after_a_break(x):
     return x
 
 
+def _frozen_norm(norm, x):
+    """A batch norm as detection models write it out."""
+    shape = -1, *[1] * (x.ndim - 2)
+    scale = (norm.running_var.reshape(shape) + 0.1).rsqrt()
+    return x * scale + (0.5 - norm.running_mean.view(shape) * scale)
+
+
+def _scaled_linear(linear, x):
+    y = linear(x.movedim(1, -1))
+    return (linear.weight[0] * y).movedim(-1, 1)
+
+
 _ACTIVATIONS = [nn.ReLU, nn.ReLU6, nn.SiLU, nn.Hardswish, nn.ELU, partial(nn.LeakyReLU, 0.2)]
 _UNARY = [
     *(torch.relu, torch.relu_, torch.sigmoid, torch.tanh, functional.gelu, _change_part),
@@ -46,6 +58,15 @@ _UNARY = [
     lambda x: x.view_as(x),
     lambda x: functional.interpolate(x, scale_factor=1.5),
     lambda x: functional.group_norm(x, 1),
+    lambda x: 0.5 * x,
+    lambda x: x.contiguous(),
+    lambda x: x.clone(),
+    lambda x: x.chunk(2, 1)[-1],
+    lambda x: torch.cat(x.split(2, dim=1)[::-1], 1),
+    lambda x: x.flatten(2).softmax(-1).view(x.shape),
+    lambda x: functional.layer_norm(x.movedim(1, -1), x.shape[1:2]).movedim(-1, 1),
+    lambda x: x[:, [0]].expand_as(x).clone(),
+    lambda x: functional.pad(x.transpose(0, 1), (0, 0)).relu_().transpose(0, 1),
 ]
 _BINARY = [
     *[lambda a, b: a + b, _add_into] * 3,
@@ -93,8 +114,10 @@ class RandomModel(nn.Module):
     def _operation(self, values, i, breaks):
         draw, x = self.draw, values[i]
         kinds = {"conv": 8, "norm": 5, "activation": 4, "binary": 5, "unary": 3, "pad": 2}
-        kinds |= {"pool": 2, "cat": 1, "again": 1, "linear": 1, "break": breaks}
+        kinds |= {"pool": 2, "cat": 3, "again": 1, "linear": 2, "group": 2, "break": breaks}
         (kind,) = draw.choices(list(kinds), kinds.values())
+        if kind == "linear" and draw.random() < 0.5:
+            return partial(_scaled_linear, self._layer("Linear", x.shape[1], x.shape[1])), [i]
         if kind == "linear":
             return self._layer("Linear", x.shape[-1], x.shape[-1], draw.random() < 0.5), [i]
         if kind in ("binary", "cat"):
@@ -125,6 +148,8 @@ class RandomModel(nn.Module):
             )
         mode = draw.choice(["zeros"] * 5 + ["reflect", "replicate", "circular"])
         layer = self._layer("Conv{}d", channels, filters, window, padding_mode=mode, **settings)
+        if draw.random() < 0.1:
+            return nn.utils.parametrizations.weight_norm(layer)
         if groups == 1 and window % 2 and draw.random() < 0.15:
             return partial(_with_kernel_from, layer, getattr(functional, f"conv{self.rank}d"))
         return layer
@@ -134,6 +159,16 @@ class RandomModel(nn.Module):
         for x in (*layer.parameters(), layer.running_mean):
             nn.init.normal_(x)
         layer.running_var.uniform_(0.5, 2)
+        return partial(_frozen_norm, layer) if self.draw.random() < 0.2 else layer
+
+    def _group(self, channels):
+        groups, affine = self.draw.choice([0, 1, 2 - channels % 2]), self.draw.random() < 0.7
+        name, sizes = (
+            ("GroupNorm", [groups, channels]) if groups else ("InstanceNorm{}d", [channels])
+        )
+        layer = self._layer(name, *sizes, 1e-3, affine=affine)
+        for x in layer.parameters():
+            nn.init.normal_(x)
         return layer
 
     def _pad(self, _):

@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from transom.spec.call import Call
+from transom.spec.epilogue import Epilogue
+
+#: The bytes of the widest vector. A `GroupNorm` takes examples of a whole number of these.
+WIDEST_VECTOR = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +24,20 @@ class Place(NamedTuple):
     offset: int = 0
 
 
+@dataclass(frozen=True)
+class GroupNorm:
+    """A group or instance norm, whose arrays are dense and channels-last."""
+
+    batch: int
+    positions: int
+    channels: int
+    groups: int
+    eps: float
+    epilogue: Epilogue | None = None
+
+
 class Link(NamedTuple):
-    call: Call
+    call: Call | GroupNorm
     #: An `Operand` for each array that it reads, or `None` for one that is left out.
     operands: tuple[Any, ...]
     #: The result's strides, in bytes.

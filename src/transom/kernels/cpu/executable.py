@@ -8,6 +8,7 @@ import numpy as np
 
 from transom.kernels.cpu.buffers import connect
 from transom.kernels.cpu.conv import programs
+from transom.kernels.cpu.norm.group_norm import group_norm
 from transom.kernels.cpu.patches.patches import fold, patches
 from transom.kernels.cpu.pool.argmax import argmax
 from transom.kernels.cpu.pool.unpool import unpool
@@ -18,7 +19,7 @@ from transom.kernels.cpu.runtime.tables import ZERO
 from transom.kernels.cpu.separable.separable import separable
 from transom.kernels.cpu.support import STORED
 from transom.kernels.exclusion import preparing
-from transom.kernels.link import Link
+from transom.kernels.link import GroupNorm, Link
 from transom.kernels.operand import Operand
 from transom.spec import plan_convolutions, plan_reduce, plan_separable, plan_windows
 from transom.spec.cache import recall
@@ -50,7 +51,8 @@ def chain(links: Sequence[Link], pointers: int) -> Executable:
     """
     with preparing:
         schedules = [recall(_schedule, *link[:-1]) for link in links]
-        input_bytes = max([_input_bytes(link.call, link.operands[0]) for link in links])
+        calls = [(call, x) for call, (x, *_), *_ in links if isinstance(call, Call)]
+        input_bytes = max([_input_bytes(*each) for each in calls], default=0)
         return Executable(connect(schedules, links), pointers, input_bytes)
 
 
@@ -77,7 +79,11 @@ def describe(call: Call, dtype: str) -> str:
     return _FAMILIES[call.op.planner].describe(call, x)
 
 
-def _schedule(call: Call, operands: Sequence[Any], out: Sequence[int], packed: bool) -> Schedule:
+def _schedule(
+    call: Call | GroupNorm, operands: Sequence[Any], out: Sequence[int], packed: bool
+) -> Schedule:
+    if isinstance(call, GroupNorm):
+        return group_norm(call, operands)
     if packed:
         return programs.convolution(call, operands, out, True)
     return _FAMILIES[call.op.planner].schedule(call, operands, out)

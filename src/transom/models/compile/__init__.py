@@ -2,8 +2,8 @@
 
 `partition` cuts the graph that PyTorch has captured into segments of the `functions` that are known
 here. A `segment` keeps a plan for each size of its inputs: it reads its nodes as `steps`, `fusion`
-merges those, and the `plan` joins neighbouring kernels into `launches`. What is kept of a model's
-parameters is in `weights`.
+merges those, and the `plan` joins neighbouring kernels into `launches`. What is computed from a
+model's parameters is in `folding`, and `weights` keeps that for as long as they stay the same.
 """
 
 from collections.abc import Callable, Mapping, Sequence

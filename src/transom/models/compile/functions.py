@@ -1,7 +1,7 @@
 """The functions that a segment may hold.
 
 Each gives one tensor, whose shape follows from its arguments' shapes and whose values do not depend
-on their strides. That tensor is new, or else it is the first argument itself.
+on their strides. That tensor is new, or the first argument itself, or it may be a view of that.
 """
 
 import inspect
@@ -17,9 +17,11 @@ from torch.nn import functional
 from transom.models.torch_functions import FUNCTIONS
 
 _ARITHMETIC = ("add", "clamp", "clip", "div", "mul", "pow", "sub", "truediv")
-_OTHERS = """abs amax cat elu exp gelu hardsigmoid hardswish hardtanh leaky_relu linear maximum
-mean minimum mish neg pixel_shuffle prelu relu relu6 rsqrt selu sigmoid silu softmax softplus sqrt
-sum tanh"""
+_OTHERS = """_weight_norm abs amax cat clone cos elu erf exp gelu hardsigmoid hardswish hardtanh
+leaky_relu linear matmul maximum mean minimum mish neg norm pixel_shuffle prelu relu relu6 rsqrt
+selu sigmoid silu sin softmax softplus sqrt square std sum tanh var"""
+_RESHAPES = "contiguous flatten reshape squeeze unflatten unsqueeze view view_as"
+_VIEWS = "chunk expand expand_as getitem movedim narrow permute split transpose unbind"
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
 #: `torch` has functions of these names too, with other parameters.
 _FUNCTIONAL = ("batch_norm", "group_norm", "instance_norm", "interpolate", "layer_norm", "pad")
@@ -32,11 +34,12 @@ _BUILT_IN = {
     "linear": ("input", "weight", "bias"),
     "pad": ("input", "pad", "mode", "value"),
 }
-WINDOW, UNCHANGED = "window", "unchanged"
+WINDOW, UNCHANGED, RESHAPE, VIEW = "window", "unchanged", "reshape", "view"
 
 
 class Meaning(NamedTuple):
-    #: That of the function; or `WINDOW` for one of `FUNCTIONS`, or `UNCHANGED` for the identity.
+    #: That of the function; or `WINDOW` for one of `FUNCTIONS`, `UNCHANGED` for the identity,
+    #: `RESHAPE` for one that only gives another shape, and `VIEW` for any other that may give views.
     name: str
     #: Whether it writes its result into its first argument.
     in_place: bool
@@ -44,6 +47,10 @@ class Meaning(NamedTuple):
     @property
     def gives_operand(self) -> bool:
         return self.in_place or self.name == UNCHANGED
+
+    @property
+    def is_view(self) -> bool:
+        return self.name in (RESHAPE, VIEW)
 
 
 def _meanings() -> dict[Any, Meaning]:
@@ -53,6 +60,10 @@ def _meanings() -> dict[Any, Meaning]:
         for spelling, in_place in ((name, False), (f"{name}_", True), (f"i{name}", True)):
             targets = [getattr(owner, spelling, None) for owner in (torch, functional, operator)]
             found |= dict.fromkeys([*targets, spelling], Meaning(name, in_place))
+    for kind, names in ((RESHAPE, _RESHAPES), (VIEW, _VIEWS)):
+        for name in names.split():
+            targets = [getattr(owner, name, None) for owner in (torch, operator)]
+            found |= dict.fromkeys([*targets, name], Meaning(kind, False))
     found |= {getattr(functional, name): Meaning(name, False) for name in _FUNCTIONAL + _DROPOUTS}
     found |= {torch._C._nn.pad: found[functional.pad], torch.concat: found[torch.cat]}
     del found[None]
@@ -72,6 +83,15 @@ def meaning(node: fx.Node) -> Meaning | None:
         isinstance(x, torch.SymInt | torch.SymFloat) for x in examples
     ):
         return None  # That number may change with every call, and each value would need a plan.
+    if node.target is operator.getitem:
+        index: list[Any] = []
+        fx.map_arg(node.args[1], lambda each: index.append(each.meta.get("example_value")))
+        if any(isinstance(x, torch.Tensor) for x in index):
+            return None  # The values of a mask decide the shape.
+    if found.is_view and any(
+        isinstance(x, torch.dtype) for x in (*node.args, *node.kwargs.values())
+    ):
+        return None
     given = named(node.target, found.name, node.args, node.kwargs)
     if found.name in _DROPOUTS:
         return Meaning(UNCHANGED, False) if given["training"] is False else None

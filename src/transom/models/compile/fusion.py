@@ -1,12 +1,14 @@
 """Gives a segment's steps to the kernels, and merges each convolution with its neighbours.
 
-Padding may come before it. Batch norms, a residual and an activation may follow, in that order.
+Padding may come before it. Batch norms and other constant factors and terms, a residual and an
+activation may follow, in that order. A group norm takes a residual and an activation too.
 """
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import torch
@@ -17,30 +19,33 @@ from transom.backends.torch.context import NAMES
 from transom.conventions.torch import PAD_MODES
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.support import FLOATS
+from transom.kernels.link import WIDEST_VECTOR, GroupNorm
 from transom.models import torch_functions
+from transom.models.compile.folding import Constant, Folding, Norm
 from transom.models.compile.functions import WINDOW
 from transom.models.compile.steps import JoinStep, KernelStep, Step, TorchStep, Value, values_in
-from transom.models.compile.weights import Folding, Norm
 from transom.spec import operations as ops
 from transom.spec.call import Call
 from transom.spec.epilogue import ACTIVATIONS, Activation, Epilogue
 from transom.spec.plan_windows import with_pad_mode
 
 _KERNELS = {each.op: each for each in kernels.IMPLEMENTATIONS}
+#: On more elements than this, PyTorch's faster loop makes up for a return to Python.
+_MOST_REOPENED = 1 << 18
 
 
 def fuse(
     steps: Sequence[TorchStep], outputs: Sequence[Any], frozen: Sequence[Value], winograd: bool
 ) -> list[Step]:
     """Steps that give the same outputs. `frozen` are the inputs that are weights to keep."""
-    steps = _needed(_skip_empty_padding(steps), outputs)
+    steps = _needed(_skip_identities(steps), outputs)
     fuser = _Fuser(Counter(values_in([outputs, [step.reads for step in steps]])), frozen, winograd)
     for step in steps:
         fuser.add(step)
     return _needed(list(fuser.steps.values()), outputs)
 
 
-def _skip_empty_padding(steps: Sequence[TorchStep]) -> list[TorchStep]:
+def _skip_identities(steps: Sequence[TorchStep]) -> list[TorchStep]:
     sources: dict[Value, Value] = {}
     skipping = []
     for step in steps:
@@ -48,7 +53,8 @@ def _skip_empty_padding(steps: Sequence[TorchStep]) -> list[TorchStep]:
             (step.args, step.kwargs), lambda x: sources.get(x, x) if isinstance(x, Value) else x
         )
         skipping.append(step._replace(args=args, kwargs=kwargs))
-        if step.name == "pad" and not any(step.named["pad"]):
+        no_padding = step.name == "pad" and not any(step.named["pad"])
+        if no_padding or (step.target is torch.reshape and args[0].shape == step.result.shape):
             sources[step.result] = args[0]
     return skipping
 
@@ -65,16 +71,19 @@ def _needed(steps: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
 class _Fuser:
     def __init__(self, uses: Counter[Value], frozen: Sequence[Value], winograd: bool) -> None:
         self._uses, self._winograd = uses, winograd
-        self._places: dict[Value | None, int] = {value: i for i, value in enumerate(frozen)}
+        self._constants: dict[Any, Constant] = {x: Constant.weight(i) for i, x in enumerate(frozen)}
         #: By their results, in the order in which they run.
         self.steps: dict[Value, Step] = {}
 
     def add(self, step: TorchStep) -> None:
-        rules = {WINDOW: self._window, "linear": self._linear, "batch_norm": self._norm}
+        rules = {WINDOW: self._window, "linear": self._linear, "batch_norm": self._batch_norm}
         rules |= {"add": self._sum, "mul": self._product, "cat": _join}
+        rules |= dict.fromkeys(["group_norm", "instance_norm"], _group_norm)
         dtype, tensors = step.result.dtype, (step.result, *step.reads)
         served = all(x.dtype == dtype and x.shape and all(x.shape) for x in tensors)
         served = served and NAMES[dtype] in FLOATS
+        if self._are_frozen(step.reads):
+            self._constants[step.result] = _constant(step, self._constants)
         fused = rules.get(step.name, self._activate)(step) if served else None
         self.steps[step.result] = fused._replace(result=step.result) if fused else step
 
@@ -92,7 +101,7 @@ class _Fuser:
         if call.op is ops.CONV:
             call, x = _with_padding(call, self.steps.get(x)) or (call, x)
         if weights and self._are_frozen(weights):
-            kernel, bias = map(self._places.get, weights)
+            kernel, bias = self._constants[weights[0]], self._constants.get(weights[1])
             folding = Folding(kernel, bias, call.groups if call.op.transposed else None)
             return KernelStep(step.result, call, x, folding=folding)
         return KernelStep(step.result, call, x, tuple(weights))
@@ -104,11 +113,13 @@ class _Fuser:
         if not (usual and self._are_frozen([kernel, bias])):
             return None
         call = replace(pointwise(ops.CONV, (1, x.shape[-1], *sizes)), filters=filters)
-        folding = Folding(self._places[kernel], self._places.get(bias), None)
+        folding = Folding(self._constants[kernel], self._constants.get(bias))
         return KernelStep(step.result, call, x, folding=folding, linear=True)
 
     def _product(self, step: TorchStep) -> KernelStep | None:
-        """A factor for each example and channel is the kernel of a depthwise convolution."""
+        if folded := self._fold_operand(step, "weight"):
+            return folded
+        # A factor for each example and channel is the kernel of a depthwise convolution.
         shape = step.result.shape
         factors = *shape[:2], *[1] * (len(shape) - 2)
         for x, factor in itertools.permutations(values_in(step.args), 2):
@@ -119,48 +130,106 @@ class _Fuser:
                 return KernelStep(step.result, call, x, (factor, None))
         return None
 
-    def _norm(self, step: TorchStep) -> KernelStep | None:
+    def _batch_norm(self, step: TorchStep) -> KernelStep | None:
         given, x = step.named, step.args[0]
         tensors = [given[name] for name in ("running_mean", "running_var", "weight", "bias")]
         if given["training"] or len(x.shape) < 3 or not self._are_frozen(tensors):
             return None
-        norm = Norm(tuple(map(self._places.get, tensors)), given["eps"])
-        before = self._open_convolution(x)
-        if before and before.folding and not (before.call.epilogue or before.linear):
-            norms = (*before.folding.norms, norm)
-            return before._replace(folding=before.folding._replace(norms=norms))
-        # By itself, it is a depthwise convolution with one tap.
-        call = pointwise(ops.CONV, x.shape, groups=x.shape[1])
-        return KernelStep(step.result, call, x, folding=Folding(None, None, None, (norm,)))
+        norm = Norm(*map(self._constants.get, tensors, Norm()), given["eps"])  # type: ignore[misc]
+        return _with_norm(self._open(x), 1, norm) or _with_norm(_identity(x), 1, norm)
+
+    def _fold_operand(self, step: TorchStep, role: str) -> KernelStep | None:
+        """Fold in a factor or a term that is constant, and varies along one axis at most."""
+        if step.kwargs or len(step.args) != 2:
+            return None
+        for x, other in itertools.permutations(step.args):
+            before, constant = self._open(x), self._constants.get(other, other)
+            if (
+                before
+                and x.shape == step.result.shape
+                and isinstance(constant, Constant | int | float)
+            ):
+                sizes = other.shape if isinstance(other, Value) else ()
+                axes = [len(x.shape) - i for i, size in enumerate(sizes[::-1], 1) if size > 1]
+                if len(axes) <= 1:
+                    return _with_norm(before, axes[0] if axes else None, Norm(**{role: constant}))
+        return None
 
     def _sum(self, step: TorchStep) -> KernelStep | None:
+        if folded := self._fold_operand(step, "bias"):
+            return folded
         terms = [x for x in step.args if isinstance(x, Value) and x.shape == step.result.shape]
         if step.kwargs or not len(terms) == len(step.args) == 2:
             return None
-        for x, residual in (terms, terms[::-1]):
-            before = self._open_convolution(x)
-            if before and not before.call.epilogue:
-                call = replace(before.call, epilogue=Epilogue(residual=True))
-                return before._replace(call=call, residual=residual)
+        for find in (self._open, self._reopened):
+            for x, residual in (terms, terms[::-1]):
+                before = find(x)
+                if before and not before.call.epilogue:
+                    call = replace(before.call, epilogue=Epilogue(residual=True))
+                    return before._replace(call=call, residual=residual)
         return None
 
     def _activate(self, step: TorchStep) -> KernelStep | None:
-        activation = _activation(step)
-        before = self._open_convolution(step.args[0]) if activation else None
-        if before is None:
+        activation, x = _activation(step), step.args[0]
+        before = activation and (self._open(x) or self._reopened(x))
+        if not before:
             return None
         epilogue = Epilogue(before.residual is not None, activation)
         return before._replace(call=replace(before.call, epilogue=epilogue))
 
-    def _open_convolution(self, x: Value) -> KernelStep | None:
-        """The convolution that gives `x`, if it has no activation and nothing else reads `x`."""
+    def _open(self, x: Value) -> KernelStep | None:
+        """The step that gives `x`, if it could still take an activation and nothing else reads `x`."""
         step = self.steps.get(x)
-        if not (isinstance(step, KernelStep) and step.call.op.convolves and self._uses[x] == 1):
+        if not (isinstance(step, KernelStep) and self._uses[x] == 1):
+            return None
+        if isinstance(step.call, Call) and not step.call.op.convolves:
             return None
         return None if step.call.epilogue and step.call.epilogue.activation else step
 
+    def _reopened(self, x: Value) -> KernelStep | None:
+        """A further step for an epilogue, where that costs less than ending the launch would."""
+        step = self.steps.get(x)
+        in_launch = isinstance(step, JoinStep) or (isinstance(step, KernelStep) and not step.linear)
+        return _identity(x) if in_launch and prod(x.shape) <= _MOST_REOPENED else None
+
     def _are_frozen(self, tensors: Sequence[Value | None]) -> bool:
-        return all(x is None or x in self._places for x in tensors)
+        return all(x is None or x in self._constants for x in tensors)
+
+
+def _constant(step: TorchStep, constants: Mapping[Value, Constant]) -> Constant:
+    reads = {x: constants[x] for x in step.reads}
+    given = fx.node.map_aggregate(
+        (step.args, step.kwargs), lambda x: reads[x].name if isinstance(x, Value) else x
+    )
+    return Constant(
+        f"{step.target}{given}", lambda weights: step.compute(lambda x: reads[x].compute(weights))
+    )
+
+
+def _identity(x: Value) -> KernelStep:
+    """A depthwise convolution with one tap, which changes nothing."""
+    channels = x.shape[1]
+    call = pointwise(ops.CONV, x.shape, groups=channels)
+    return KernelStep(x, call, x, folding=Folding(Constant.ones(channels, x.dtype)))
+
+
+def _with_norm(step: KernelStep | None, axis: int | None, norm: Norm) -> KernelStep | None:
+    """A convolution that also does a norm whose constants vary along `axis`, if it can."""
+    if step is None or step.folding is None or step.call.epilogue:
+        return None
+    if axis not in (None, len(step.result.shape) - 1 if step.linear else 1):
+        return None
+    return step._replace(folding=step.folding._replace(norms=(*step.folding.norms, norm)))
+
+
+def _group_norm(step: TorchStep) -> KernelStep | None:
+    given, x = step.named, step.args[0]
+    whole_vectors = prod(x.shape[1:]) * x.dtype.itemsize % WIDEST_VECTOR == 0
+    if len(x.shape) < 3 or not whole_vectors or given.get("running_mean"):
+        return None
+    batch, channels, *sizes = x.shape
+    call = GroupNorm(batch, prod(sizes), channels, given.get("num_groups", channels), given["eps"])
+    return KernelStep(step.result, call, x, (given["weight"], given["bias"]))
 
 
 def pointwise(op: Any, shape: Sequence[int], **fields: Any) -> Call:

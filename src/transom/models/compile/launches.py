@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from math import prod
 from typing import Any
 
@@ -12,7 +13,7 @@ from transom.backends.torch import team
 from transom.backends.torch.bridge import as_operand, axes_of
 from transom.geometry.arrangement import inverse_order, packed_strides
 from transom.kernels.bridge import engine
-from transom.kernels.link import Buffer, Link, Place
+from transom.kernels.link import Buffer, GroupNorm, Link, Place
 from transom.models.compile.fusion import pointwise
 from transom.models.compile.steps import JoinStep, KernelStep, Value
 from transom.spec import operations as ops
@@ -58,15 +59,23 @@ class _Chain:
     def __init__(
         self, steps: Sequence[Any], arrays: Sequence[Value], strides: Mapping[Value, Strides]
     ) -> None:
-        self._strides, self._indices = strides, {x: i for i, x in enumerate(arrays)}
-        self._buffers = {x: Buffer(prod(x.shape) * x.dtype.itemsize) for x in strides}
+        self._strides, self._indices = dict(strides), {x: i for i, x in enumerate(arrays)}
+        self._buffers: dict[Value, Buffer] = {}
+        #: The concatenation that a result is written straight into, and its place there in bytes.
+        self._hosts: dict[Value, tuple[Value, int]] = {}
+        self._find_hosts(steps)
         #: Each of these has three pointers: to its kernel, to its bias and to both packed.
         self._folded = [step for step in steps if getattr(step, "folding", None)]
         #: The index of one of `arrays`, and a place in it in bytes.
         self.parts: list[tuple[int, int]] = []
         links: list[Link] = []
         for step in steps:
-            links += self._copies(step) if isinstance(step, JoinStep) else [self._link(step)]
+            if isinstance(step, JoinStep):
+                links += self._copies(step)
+            else:
+                links += (
+                    self._norm(step) if isinstance(step.call, GroupNorm) else [self._link(step)]
+                )
         self.executable = engine().chain(links, 3 * len(self._folded) + len(self.parts))
 
     def bind(self, frozen: Any, weights: Sequence[Tensor]) -> tuple[list[int], list[Any]]:
@@ -91,7 +100,26 @@ class _Chain:
         frozen.bound[self] = pointers, owners
         return pointers, owners
 
-    def _link(self, step: KernelStep) -> Link:
+    def _find_hosts(self, steps: Sequence[Any]) -> None:
+        joins = [step for step in steps if isinstance(step, JoinStep)]
+        convolutions = [
+            step for step in steps if getattr(step, "folding", None) and not step.linear
+        ]
+        free = {step.result for step in joins + convolutions} - self._indices.keys()
+        for step in reversed(joins):  # One may be a part of a later one.
+            for x, offset in self._parts_of(step):
+                if x in free and self._strides[step.result][1] == 1:
+                    free.remove(x)
+                    self._hosts[x] = step.result, offset
+                    self._strides[x] = self._strides[step.result]
+
+    def _parts_of(self, step: JoinStep) -> list[tuple[Value, int]]:
+        pitch = self._strides[step.result][1] * step.result.dtype.itemsize
+        return list(
+            zip(step.reads, accumulate([pitch * x.shape[1] for x in step.reads], initial=0))
+        )
+
+    def _link(self, step: Any) -> Link:
         call, dtype = step.call, step.result.dtype
 
         def operand(x: Value | None, form: Form = IMAGE) -> Any:
@@ -120,21 +148,42 @@ class _Chain:
         call = replace(call, memory_order=tuple(order))
         return Link(call, tuple(operands), out, bool(step.folding), tuple(arrays))
 
-    def _copies(self, step: JoinStep) -> list[Link]:
-        """Patches of one element each are a copy."""
-        links, y, offset = [], step.result, 0
-        for x in step.reads:
-            call = pointwise(ops.PATCHES, x.shape)
-            source, target = [as_operand(y.dtype, self._strides[v], IMAGE, call) for v in (x, y)]
-            *outer, pitch = target.strides
-            out = (*outer, *[0] * call.rank, pitch)
-            links.append(Link(call, (source,), out, False, (self._find(x), self._find(y, offset))))
-            offset += x.shape[1] * pitch
+    def _norm(self, step: KernelStep) -> list[Link]:
+        """The norm's link, between copies for the tensors that are not dense and channels-last."""
+        dtype, strides = step.result.dtype, channels_last(step.result.shape)
+        images = [x for x in (step.x, step.residual, step.result) if x]
+        dense = {x: x if self._strides[x] == strides else replace(x) for x in images}
+        self._strides |= dict.fromkeys(dense.values(), strides)
+        reads = [dense[step.x], *step.weights, *([dense[step.residual]] if step.residual else [])]
+        operands = [x and as_operand(dtype, self._strides[x], None, step.call) for x in reads]
+        arrays = [self._find(x) if x else 0 for x in (*reads, dense[step.result])]
+        links = [self._copy(x, y) for x, y in dense.items() if x is not y and x is not step.result]
+        links.append(Link(step.call, tuple(operands), (), False, tuple(arrays)))
+        if dense[step.result] is not step.result:
+            links.append(self._copy(dense[step.result], step.result))
         return links
 
+    def _copies(self, step: JoinStep) -> list[Link]:
+        parts, y = self._parts_of(step), step.result
+        return [
+            self._copy(x, y, offset) for x, offset in parts if self._hosts.get(x) != (y, offset)
+        ]
+
+    def _copy(self, x: Value, y: Value, offset: int = 0) -> Link:
+        """Patches of one element each are a copy."""
+        call = pointwise(ops.PATCHES, x.shape)
+        source, target = [as_operand(y.dtype, self._strides[v], IMAGE, call) for v in (x, y)]
+        *outer, pitch = target.strides
+        out = (*outer, *[0] * call.rank, pitch)
+        return Link(call, (source,), out, False, (self._find(x), self._find(y, offset)))
+
     def _find(self, x: Value, offset: int = 0) -> Place | int:
+        if x in self._hosts:
+            host, start = self._hosts[x]
+            return self._find(host, start + offset)
         if x not in self._indices:
-            return Place(self._buffers[x], offset)
+            buffer = Buffer(prod(x.shape) * x.dtype.itemsize)
+            return Place(self._buffers.setdefault(x, buffer), offset)
         self.parts.append((self._indices[x], offset))
         return 3 * len(self._folded) + len(self.parts) - 1
 

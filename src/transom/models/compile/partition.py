@@ -1,10 +1,11 @@
 """Replaces each run of known functions in a graph by one call of a segment.
 
 A segment changes none of its inputs, and gives tensors with the strides and the identities that the
-nodes would have given. So the rest of the graph runs in PyTorch as it is, whatever it does.
+nodes would have given. It gives no views: one that is wanted outside is made there again, from its
+base. So the rest of the graph runs in PyTorch as it is, whatever it does.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch._subclasses import FakeTensor
 from torch.nn import functional
 
 from transom.backends.torch.context import is_dense
-from transom.models.compile.functions import meaning
+from transom.models.compile.functions import UNCHANGED, Meaning, meaning
 from transom.models.compile.segment import Segment, Settings
 from transom.models.torch_functions import FUNCTIONS, on_kernel
 
@@ -28,9 +29,9 @@ def partition(module: fx.GraphModule, settings: Settings) -> None:
     _read_numbers_first(graph)
     inputs = graph.find_nodes(op="placeholder")
     weights = {node for node in inputs if settings.freeze and _is_weight(node)}
-    for nodes in list(_runs(graph)):
-        if any(node.target in FUNCTIONS or node.target is functional.linear for node in nodes):
-            _replace(graph, nodes, weights, settings)
+    for run in list(_runs(graph, weights)):
+        if any(node.target in FUNCTIONS or node.target is functional.linear for node in run.nodes):
+            _replace(graph, run, weights, settings)
     for node in graph.nodes:
         if node.op == "call_function" and node.target in FUNCTIONS:
             node.target = _accelerated(node.target, settings)
@@ -54,39 +55,79 @@ def _is_weight(node: fx.Node) -> bool:
     """Whether an input is a parameter or a buffer, to which the graph does nothing unknown."""
     static = "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
     plain = type(_example(node)) is FakeTensor and is_dense(_example(node))  # No subclass.
-    if not (plain and (static or isinstance(_example(node), torch.nn.Parameter))):
-        return False
-    found = [(user, meaning(user)) for user in node.users]
-    return all(what and not (what.in_place and user.args[0] is node) for user, what in found)
+    kept = static or isinstance(_example(node), torch.nn.Parameter)
+    return plain and kept and _is_only_read(node)
 
 
-def _runs(graph: fx.Graph) -> Iterator[list[fx.Node]]:
-    """The longest runs of consecutive nodes that a segment can hold."""
-    nodes: list[fx.Node] = []
-    own: set[fx.Node] = set()  # Those whose tensors the run has made, and so may change.
+def _is_only_read(node: fx.Node) -> bool:
+    for user in node.users:
+        what = meaning(user)
+        if what is None:
+            return False
+        shares_memory = user.args[0] is node and (what.gives_operand or what.is_view)
+        if shares_memory and (what.in_place or not _is_only_read(user)):
+            return False
+    return True
+
+
+class _Run:
+    """Consecutive nodes that a segment can hold."""
+
+    def __init__(self, weights: set[fx.Node]) -> None:
+        self._weights = weights
+        #: Each node, and whether it may be a view.
+        self.nodes: dict[fx.Node, bool] = {}
+        #: The tensors that it has made and that have no views, and so may change; and their makers.
+        self._own: dict[Any, fx.Node] = {}
+
+    def passes(self, node: fx.Node) -> bool:
+        """Whether the run goes on after a node, which either joins it or can come before it."""
+        what = meaning(node)
+        if what and _infers(node, what):
+            return self._takes(node, what)
+        if not _computes_a_size(node):
+            return False
+        if not self.nodes.keys().isdisjoint(node.all_input_nodes):
+            self.nodes[node] = False
+        return True
+
+    def _takes(self, node: fx.Node, what: Meaning) -> bool:
+        maker = self._own.get(node.args[0]) if isinstance(node.args[0], fx.Node) else None
+        if what.is_view or (what.name == UNCHANGED and maker is None):
+            if any(each in self.nodes or each in self._weights for each in node.all_input_nodes):
+                self.nodes[node] = True
+                self._own = {each: by for each, by in self._own.items() if by is not maker}
+            return True
+        if what.in_place and maker is None:
+            return False
+        self.nodes[node], self._own[node] = False, maker if maker and what.gives_operand else node
+        return True
+
+
+def _runs(graph: fx.Graph, weights: set[fx.Node]) -> Iterator[_Run]:
+    run = _Run(weights)
     for node in graph.nodes:
-        what = meaning(node) if _infers(node) else None
-        operand_is_own = (
-            bool(node.args) and isinstance(node.args[0], fx.Node) and node.args[0] in own
-        )
-        if what and (operand_is_own or not what.in_place):
-            nodes.append(node)
-            if operand_is_own or not what.gives_operand:
-                own.add(node)
-        elif _computes_a_size(node):
-            if any(each in nodes for each in node.all_input_nodes):
-                nodes.append(node)
-        else:
-            yield nodes
-            nodes, own = [], set()
+        if not run.passes(node):
+            yield run
+            run = _Run(weights)
 
 
-def _infers(node: fx.Node) -> bool:
+def _infers(node: fx.Node, what: Meaning) -> bool:
     """Whether a node works on dense tensors on a CPU, and gives one that needs no gradient."""
-    y, given = _example(node), [_example(each) for each in node.all_input_nodes]
-    tensors = [x for x in (y, *given) if not isinstance(x, _SCALARS)]
-    plain = all(isinstance(x, Tensor) and x.device.type == "cpu" and is_dense(x) for x in tensors)
-    return plain and isinstance(y, Tensor) and not y.requires_grad
+    y, *given = [_example(each) for each in (node, *node.all_input_nodes)]
+    results = [y]
+    if what.is_view:  # Such as `chunk`, and then the choice of one of its parts.
+        results, given = _parts(y), [part for x in given for part in _parts(x)]
+    tensors = [*results, *[x for x in given if not isinstance(x, _SCALARS)]]
+    if not all(isinstance(x, Tensor) and x.device.type == "cpu" and is_dense(x) for x in tensors):
+        return False
+    # A parameter's views claim to need a gradient even under `no_grad`.
+    untracked = what.is_view and not torch.is_grad_enabled()
+    return untracked or not any(x.requires_grad for x in results)
+
+
+def _parts(x: Any) -> list[Any]:
+    return list(x) if type(x) in (tuple, list) else [x]
 
 
 def _computes_a_size(node: fx.Node) -> bool:
@@ -99,25 +140,32 @@ def _computes_a_size(node: fx.Node) -> bool:
     return pure and {isinstance(_example(x), _SCALARS) for x in node.all_input_nodes} == {True}
 
 
-def _replace(
-    graph: fx.Graph, nodes: Sequence[fx.Node], weights: set[fx.Node], settings: Settings
-) -> None:
-    inside = set(nodes)
-    read = {each: None for node in nodes for each in node.all_input_nodes if each not in inside}
+def _replace(graph: fx.Graph, run: _Run, weights: set[fx.Node], settings: Settings) -> None:
+    nodes, gone, outputs = list(run.nodes), set(), []
+    for node in reversed(nodes):
+        wanted = not gone.issuperset(node.users)
+        if not (wanted and run.nodes[node]):
+            gone.add(node)
+            outputs += [node] * wanted
+    read = {each: None for node in nodes for each in node.all_input_nodes if each not in run.nodes}
     inputs = sorted(read, key=weights.__contains__)
-    outputs = [node for node in nodes if not inside.issuperset(node.users)]
     part = fx.Graph()
     copies = {node: part.placeholder(f"input_{i}") for i, node in enumerate(inputs)}
     for node in nodes:
         copies[node] = part.node_copy(node, copies.__getitem__)
     part.output(tuple([copies[node] for node in outputs]))
     segment = Segment(fx.GraphModule({}, part), len(read.keys() - weights), settings)
-    with graph.inserting_before(nodes[-1].next):
+    following = nodes[-1].next
+    with graph.inserting_before(following):
         results = fx.Proxy(graph.call_function(segment.run, tuple(inputs)))
         for i, node in enumerate(outputs):
             node.replace_all_uses_with(results[i].node)
+    for node in nodes:
+        if node not in gone:
+            following.prepend(node)
     for node in reversed(nodes):
-        graph.erase_node(node)
+        if node in gone:
+            graph.erase_node(node)
 
 
 def _accelerated(function: Callable[..., Any], settings: Settings) -> Callable[..., Any]:

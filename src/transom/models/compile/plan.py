@@ -5,8 +5,9 @@ from itertools import groupby
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
+from transom.models.compile.functions import VIEW
 from transom.models.compile.launches import Launch, channels_last
 from transom.models.compile.steps import Step, TorchStep, Value, values_in
 from transom.models.compile.weights import Frozen
@@ -20,20 +21,22 @@ class Plan:
         self._outputs = outputs
         strides, last = _strides(steps, outputs), {x: step for step in steps for x in step.reads}
         kept = set(values_in([inputs, outputs]))
+        views = [step for step in steps if isinstance(step, TorchStep) and step.name == VIEW]
+        shared = set(values_in([[step.result, step.reads] for step in views]))
         #: Each function of the tensors at hand, and the tensors that are not needed after it.
         self._turns: list[tuple[Any, list[Value]]] = []
         for in_torch, group in groupby(steps, lambda step: isinstance(step, TorchStep)):
             for some in [[step] for step in group] if in_torch else [list(group)]:
                 spent = {x for step in some for x in step.reads if last[x] is step} - kept
                 if in_torch:
-                    turn: Any = _InTorch(some[0], spent, some[0].result in kept)
+                    turn: Any = _InTorch(some[0], spent - shared, some[0].result in kept)
                 else:
                     turn = Launch(some, spent, strides)
                 self._turns.append((turn, list(spent)))
         self._inputs = [(x, i) for x, i in self._inputs if x in last or x in outputs]
 
     def run(
-        self, args: Sequence[Any], frozen: Frozen | None, weights: Sequence[Tensor]
+        self, args: Sequence[Any], frozen: Frozen, weights: Sequence[Tensor]
     ) -> tuple[Any, ...]:
         tensors = {x: args[i] for x, i in self._inputs}
         for turn, spent in self._turns:
@@ -49,8 +52,8 @@ def _strides(steps: Sequence[Step], outputs: Sequence[Any]) -> dict[Value, tuple
     for step in reversed(steps):
         if not isinstance(step, TorchStep):
             on_the_way.update(step.reads)
-        elif step.result in on_the_way and all(len(x.shape) != 3 for x in step.reads):
-            on_the_way.update(step.reads)  # To another kernel, and PyTorch knows the format.
+        elif step.result in on_the_way and _takes_channels_last(step):
+            on_the_way.update(step.reads)  # To another kernel.
         else:
             eager.update(step.reads)
     eager.update([step.result for step in steps if getattr(step, "linear", False)])
@@ -58,18 +61,20 @@ def _strides(steps: Sequence[Step], outputs: Sequence[Any]) -> dict[Value, tuple
     return {x: x.strides if x in eager else channels_last(x.shape) for x in results}
 
 
+def _takes_channels_last(step: TorchStep) -> bool:
+    """PyTorch has no such format for tensors of three axes."""
+    if step.name in (VIEW, "layer_norm"):
+        return True
+    return step.name != "group_norm" and all(len(x.shape) != 3 for x in step.reads)
+
+
 class _InTorch:
     def __init__(self, step: Any, spent: set[Value], is_output: bool) -> None:
         self._step, self._is_output = step, is_output
-        self._copies = step.in_place and step.args[0] not in spent
+        self._overwrites = step.in_place and step.args[0] in spent
 
     def __call__(self, tensors: dict[Value, Tensor], *_: Any) -> None:
-        result, target, _name, _in_place, args, kwargs = self._step
-        (x, *args), kwargs = fx.node.map_aggregate(
-            (args, kwargs), lambda each: tensors[each] if isinstance(each, Value) else each
-        )
-        function = getattr(Tensor, target) if isinstance(target, str) else target
-        y = function(x.clone() if self._copies else x, *args, **kwargs)
+        result, y = self._step.result, self._step.compute(tensors.__getitem__, self._overwrites)
         if self._is_output and y.stride() != result.strides:
             y = torch.empty_strided(y.shape, result.strides, dtype=y.dtype, device="cpu").copy_(y)
         tensors[result] = y

@@ -11,10 +11,11 @@ from transom.backends.torch.context import is_ordinary
 from transom.models.compile.fusion import fuse
 from transom.models.compile.plan import Plan
 from transom.models.compile.steps import read_steps
-from transom.models.compile.weights import Freezer
+from transom.models.compile.weights import Freezer, Frozen
 
 #: A segment remembers its plans for so many kinds of input.
 _MOST_PLANS = 64
+_NO_WEIGHTS = Frozen(())
 
 
 class Settings(NamedTuple):
@@ -27,7 +28,7 @@ class Segment:
     def __init__(self, module: fx.GraphModule, variables: int, settings: Settings) -> None:
         """The module's first inputs are `variables`, and the others are weights to freeze."""
         self._module, self._variables, self._winograd = module, variables, settings.winograd
-        self._freezer = Freezer(module.graph, variables)
+        self._freezer = Freezer()
         self._plans: dict[Any, Plan] = {}
 
     def run(self, *args: Any) -> tuple[Any, ...]:
@@ -38,8 +39,8 @@ class Segment:
         if frozen is None:
             if not is_ordinary(weights):
                 return self._module.forward(*args)
-            variables = args
-        key = frozen and frozen.signature, torch.get_default_dtype(), *map(_signature, variables)
+            variables, frozen = args, _NO_WEIGHTS
+        key = frozen.signature, torch.get_default_dtype(), *map(_signature, variables)
         plan = self._plans.get(key)
         if plan is None:
             inputs, steps, outputs = read_steps(self._module, args)

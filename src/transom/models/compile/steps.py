@@ -1,14 +1,16 @@
 """A segment as steps on values that never change, for inputs of given shapes and strides."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
 
-from transom.models.compile.functions import UNCHANGED, meaning, named
-from transom.models.compile.weights import Folding
+from transom.kernels.link import GroupNorm
+from transom.models.compile.folding import Folding
+from transom.models.compile.functions import RESHAPE, UNCHANGED, VIEW, meaning, named
 from transom.spec.call import Call
 
 
@@ -39,14 +41,25 @@ class TorchStep(NamedTuple):
     def named(self) -> dict[str, Any]:
         return named(self.target, self.name, self.args, self.kwargs)
 
+    def compute(self, find: Callable[[Value], Tensor], overwrites: bool = False) -> Tensor:
+        """Call the function. Unless it `overwrites` its first argument, it gets a copy to change."""
+        (x, *args), kwargs = fx.node.map_aggregate(
+            (self.args, self.kwargs), lambda each: find(each) if isinstance(each, Value) else each
+        )
+        if self.name == "group_norm" or (self.name == "batch_norm" and self.named["training"]):
+            # Channels-last, PyTorch sums their statistics in a way that can lose every digit.
+            x = x.contiguous()
+        x = x.clone() if self.in_place and not overwrites else x
+        return _function(self.target)(x, *args, **kwargs)
+
 
 class KernelStep(NamedTuple):
-    """A convolution with its epilogue, or a pooling."""
+    """A convolution or a norm with its epilogue, or a pooling."""
 
     result: Value
-    call: Call
+    call: Call | GroupNorm
     x: Value
-    #: A convolution has either a kernel and perhaps a bias to read, or frozen weights.
+    #: All but a pooling have either a weight and a bias to read, or frozen weights.
     weights: tuple[Value | None, ...] = ()
     folding: Folding | None = None
     residual: Value | None = None
@@ -103,13 +116,30 @@ class _Reader(fx.Interpreter):
 
     def run_node(self, n: fx.Node) -> Any:
         y = super().run_node(n)
-        is_tensor = isinstance(y, Tensor)
-        value = Value(y.dtype, tuple(y.shape), y.stride()) if is_tensor else y
-        what, operand = meaning(n) if is_tensor else None, n.args and n.args[0]
+        if not isinstance(y, Tensor):
+            self._makers[n], self._latest[n] = n, y
+            return y
+        value, what = Value(y.dtype, tuple(y.shape), y.stride()), meaning(n)
+        operand: Any = n.args and n.args[0]
         maker = self._makers[n] = self._makers[operand] if what and what.gives_operand else n
         if what and what.name == UNCHANGED:
             return y
-        if what:
+        if what and what.name == RESHAPE:  # `view` would refuse the strides of a kernel's result.
+            args = self.current(operand), value.shape
+            self.steps.append(TorchStep(value, torch.reshape, VIEW, False, args, {}))
+        elif what and what.is_view and not isinstance(self.current(operand), Value):
+            target = partial(_part, operand.target, self.current(n.args[1]))
+            given = self.current((operand.args, operand.kwargs))
+            self.steps.append(TorchStep(value, target, *what, *given))
+        elif what:
             self.steps.append(TorchStep(value, n.target, *what, *self.current((n.args, n.kwargs))))
         self._latest[maker] = value
         return y
+
+
+def _part(split: Any, index: int, *args: Any, **kwargs: Any) -> Tensor:
+    return _function(split)(*args, **kwargs)[index]
+
+
+def _function(target: Any) -> Any:
+    return getattr(Tensor, target) if isinstance(target, str) else target

@@ -85,6 +85,7 @@ _SOURCES = {
     "direct_grad": _Source("conv.kernel_grad_code", ("gemm",)),
     "add_parts": _Source("conv.kernel_grad_code"),
     **dict.fromkeys(["identity", *ACTIVATIONS], _Source("conv.epilogue_code")),
+    **dict.fromkeys(["block_sums", "norm_factors", "normalize"], _Source("norm.group_norm_code")),
     **dict.fromkeys(["maxima", "sums"], _Source("pool.separable_code", ("transfer",))),
     "wide_sums": _Source("pool.separable_code", ("transfer",), ("float32",)),
     "reduce_tiles": _Source("reduce.tiles_code", ("copy_region",), _BYTES),

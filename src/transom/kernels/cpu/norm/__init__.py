@@ -1,0 +1,1 @@
+"""Group and instance norms, for the chains of a compiled model."""
