@@ -61,6 +61,8 @@ _UNARY = [
     lambda x: 0.5 * x,
     lambda x: x.contiguous(),
     lambda x: x.clone(),
+    lambda x: x.to(x.dtype),
+    lambda x: x.round().float().type_as(x),
     lambda x: x.chunk(2, 1)[-1],
     lambda x: torch.cat(x.split(2, dim=1)[::-1], 1),
     lambda x: x.flatten(2).softmax(-1).view(x.shape),

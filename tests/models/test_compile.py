@@ -54,15 +54,82 @@ def check(fast, model, x):
     return len(seen)
 
 
+def native_calls(fast, x):
+    with torch.no_grad(), torch.profiler.profile() as profile:
+        fast(x)
+    return {event.name.removeprefix("aten::") for event in profile.events()}
+
+
 def test_a_block_is_one_launch_with_nothing_left_to_pytorch():
     model, x = Block(), image()
     fast = compiled(model)
     assert check(fast, model, x) == 1
-    with torch.no_grad(), torch.profiler.profile() as profile:
-        fast(x)
-    names = {event.name.removeprefix("aten::") for event in profile.events()}
+    names = native_calls(fast, x)
     assert "empty_strided" in names
     assert not names & {"conv2d", "batch_norm", "pad", "relu_", "add_", "silu", "max_pool2d"}
+
+
+class Split(nn.Module):
+    """Views, a computed kernel, constant factors and a concatenation, as in newer networks."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.utils.parametrizations.weight_norm(nn.Conv2d(8, 32, 1))
+        self.second, self.gain = nn.Conv2d(16, 16, 3, padding=1), nn.Parameter(torch.randn(16))
+        self.linear, self.norm = nn.Linear(16, 16), nn.GroupNorm(4, 48)
+
+    def forward(self, x):
+        a, b = self.first(x).chunk(2, 1)
+        c = self.second(b) * self.gain.view(-1, 1, 1) + 1
+        d = (self.linear(a.permute(0, 2, 3, 1)) * 0.5).permute(0, 3, 1, 2)
+        return functional.silu(self.norm(torch.cat([b, c, d], 1))), a
+
+
+def test_views_and_constants_leave_no_arithmetic_to_pytorch():
+    model, x = Split(), image()
+    fast = compiled(model)
+    for _ in range(2):
+        check(fast, model, x)
+        model.first.parametrizations.weight.original0.detach().mul_(2)
+        model.gain.detach().neg_()
+    check(fast, model, x)
+    assert not native_calls(fast, x) & {"_weight_norm", "mul", "add", "cat", "group_norm", "silu"}
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 40, 40, 40), (2, 6, 200, 200), (1, 6, 255, 255)])
+def test_a_group_norm_keeps_its_digits_on_a_flat_background(shape):
+    convolution = getattr(nn, f"Conv{len(shape) - 2}d")
+    first, last = [convolution(shape[1], shape[1], 1) for _ in range(2)]
+    model, x = nn.Sequential(first, nn.GroupNorm(2, shape[1]), last), torch.randn(shape)
+    nn.init.constant_(first.bias, 30)
+    x[:, :, : shape[2] // 2] = 0.3
+    check(compiled(model), model, x)
+
+
+@pytest.mark.parametrize("channels", [3, 8, 40])
+@pytest.mark.parametrize("affine", [False, True])
+def test_an_instance_norm_joins_the_launch_with_its_residual_and_activation(channels, affine):
+    first, norm = nn.Conv1d(channels, channels, 1), nn.InstanceNorm1d(channels, affine=affine)
+    for weight in norm.parameters():
+        nn.init.normal_(weight)
+
+    def model(x):
+        return functional.leaky_relu(norm(first(x)) + x, 0.1)
+
+    x = torch.randn(3, channels, 16 * 131)
+    x[1, 0, 5] = torch.nan
+    assert check(compiled(model), model, x) == 1
+
+
+def test_a_deep_network_on_a_parameter_is_planned_in_time():
+    layer, x = nn.Conv2d(8, 8, 1), nn.Parameter(image())
+
+    def model(x):
+        for _ in range(40):
+            x = (x + layer(x)).tanh()
+        return x
+
+    check(compiled(model), model, x)
 
 
 def step(model, optimizer, **settings):

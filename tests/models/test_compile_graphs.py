@@ -46,7 +46,13 @@ def test_a_random_model_gives_the_same_values_strides_and_aliases(seed):
 
 @pytest.mark.parametrize(
     ("name", "side", "most_launches"),
-    [("ResNet-18", 64, 2), ("MobileNetV2", 65, 2), ("BasicUNet", 40, 13), ("SegResNet", 16, 30)],
+    [
+        ("ResNet-18", 64, 2),
+        ("ResNet-50", 64, 2),
+        ("MobileNetV2", 65, 2),
+        ("BasicUNet", 40, 13),
+        ("SegResNet", 16, 4),
+    ],
 )
 def test_a_real_model_runs_in_few_launches(name, side, most_launches):
     torch.manual_seed(0)

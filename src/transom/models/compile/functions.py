@@ -20,7 +20,7 @@ _ARITHMETIC = ("add", "clamp", "clip", "div", "mul", "pow", "sub", "truediv")
 _OTHERS = """_weight_norm abs amax cat clone cos elu erf exp gelu hardsigmoid hardswish hardtanh
 leaky_relu linear matmul maximum mean minimum mish neg norm pixel_shuffle prelu relu relu6 rsqrt
 selu sigmoid silu sin softmax softplus sqrt square std sum tanh var"""
-_RESHAPES = "contiguous flatten reshape squeeze unflatten unsqueeze view view_as"
+_RESHAPES = "contiguous flatten float reshape squeeze to type_as unflatten unsqueeze view view_as"
 _VIEWS = "chunk expand expand_as getitem movedim narrow permute split transpose unbind"
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
 #: `torch` has functions of these names too, with other parameters.
@@ -39,7 +39,7 @@ WINDOW, UNCHANGED, RESHAPE, VIEW = "window", "unchanged", "reshape", "view"
 
 class Meaning(NamedTuple):
     #: That of the function; or `WINDOW` for one of `FUNCTIONS`, `UNCHANGED` for the identity,
-    #: `RESHAPE` for one that only gives another shape, and `VIEW` for any other that may give views.
+    #: `RESHAPE` for one that only gives another shape, and `VIEW` for others that may give views.
     name: str
     #: Whether it writes its result into its first argument.
     in_place: bool
@@ -73,24 +73,27 @@ def _meanings() -> dict[Any, Meaning]:
 _MEANINGS = _meanings()
 
 
+def example(node: fx.Node) -> Any:
+    """What a node gave while it was traced, with fake tensors for real ones."""
+    return node.meta.get("example_value")
+
+
 def meaning(node: fx.Node) -> Meaning | None:
     """What a node does, or `None` if it may do anything else than these functions do."""
     found = _MEANINGS.get(node.target) if node.op in ("call_function", "call_method") else None
     if found is None or not node.args or "out" in node.kwargs:
         return None
-    examples = [each.meta.get("example_value") for each in node.all_input_nodes]
+    examples = list(map(example, node.all_input_nodes))
     if found.name in _ARITHMETIC and any(
         isinstance(x, torch.SymInt | torch.SymFloat) for x in examples
     ):
         return None  # That number may change with every call, and each value would need a plan.
     if node.target is operator.getitem:
         index: list[Any] = []
-        fx.map_arg(node.args[1], lambda each: index.append(each.meta.get("example_value")))
+        fx.map_arg(node.args[1], lambda each: index.append(example(each)))
         if any(isinstance(x, torch.Tensor) for x in index):
             return None  # The values of a mask decide the shape.
-    if found.is_view and any(
-        isinstance(x, torch.dtype) for x in (*node.args, *node.kwargs.values())
-    ):
+    if found.name == RESHAPE and _dtype(node) != _dtype(node.args[0]):
         return None
     given = named(node.target, found.name, node.args, node.kwargs)
     if found.name in _DROPOUTS:
@@ -99,6 +102,10 @@ def meaning(node: fx.Node) -> Meaning | None:
     if updates and given.get("running_mean") is not None:
         return None
     return found._replace(in_place=True) if given.get("inplace") else found
+
+
+def _dtype(node: Any) -> Any:
+    return getattr(example(node), "dtype", None)
 
 
 def named(target: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -32,6 +32,8 @@ from transom.spec.plan_windows import with_pad_mode
 _KERNELS = {each.op: each for each in kernels.IMPLEMENTATIONS}
 #: On more elements than this, PyTorch's faster loop makes up for a return to Python.
 _MOST_REOPENED = 1 << 18
+#: A constant repeats the formula of each one that it reads, which a deep graph would keep doubling.
+_LONGEST_FORMULA = 4000
 
 
 def fuse(
@@ -83,7 +85,9 @@ class _Fuser:
         served = all(x.dtype == dtype and x.shape and all(x.shape) for x in tensors)
         served = served and NAMES[dtype] in FLOATS
         if self._are_frozen(step.reads):
-            self._constants[step.result] = _constant(step, self._constants)
+            constant = _constant(step, self._constants)
+            if len(constant.name) <= _LONGEST_FORMULA:
+                self._constants[step.result] = constant
         fused = rules.get(step.name, self._activate)(step) if served else None
         self.steps[step.result] = fused._replace(result=step.result) if fused else step
 
@@ -178,7 +182,7 @@ class _Fuser:
         return before._replace(call=replace(before.call, epilogue=epilogue))
 
     def _open(self, x: Value) -> KernelStep | None:
-        """The step that gives `x`, if it could still take an activation and nothing else reads `x`."""
+        """The step that gives `x`, if it can still take an activation and only one reads `x`."""
         step = self.steps.get(x)
         if not (isinstance(step, KernelStep) and self._uses[x] == 1):
             return None

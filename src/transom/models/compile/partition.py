@@ -14,7 +14,7 @@ from torch._subclasses import FakeTensor
 from torch.nn import functional
 
 from transom.backends.torch.context import is_dense
-from transom.models.compile.functions import UNCHANGED, Meaning, meaning
+from transom.models.compile.functions import UNCHANGED, Meaning, example, meaning
 from transom.models.compile.segment import Segment, Settings
 from transom.models.torch_functions import FUNCTIONS, on_kernel
 
@@ -38,10 +38,6 @@ def partition(module: fx.GraphModule, settings: Settings) -> None:
     module.recompile()
 
 
-def _example(node: fx.Node) -> Any:
-    return node.meta.get("example_value")
-
-
 def _read_numbers_first(graph: fx.Graph) -> None:
     """Python's floats may come wrapped in tensors, and unwrapping one must not end a run."""
     inputs = graph.find_nodes(op="placeholder")
@@ -54,8 +50,8 @@ def _read_numbers_first(graph: fx.Graph) -> None:
 def _is_weight(node: fx.Node) -> bool:
     """Whether an input is a parameter or a buffer, to which the graph does nothing unknown."""
     static = "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
-    plain = type(_example(node)) is FakeTensor and is_dense(_example(node))  # No subclass.
-    kept = static or isinstance(_example(node), torch.nn.Parameter)
+    plain = type(example(node)) is FakeTensor and is_dense(example(node))  # No subclass.
+    kept = static or isinstance(example(node), torch.nn.Parameter)
     return plain and kept and _is_only_read(node)
 
 
@@ -114,7 +110,7 @@ def _runs(graph: fx.Graph, weights: set[fx.Node]) -> Iterator[_Run]:
 
 def _infers(node: fx.Node, what: Meaning) -> bool:
     """Whether a node works on dense tensors on a CPU, and gives one that needs no gradient."""
-    y, *given = [_example(each) for each in (node, *node.all_input_nodes)]
+    y, *given = [example(each) for each in (node, *node.all_input_nodes)]
     results = [y]
     if what.is_view:  # Such as `chunk`, and then the choice of one of its parts.
         results, given = _parts(y), [part for x in given for part in _parts(x)]
@@ -131,13 +127,13 @@ def _parts(x: Any) -> list[Any]:
 
 
 def _computes_a_size(node: fx.Node) -> bool:
-    if not isinstance(_example(node), _SCALARS):
+    if not isinstance(example(node), _SCALARS):
         return False
     if node.op == "call_method":
         return node.target in ("size", "numel")
     home = getattr(node.target, "__module__", None)
     pure = node.op == "call_function" and home in ("_operator", "math", "torch")
-    return pure and {isinstance(_example(x), _SCALARS) for x in node.all_input_nodes} == {True}
+    return pure and {isinstance(example(x), _SCALARS) for x in node.all_input_nodes} == {True}
 
 
 def _replace(graph: fx.Graph, run: _Run, weights: set[fx.Node], settings: Settings) -> None:

@@ -42,7 +42,7 @@ class TorchStep(NamedTuple):
         return named(self.target, self.name, self.args, self.kwargs)
 
     def compute(self, find: Callable[[Value], Tensor], overwrites: bool = False) -> Tensor:
-        """Call the function. Unless it `overwrites` its first argument, it gets a copy to change."""
+        """Call the function. One that works in place gets a copy, unless it `overwrites`."""
         (x, *args), kwargs = fx.node.map_aggregate(
             (self.args, self.kwargs), lambda each: find(each) if isinstance(each, Value) else each
         )
