@@ -57,9 +57,10 @@ def _meanings() -> dict[Any, Meaning]:
     """By function, or by the name of a method."""
     found: dict[Any, Meaning] = dict.fromkeys(FUNCTIONS, Meaning(WINDOW, False))
     for name in (*_ARITHMETIC, *_OTHERS.split()):
-        for spelling, in_place in ((name, False), (f"{name}_", True), (f"i{name}", True)):
+        for spelling, in_place in ((name, False), (f"{name}_", True)):
             targets = [getattr(owner, spelling, None) for owner in (torch, functional, operator)]
             found |= dict.fromkeys([*targets, spelling], Meaning(name, in_place))
+    found |= {getattr(operator, f"i{name}", None): Meaning(name, True) for name in _ARITHMETIC}
     for kind, names in ((RESHAPE, _RESHAPES), (VIEW, _VIEWS)):
         for name in names.split():
             targets = [getattr(owner, name, None) for owner in (torch, operator)]

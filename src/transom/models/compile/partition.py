@@ -147,6 +147,8 @@ def _replace(graph: fx.Graph, run: _Run, weights: set[fx.Node], settings: Settin
     inputs = sorted(read, key=weights.__contains__)
     part = fx.Graph()
     copies = {node: part.placeholder(f"input_{i}") for i, node in enumerate(inputs)}
+    for node in inputs:
+        copies[node].meta["example_value"] = example(node)
     for node in nodes:
         copies[node] = part.node_copy(node, copies.__getitem__)
     part.output(tuple([copies[node] for node in outputs]))
