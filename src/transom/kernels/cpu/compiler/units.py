@@ -94,7 +94,7 @@ _SOURCES = {
     ),
     "extrema": _Source("reduce.reductions_code", (), _ORDERED),
     "variances": _Source("reduce.reductions_code", (), ("float64",)),
-    "medians": _Source("reduce.networks_code", (), _ORDERED),
+    **dict.fromkeys(["medians", "selections"], _Source("reduce.networks_code", (), _ORDERED)),
     "quantiles": _Source("reduce.networks_code"),
     "histograms": _Source("reduce.histogram_code"),
     "argmax": _Source("pool.argmax_code", ("transfer",)),

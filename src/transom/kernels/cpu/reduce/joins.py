@@ -143,6 +143,19 @@ def gains_from(inside: Problem, whole: Problem) -> bool:
     return _counts(whole) and not _counts(inside)
 
 
+def _costs(problem: Problem, itemsize: int, planes: int) -> Costs:
+    """For partial results of so many `planes`."""
+    windows = [d.axis.window for d in problem.dimensions if d.axis.window > 1] or [1]
+    join, partial = planes**1.5 * itemsize / target().vector, planes * itemsize
+    if problem.mask is not None:
+        return Costs(3 * partial, (4 * prod(windows) // max(windows) + 4) * join)
+    first, *later = [min(taps, 8) * join for taps in windows]
+    buffers = 2 if problem.dimensions[-1].axis.window > _FEW else 1
+    if not later:
+        return Costs(buffers * partial if buffers > 1 else itemsize, first + 4 * join)
+    return Costs(itemsize, first + 2 * join, 0, buffers * partial - itemsize, sum(later) + 2 * join)
+
+
 def schedule(problem: Problem) -> Job:
     kind, counted = problem.statistic.reduction, _counts(problem)
     if kind in (VAR, STD):
@@ -154,15 +167,7 @@ def schedule(problem: Problem) -> Job:
         name, lanes, planes = "counted_" * counted + "totals", _summing_lanes(problem), 1 + counted
     forms = [packing(d.axis, d.windows) for d in problem.dimensions]
     forms = [form if form.runs == 1 else plain(form.axis) for form in forms]
-    windows = [d.axis.window for d in problem.dimensions if d.axis.window > 1]
-    joins, buffers = sum([min(n, 8) for n in windows]), planes if len(windows) > 1 else 1.0
-    if problem.mask is not None:
-        joins, buffers = 4 * prod(windows) // max(windows), 3 * planes
-    elif problem.dimensions[-1].axis.window > _FEW:
-        buffers = 2 * planes
-    vector_cycles = (joins + 4) * planes**1.5
-    costs = Costs(STORED[lanes] * buffers, vector_cycles * STORED[lanes] / target().vector)
-    tile = cut_tiles(problem, lanes, forms, costs)
+    tile = cut_tiles(problem, lanes, forms, _costs(problem, STORED[lanes], planes))
 
     passes, workspace = _plan(tile, kind.selects and not counted), Workspace()
     plane = round_up(tile.size, width()) + width()

@@ -40,14 +40,22 @@ def two_medians(exchange: Exchange, rows: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 @lru_cache(maxsize=32)
-def sorting_pairs(size: int) -> np.ndarray:
-    """The pairs of places whose exchange, in turn, sorts so many values."""
-    pairs: list[tuple[int, int]] = []
+def sorting_pairs(size: int, wanted: range) -> np.ndarray:
+    """The pairs of places whose exchange, in turn, puts the `wanted` ranks in their places."""
+    pairs: list[tuple[int, int, int]] = []
+    depths = [0] * size
 
     def record(a: int, b: int) -> tuple[int, int]:
-        pairs.append((a, b))
+        depths[a] = depths[b] = 1 + max(depths[a], depths[b])
+        pairs.append((depths[a], a, b))
         return a, b
 
+    places = sort(record, range(size))
+    needed, kept = {places[rank] for rank in wanted}, []
+    # In the order of their depths, exchanges seldom wait for the one before.
+    for _, a, b in sorted(pairs, reverse=True):
+        if a in needed or b in needed:
+            needed |= {a, b}
+            kept.append((a, b))
     # Any place may start with any value, so each is named after the rank that ends there.
-    ranks = np.argsort(sort(record, range(size)))
-    return ranks[np.array(pairs, np.int64).reshape(-1, 2)]
+    return np.argsort(places)[np.array(kept[::-1], np.int64).reshape(-1, 2)]

@@ -26,6 +26,7 @@ from transom.kernels.cpu.compiler.vectors import (
 )
 from transom.kernels.cpu.reduce.lanes_code import (
     WIDTH,
+    flipped,
     invert,
     larger,
     ordered,
@@ -109,6 +110,36 @@ def interpolate(low: float, high: float, share: float) -> float:
 
 
 @inlined
+def _exchange(like: Any, pairs: int, places: int) -> None:
+    end = pairs + 8 * length(pairs)
+    while pairs < end:
+        low, high = places + word(pairs, 0), places + word(pairs, 1)
+        a, b = load(like, low), load(like, high)
+        store(low, smaller(a, b))
+        store(high, larger(a, b))
+        pairs += 16
+
+
+@compiled
+def selections(zero: Any, table: int, rule: int, workspace: int) -> None:
+    """The element of one rank, in windows that lack none."""
+    plan, flip = _table(table, 0), spread(load(zero, _rule(rule, 0).flip))
+    places = workspace + plan.sorted
+    for i in range(length(plan.rows)):
+        first = workspace + word(plan.rows, i)
+        for at in range(first, first + plan.run, WIDTH):
+            highest = flip
+            for j in range(length(plan.taps)):
+                x = flipped(load(flip, at + plan.source + word(plan.taps, j)), flip)
+                highest = maximum(highest, x)
+                store(places + j * WIDTH, x)
+            _exchange(flip, plan.pairs, places)
+            # The largest is NaN if any is, and otherwise changes nothing here.
+            found = smaller(load(flip, places + plan.rank * WIDTH), highest)
+            store(at + plan.target, flipped(found, flip))
+
+
+@inlined
 def _sort(zero: Any, plan: Any, strict: Any, source: int, places: int) -> Any:
     """Sort a vector of windows, the missing last. Returns their counts, or NaN if they hold one."""
     none, one = spread(zero), spread(convert(zero, 1))
@@ -119,13 +150,7 @@ def _sort(zero: Any, plan: Any, strict: Any, source: int, places: int) -> Any:
         x = where_missing(x, strict, last, x)
         highest = maximum(highest, x)
         store(places + i * WIDTH, x)
-    pair, end = plan.pairs, plan.pairs + 8 * length(plan.pairs)
-    while pair < end:
-        low, high = places + word(pair, 0), places + word(pair, 1)
-        a, b = load(none, low), load(none, high)
-        store(low, smaller(a, b))
-        store(high, larger(a, b))
-        pair += 16
+    _exchange(none, plan.pairs, places)
     return count + smaller(none, highest)  # That is 0, unless `highest` is NaN.
 
 

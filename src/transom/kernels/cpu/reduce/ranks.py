@@ -22,19 +22,24 @@ _MOST_SORTED = 1024
 _EXCHANGE, _TAP, _PICK = 2.5, 5, 12
 #: Those of a histogram for each byte that is sorted, each count that changes, and a search.
 _RADIX, _COUNT, _SEARCH = 9, 2.5, 60
+#: A tile that is sorted into bins should hold no more than so many windows' worth of elements.
+_SPARSEST = 24
 
 
 def schedule(problem: Problem) -> Job:
     if _paired_axis(problem) is not None:
         return fixed_network(problem)
-    if problem.taps <= _MOST_SORTED and _network_cycles(problem) <= _histogram_cycles(problem):
-        return general_network(problem)
-    return histogram(problem)
+    return general_network(problem) if _sorts(problem) else histogram(problem)
+
+
+def _sorts(problem: Problem) -> bool:
+    """Whether a network is faster than a histogram."""
+    return problem.taps <= _MOST_SORTED and _network_cycles(problem) <= _histogram_cycles(problem)
 
 
 def gains_from(inside: Problem, whole: Problem) -> bool:
     """Whether the windows that padding leaves whole are faster by themselves."""
-    return _paired_axis(inside) is not None
+    return _paired_axis(inside) is not None or (_selects(inside) and _sorts(inside))
 
 
 def _paired_axis(problem: Problem) -> int | None:
@@ -74,22 +79,36 @@ def fixed_network(problem: Problem) -> Job:
     return job(tile, "medians", table, workspace, (source, to), counts=False)
 
 
+def _selects(problem: Problem) -> bool:
+    """Whether every result is the element of one rank."""
+    return problem.complete and not problem.statistic.rank(problem.taps)[1]
+
+
+def _network_lanes(problem: Problem) -> str:
+    return selecting_lanes(problem.dtype, problem.result) if _selects(problem) else problem.floats
+
+
 def _network_cycles(problem: Problem) -> float:
     """For each result."""
-    taps, itemsize = problem.taps, STORED[problem.floats]
+    taps, itemsize = problem.taps, STORED[_network_lanes(problem)]
     lanes = min(target().vector // itemsize, prod([d.windows for d in problem.dimensions]))
-    return taps * (log2(taps) ** 2 / 4 * _EXCHANGE + _TAP) / lanes + _PICK
+    picking = 0 if _selects(problem) else _PICK
+    return taps * (log2(taps) ** 2 / 4 * _EXCHANGE + _TAP) / lanes + picking
 
 
 def general_network(problem: Problem) -> Job:
-    lanes = problem.floats
+    lanes, selects = _network_lanes(problem), _selects(problem)
     costs = Costs(2 * STORED[lanes], 0, _network_cycles(problem))
     tile, workspace = cut_tiles(problem, lanes, _adjacent(problem), costs), Workspace()
     source, to = [workspace.take(tile.size + width()) for _ in range(2)]
-    pairs, places = sorting_pairs(problem.taps).ravel() * width(), problem.taps * width()
+    # Missing elements are sorted last, so a window that has some wants a lower rank.
+    rank = problem.statistic.rank(problem.taps)[0]
+    wanted = range(rank * problem.complete, min(rank + 2 - selects, problem.taps))
+    pairs, places = sorting_pairs(problem.taps, wanted).ravel() * width(), problem.taps * width()
     rows, taps = _rows(tile, width()), tile.tap_offsets()
-    table = NetworkTable(source, to, *rows, taps, pairs, workspace.take(places))
-    return job(tile, "quantiles", table, workspace, (source, to), counts=True)
+    table = NetworkTable(source, to, *rows, taps, pairs, workspace.take(places), rank)
+    name = "selections" if selects else "quantiles"
+    return job(tile, name, table, workspace, (source, to), counts=not selects)
 
 
 def _slide(problem: Problem) -> tuple[float, int, int]:
@@ -113,7 +132,9 @@ def _histogram_costs(problem: Problem) -> Costs:
     itemsize, result = STORED[problem.floats], _SEARCH + _COUNT * _slide(problem)[0]
     if STORED[problem.dtype] == 1:
         return Costs(2 * itemsize, 4, result)
-    return Costs(3 * itemsize + 12, _RADIX * itemsize, result)
+    # The more values a tile has beside a window's, the more empty bins a search must pass.
+    size = max(3 * itemsize + 12, target().cache / 2 / (_SPARSEST * problem.taps))
+    return Costs(size, _RADIX * itemsize, result)
 
 
 def _histogram_cycles(problem: Problem) -> float:

@@ -79,6 +79,8 @@ class NetworkTable(NamedTuple):
     #: For the general network: the offsets of the pairs that it orders among the taps at `sorted`.
     pairs: Any = 0
     sorted: int = 0
+    #: The rank of every result, if that is always the same.
+    rank: int = 0
     #: For one of `NETWORKS`, whose `taps` are one row's: the pitch of the window's rows.
     pitch: int = 0
 

@@ -40,6 +40,9 @@ class Costs(NamedTuple):
     size: float
     element: float
     result: float = 0
+    #: Further bytes and cycles for each element that is left once the outermost axis is reduced.
+    later_size: float = 0
+    later: float = 0
 
 
 class Tile(NamedTuple):
@@ -80,12 +83,15 @@ def cut_tiles(
     """Without `vectors`, a tile has no gaps between its rows, and one element of a passive axis."""
     dimensions, itemsize = problem.dimensions, STORED[lanes]
     totals, sizes = [1, *[d.windows for d in dimensions]], [d.axis.size for d in dimensions]
+    outermost = next((i for i, d in enumerate(dimensions) if d.axis.window > 1), 0)
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         lengths = list(map(Packing.length, forms, blocks[1:]))
         cycles = traffic(lengths, sizes, itemsize) + traffic(blocks[1:], totals[1:], itemsize)
         cycles += prod(lengths) * costs.element + prod(blocks) * costs.result + TASK_CYCLES
-        return prod(lengths) * costs.size, count_tasks(totals, blocks) * cycles
+        left = prod(lengths) // lengths[outermost] * blocks[outermost + 1]
+        size = prod(lengths) * costs.size + left * costs.later_size
+        return size, count_tasks(totals, blocks) * (cycles + left * costs.later)
 
     units = {i: 1 for i, d in enumerate(dimensions, 1) if vectors or d.axis.window > 1}
     if vectors:

@@ -22,6 +22,9 @@ _Loop = tuple[int, int, int]
 @inlined
 def _copy_runs(to: int, source: int, loop: _Loop, run: int, ahead: int) -> None:
     count, to_stride, stride = loop
+    start, filled = to, 0
+    if stride == 0 and to_stride == run and count * run > 64 and 32 % run == 0:
+        count, filled = 32 // run, count * run  # One value is spread, and then copied as a block.
     end = to + count * to_stride
     if run == 4 and to_stride == 4 and stride == 8 and 4 * count >= BLOCK:  # A stride of two.
         at, last = 0, 4 * count - BLOCK
@@ -71,6 +74,8 @@ def _copy_runs(to: int, source: int, loop: _Loop, run: int, ahead: int) -> None:
             else:
                 _move1(to, source)
             to, source = to + to_stride, source + stride
+    for at in range(32, filled, 32):
+        _move32(start + min(at, filled - 32), start)
 
 
 @inlined
