@@ -104,7 +104,7 @@ def generate(op, seed, **options):
     """Return the call of `op` that `seed` stands for.
 
     Options: `dtype` of the data ("float32"); `ranks` to draw from (1 to 4); `empty=True` for a
-    batch of no examples.
+    batch of no examples; `covered=True` for patches with a `cover`, and folds with `weights` too.
     """
     return _Draft(random.Random(f"{op} {seed}").randint, **options).build(op)
 
@@ -128,8 +128,8 @@ def square(value):
 class _Draft:
     """Draws a call through `integer(low, high)`; the lowest draw is always the plainest choice."""
 
-    def __init__(self, integer, dtype="float32", ranks=RANKS, empty=False):
-        self.integer, self.dtype = integer, np.dtype(dtype)
+    def __init__(self, integer, dtype="float32", ranks=RANKS, empty=False, covered=False):
+        self.integer, self.dtype, self.covered = integer, np.dtype(dtype), covered
         self.rng = np.random.default_rng(integer(0, 999))
         self.rank = self.choice(ranks)
         self.letters = list(self.choice(["TDHW", "UXYZ"])[-self.rank :])
@@ -302,6 +302,13 @@ class _Draft:
             self.positions.append((size + low + high - extent) // stride + 1)
         return self.spell(self.window)
 
+    def draw_cover(self):
+        if not self.covered:
+            return
+        self.kwargs["cover"] = self.choice(["shift", "shift", "pad"])
+        if self.kwargs["cover"] == "pad" and self.one_in(3):
+            self.sizes = [self.integer(1, size) for size in self.sizes]
+
     def draw_groups(self):
         """Return the groups, and the input and output channels of each."""
         if not self.has_channels:
@@ -322,6 +329,7 @@ class _Draft:
 
     def patches(self):
         window = self.draw_geometry()
+        self.draw_cover()
         self.draw_patch_layout()
         if "constant" in self.kwargs.get("pad_mode", "constant") and self.one_in(2):
             self.kwargs["pad_value"] = True if self.dtype.kind == "b" else 77
@@ -329,12 +337,15 @@ class _Draft:
 
     def fold(self):
         window = self.draw_geometry()
+        self.draw_cover()
         self.draw_patch_layout()
         shape = reference.patches(
             np.zeros(self.data_shape(self.sizes)), window, **self.kwargs
         ).shape
         self.kwargs["output_size"] = self.spell(self.sizes)
         self.maybe("reduce", self.choice(["sum", "sum", "mean"]), "sum")
+        if self.covered and not self.one_in(3):
+            self.kwargs["weights"] = abs(self.values(self.window)).astype(self.dtype)
         return self.values(shape), window
 
     def conv(self):

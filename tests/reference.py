@@ -124,7 +124,9 @@ class _Sweep:
 
     PADDING, OVERHANG = -1, -2
 
-    def __init__(self, sizes, window, stride, dilation, padding, pad_mode="constant", ceil=False):
+    def __init__(
+        self, sizes, window, stride, dilation, padding, pad_mode="constant", ceil=False, cover=None
+    ):
         rank = len(sizes)
         self.window = tuple(_each(window, rank))
         strides = _each(window if stride is None else stride, rank)
@@ -134,6 +136,8 @@ class _Sweep:
         ):
             extent = (k - 1) * d + 1
             low, high = pads(padding, axis, n, extent, s)
+            while cover == "pad" and low + n + high - extent not in range(0, 2**60, s):
+                high += 1
             mode = pad_mode if isinstance(pad_mode, str) else pad_mode[axis]
             fill = {"constant_values": self.PADDING} if mode == "constant" else {}
             line = np.pad(np.arange(n), (max(low, 0), max(high, 0)), mode, **fill).tolist()
@@ -141,8 +145,11 @@ class _Sweep:
             count = (math.ceil if ceil else math.floor)((len(line) - extent) / s) + 1
             if ceil and (count - 1) * s >= low + n + min(high, 0):
                 count -= 1
+            starts = [i * s for i in range(count)]
+            if cover == "shift" and starts[-1] + extent < len(line):
+                starts.append(len(line) - extent)
             line += [self.OVERHANG] * s
-            self.tables.append([[line[i * s + j * d] for j in range(k)] for i in range(count)])
+            self.tables.append([[line[start + j * d] for j in range(k)] for start in starts])
         self.shape = tuple(len(table) for table in self.tables)
 
     def taps(self, position):
@@ -209,10 +216,10 @@ def _lowest(dtype):
 
 def patches(
     x, window, *, layout, stride=1, dilation=1, padding="valid", pad_mode="constant",
-    pad_value=0, patch_layout=None,
+    pad_value=0, patch_layout=None, cover=None,
 ):  # fmt: skip
     x, names, sizes = _enter(x, layout)
-    sweep = _Sweep(sizes, window, stride, dilation, padding, pad_mode)
+    sweep = _Sweep(sizes, window, stride, dilation, padding, pad_mode, cover=cover)
     out = np.zeros(sweep.shape + sweep.window + x.shape[len(sizes) :], x.dtype.newbyteorder("="))
     if not (isinstance(pad_value, int) and pad_value == 0):
         out[...] = pad_value
@@ -226,7 +233,7 @@ def patches(
 
 def fold(
     patches, window, *, layout, output_size, stride=1, dilation=1, padding="valid",
-    pad_mode="constant", patch_layout=None, reduce="sum",
+    pad_mode="constant", patch_layout=None, reduce="sum", cover=None, weights=None,
 ):  # fmt: skip
     patches = np.asarray(patches)
     # The result's rank is the one whose patches would have as many axes as these.
@@ -237,7 +244,9 @@ def fold(
         if _spatial(names) and len(_patch_groups(patch_layout, names)) == patches.ndim
     )
     sizes = tuple(_each(output_size, len(_spatial(names))))
-    sweep = _Sweep(sizes, window, stride, dilation, padding, pad_mode)
+    sweep = _Sweep(sizes, window, stride, dilation, padding, pad_mode, cover=cover)
+    weights = np.ones(sweep.window, bool) if weights is None else np.asarray(weights)
+    dtype, factors = _sum_dtype(patches, weights), _widen(weights)
 
     groups = _patch_groups(patch_layout, names)
     size_of = dict(zip(_inner_patches(names), sweep.shape + sweep.window))
@@ -248,15 +257,17 @@ def fold(
     flat = [name for group in groups for name in group]
     values = _widen(_arrange(patches.reshape(shape), flat, _inner_patches(names)))
 
-    out = np.zeros(sizes + values.shape[2 * len(sizes) :], values.dtype)
-    count = np.zeros(out.shape, int)
+    out = np.zeros(sizes + values.shape[2 * len(sizes) :], np.result_type(values, factors))
+    total = np.zeros(out.shape, factors.dtype)
     with np.errstate(invalid="ignore"):
         for position, tap, source in sweep.reads():
-            out[source] += values[position + tap]
-            count[source] += 1
+            out[source] += values[position + tap] * factors[tap]
+            total[source] += factors[tap]
     if reduce == "mean":
-        return _leave(out / np.maximum(count, 1), names, _mean_dtype(patches))
-    return _leave(out, names, _sum_dtype(patches))
+        means = np.where(total == 0, 0, out / np.where(total == 0, 1, total))
+        products = patches if weights.dtype == bool else np.empty(0, dtype)
+        return _leave(means, names, _mean_dtype(products))
+    return _leave(out, names, dtype)
 
 
 # Convolution.

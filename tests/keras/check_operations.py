@@ -193,3 +193,19 @@ def test_a_model_with_filters_saves_and_loads(tmp_path):
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert_array_equal(loaded.predict_on_batch(data), filters(reference, data))
+
+
+def test_cover_and_weights_on_symbolic_tensors_and_in_a_saved_layer(tmp_path):
+    from transom.layers.keras import Fold
+
+    settings, weights = {"layout": "NW", "stride": 3, "cover": "shift"}, np.array([1.0, 3, 4, 2])
+    x, learnt = keras.Input((6,)), keras.Input((4,), batch_size=1)
+    patches = tr.patches(x, 4, **settings)
+    settings["output_size"] = 6
+    results = [tr.fold(patches, 4, weights=w, **settings) for w in (weights, learnt[0])]
+    results.append(Fold(4, weights=weights, **settings)(patches))
+    assert [y.shape for y in (patches, *results)] == [(None, 2, 4), *[(None, 6)] * 3]
+    keras.Model([x, learnt], results).save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    for y in model.predict_on_batch([np.arange(1, 7, dtype="float32")[None], weights[None]]):
+        assert y.tolist() == [[1, 6, 15, 20, 20, 12]]

@@ -110,7 +110,12 @@ def wide_case(op, rng):
     if op == "conv_kernel_grad":
         args = x, image(positions, groups * filters), window
         return cases.Case(op, args, settings | {"per_example": rng.random() < 0.3})
+    if op in ("patches", "fold") and rng.random() < 0.5:
+        settings |= {"cover": "shift", "padding": "full"}
+        cut = {name: value for name, value in settings.items() if name != "pad_mode"}
+        positions = [len(starts) for starts in tr.geometry.starts(x.shape, window, **cut)]
     if op == "fold":
+        settings["weights"] = rng.choice([None, array(*window)])
         args = image([*positions, *window], min(groups * depth, 17)), window
         return cases.Case(op, args, settings | {"output_size": sizes})
     if "adaptive" in op:

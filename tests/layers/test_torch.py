@@ -220,3 +220,16 @@ def test_onnx_from_the_torchscript_exporter_keeps_the_batch_open(tmp_path):
     options["dynamic_axes"] = {name: {0: "batch"} for name in options["input_names"]}
     torch.onnx.export(model, tensors(zoo.VARIED, 2), path, dynamo=False, **options)
     check_onnx(zoo.VARIED, model, path)
+
+
+def test_the_weights_of_a_fold_are_a_buffer_unless_they_are_a_parameter():
+    settings, given = {"layout": "W", "output_size": 3}, torch.tensor([1.0, 2])
+    fixed = layers.Fold(2, weights=given, **settings)
+    learnt = layers.Fold(2, weights=torch.nn.Parameter(given.clone()), **settings)
+    given.zero_()
+    assert pickle.loads(pickle.dumps(fixed))(torch.ones(2, 2)).tolist() == [1, 3, 2]
+    assert fixed.double().weights.dtype == torch.float64 and not fixed.state_dict()
+    learnt(torch.ones(2, 2)).sum().backward()
+    assert [weights.grad.tolist() for weights in learnt.parameters()] == [[2, 2]]
+    with pytest.raises(ValueError, match=r"weights has shape \(2,\), but the window has \(3,\)"):
+        layers.Fold(3, weights=given, **settings)

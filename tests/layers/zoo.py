@@ -92,16 +92,21 @@ VARIED = [
     entry(
         "ConvTranspose", 3, (3, 4, 2), 2, 3, layout="N*C", padding=1, pad_mode=("constant", "wrap")
     ),
+    entry("Patches", 4, (7, 9, 2), layout="NHWC", stride=(2, 3), cover="shift"),
+    entry("Fold", 3, (3, 3, 2), layout="N*C", output_size=6, stride=2, cover="shift", reduce="mean",
+          weights=np.array([1, 4, 2], "float32")),
     entry("Conv", 3, (9, 4), 4, 4, layout="NWC", padding="causal", dilation=2, groups=4),
     entry("ConvTranspose", 3, (2, 2, 3, 2), 2, 3, layout="NCDHW", stride=2, padding="same"),
     entry("MaxPool", 2, (2, 5, 4), layout="NCHW", stride=(2, 3), padding=1, ceil=True),
     entry("AvgPool", 3, (2, 6), layout="NCW", stride=2, padding=1, ceil=True, count_padding=True),
     entry("AdaptiveMaxPool", (3, 2), (7, 5, 2), layout="NHWC", return_indices=True),
-]
+]  # fmt: skip
 
 #: Layers whose padding or result depends on a size that an export must leave open.
 OPEN = [
     entry("Patches", 3, (None, 2), layout="NWC", stride=2, padding="same"),
+    entry("Patches", 4, (None, 2), layout="NWC", stride=3, cover="shift"),
+    entry("Patches", 4, (None, 2), layout="NWC", stride=3, cover="pad"),
     entry("Conv", 3, (2, None), 2, 3, layout="NCW", stride=2, padding="same"),
     entry("ConvTranspose", 3, (None, 2), 2, 3, layout="NWC", stride=2, padding="same"),
     entry("MaxPool", 3, (None, 2), layout="NWC", stride=2, padding="same"),

@@ -9,6 +9,7 @@ import pytest
 
 import transom as tr
 from tests.porting.sweep import Draw
+from transom.porting import picture
 
 
 def cells(found):
@@ -26,6 +27,7 @@ def test_overlaps_and_unread_elements_are_those_of_the_patches(seed):
         settings["padding"] = d.choice(["same", "valid", "full", d.pairs(-1, 6)])
         if d.flag():
             settings["pad_mode"] = d.choice(["reflect", "wrap", "edge", "symmetric"])
+        settings["cover"] = d.choice([None, "pad", "shift"])
         taps = tr.patches(np.arange(size), d.window, pad_value=-1, **settings)
         counts = np.bincount(taps[taps >= 0], minlength=size)
         unread = np.flatnonzero(counts == 0).tolist()
@@ -37,6 +39,17 @@ def test_overlaps_and_unread_elements_are_those_of_the_patches(seed):
         assert [found._coverage[0].taps(i) for i in range(size)] == counts.tolist()
         if size > 100:
             assert axis.inner_overlap == (counts[40:60].min(), counts[40:60].max())
+
+
+@pytest.mark.parametrize(
+    ("cover", "padding", "left"), [(None, 0, 0), ("shift", 0, 2), ("pad", 1, 3)]
+)
+def test_cover_is_drawn(cover, padding, left):
+    found = tr.explain("patches", (6,), 4, layout="W", stride=3, cover=cover)
+    assert (cells(found)["padding"], cells(found)["unread"]) == (padding, 0 if cover else 2)
+    boxes = {box.get("class"): box.get("x") for box in ElementTree.fromstring(found.to_svg())}
+    assert (float(boxes["last-window"]) - float(boxes["first-window"])) // picture.CELL == left
+    assert ("back by" in str(found)) == ("back by 1" in found.to_svg()) == (cover == "shift")
 
 
 def test_adaptive_bins():

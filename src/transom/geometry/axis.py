@@ -1,6 +1,6 @@
 """One spatial axis under a sliding window, or cut into adaptive bins."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from math import gcd
 from typing import Any, NamedTuple
 
@@ -53,11 +53,13 @@ class Axis:
     pad: Pair = (0, 0)
     ceil: bool = False
     pad_mode: str = "constant"
+    #: Whether one more window lies flush with the padded end, where the stride leaves a rest.
+    shifted: bool = False
 
     def __setstate__(self, state: list[Any]) -> None:
         # Pickles of version 0.1 end before `pad_mode`.
-        for field, value in zip(fields(self), [*state, "constant"]):
-            object.__setattr__(self, field.name, value)
+        for i, field in enumerate(fields(self)):
+            object.__setattr__(self, field.name, state[i] if i < len(state) else field.default)
 
     @property
     def repeats(self) -> bool:
@@ -80,11 +82,18 @@ class Axis:
         return None if self.size is None else self.size + self.pad[0] + self.pad[1]
 
     @property
+    def room(self) -> Size:
+        """The last position on the padded axis at which a window could start."""
+        return self.padded_size - self.extent
+
+    @property
     def output_size(self) -> Size:
         """The number of windows."""
         if self.size is None:
             return None
-        room = self.padded_size - self.extent
+        room = self.room
+        if self.shifted:
+            return (room + self.stride - 1) // self.stride + 1
         if not self.ceil:
             return room // self.stride + 1
         # Rounding up can add a window that starts past the input, which is dropped.
@@ -95,7 +104,21 @@ class Axis:
     @property
     def reach(self) -> Size:
         """Padded elements from the first window's start to the last window's end."""
-        return None if self.size is None else (self.output_size - 1) * self.stride + self.extent
+        if self.size is None or self.shifted:
+            return self.padded_size
+        return (self.output_size - 1) * self.stride + self.extent
+
+    def start(self, windows: Any) -> Any:
+        """Where each of `windows`, an index or an array of them, begins relative to the input."""
+        begin = windows * self.stride
+        return (clip(begin, 0, self.room) if self.shifted else begin) - self.pad[0]
+
+    def evenly_spaced(self) -> list[tuple[int, "Axis"]]:
+        """Axes that are not `shifted` and together have these windows, each after its first."""
+        if not self.shifted:
+            return [(0, self)]
+        last = replace(self, stride=1, pad=(self.pad[0] - self.room, self.pad[1]), shifted=False)
+        return [(0, replace(self, shifted=False)), (self.output_size - 1, last)]
 
     @property
     def overhang(self) -> int:
@@ -144,20 +167,21 @@ class Axis:
         first = (start + self.pad[0] - self.extent) // self.stride + 1
         first = clip(first, 0, self.output_size - 1)
         last = clip((stop - 1 + self.pad[0]) // self.stride + 1, first + 1, self.output_size)
+        if self.shifted and stop > self.start(self.output_size - 1):
+            last = self.output_size
         begin, end = self._span(first, last)
         return first, last, (start - begin, end - stop)
 
     def _span(self, first: int, last: int) -> Pair:
         """Where the windows `first` to `last - 1` begin and end, relative to the input."""
-        begin = first * self.stride - self.pad[0]
-        return begin, begin + (last - 1 - first) * self.stride + self.extent
+        return self.start(first), self.start(last - 1) + self.extent
 
     def taps_inside(self, windows: Any, count_padding: bool = False) -> Any:
         """How many taps of each of `windows`, an index or an array of them, read the input.
 
         With `count_padding` those in the padding count too, but never those in the overhang.
         """
-        begin = windows * self.stride - self.pad[0]
+        begin = self.start(windows)
         start, stop = self.counted(count_padding)
         before = clip(-((begin - start) // self.dilation), 0, self.window)
         return clip(-((begin - stop) // self.dilation), before, self.window) - before

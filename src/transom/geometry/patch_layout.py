@@ -103,7 +103,8 @@ class PatchLayout:
                     f"patches of shape {show(shape)} do not fit output_size="
                     f"{show(tuple([axis.size for axis in axes]))}: axis {i} ({''.join(group)}) has "
                     f"{size} elements, not {'a multiple of ' if free else ''}{unit}. Pass the "
-                    "output_size, window, stride, dilation and padding that they were cut with."
+                    "output_size, window, stride, dilation, padding and cover that they were cut "
+                    "with."
                 )
             if free:
                 unknown = size is None or unit is None

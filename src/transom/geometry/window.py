@@ -1,9 +1,19 @@
 """A window's settings, checked once and independent of any array."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from transom.geometry.arguments import LARGEST, Ints, Size, flag, integers, known, show, sizes
+from transom.geometry.arguments import (
+    LARGEST,
+    Ints,
+    Size,
+    flag,
+    integers,
+    known,
+    option,
+    show,
+    sizes,
+)
 from transom.geometry.axis import Axis
 from transom.geometry.padding import Padding, Pair, named_padding, read_padding
 
@@ -57,9 +67,17 @@ class Window:
         """Elements from the first tap to the last, along each axis."""
         return tuple([(k - 1) * d + 1 for k, d in zip(self.shape, self.dilation)])
 
-    def bind(self, shape: Sequence[Size], names: Sequence[str] = ()) -> tuple[Axis, ...]:
-        """Slide the window over spatial axes of sizes `shape`, refusing an empty output."""
+    def bind(
+        self, shape: Sequence[Size], names: Sequence[str] = (), cover: str | None = None
+    ) -> tuple[Axis, ...]:
+        """Slide the window over spatial axes of sizes `shape`, refusing an empty output.
+
+        `cover` adds the windows that reach the end of each axis, as it does in `patches`.
+        """
         axes = tuple([self._axis(i, size, name) for i, size, name in self._each(shape, names)])
+        if cover is not None:
+            pads = option("cover", cover, ("pad", "shift")) == "pad"
+            axes = tuple([_padded_to_end(a) if pads else _shifted_to_end(a) for a in axes])
         for axis in axes:
             _check_output(axis)
         return axes
@@ -144,6 +162,35 @@ class Window:
         low, high = self._pad(i, None)
         least = (count - 1) * stride + self.extent[i] - low - high
         return least, least + stride - 1
+
+
+def _padded_to_end(axis: Axis) -> Axis:
+    """The axis with the further high padding under which its last window ends where it does."""
+    if axis.size is None:
+        return axis
+    # What the first window lacks, if the axis is shorter than that, or else what the last lacks.
+    short, rest = -axis.room, -axis.room % axis.stride
+    if known(short):
+        more = max(short, rest)
+    elif any(known(width) and width < 0 for width in axis.pad):
+        raise ValueError(
+            f"cover='pad' with the negative padding={axis.pad} needs the size of axis {axis.name}, "
+            "which is unknown. Crop the array first, or fix that size."
+        )
+    else:
+        more = (short + rest + abs(short - rest)) // 2
+    return replace(axis, pad=(axis.pad[0], axis.pad[1] + more))
+
+
+def _shifted_to_end(axis: Axis) -> Axis:
+    if not known(axis.size):
+        return replace(axis, shifted=axis.stride > 1)
+    if axis.room < 0:
+        raise ValueError(
+            f"cover='shift' needs a window that fits, but it spans {axis.extent} elements and axis "
+            f"{axis.name} has {axis.size} ({axis.padded_size} with padding). Use cover='pad'."
+        )
+    return replace(axis, shifted=axis.room % axis.stride > 0)
 
 
 def _check_output(axis: Axis) -> None:

@@ -6,14 +6,15 @@ These classes go before a framework's own base class, which gets any further key
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from transom.backends import numpy_backend
+from transom.backends import backend_of, numpy_backend
 from transom.geometry.arguments import Ints, Shape, integer, integers, is_sequence, plain, show
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout, axis_tokens, layout_tokens
 from transom.geometry.padding import Padding, PadMode
 from transom.geometry.shapes import output_shape
-from transom.spec.operations import OPERATIONS, infer
+from transom.ops.wrappers import underlying
+from transom.spec.operations import OPERATIONS, ArraySpec, infer
 from transom.spec.plan_convolutions import check_groups, kernel_arrangement
 
 _PER_AXIS = ("window", "output_size", "stride", "dilation", "padding", "pad_mode")
@@ -58,11 +59,11 @@ def spatial_rank(settings: Mapping[str, Any]) -> int | None:
     return lengths[0] if lengths else None
 
 
-def _open_shape(settings: Mapping[str, Any]) -> Shape:
+def _open_shape(settings: Mapping[str, Any], rank: int = 1) -> Shape:
     """The shape of an image of which nothing is known but that it fits the settings."""
     tokens = layout_tokens(settings["layout"])
     named = len([token for token in tokens if token not in ("...", "*")])
-    return (None,) * (named + ((spatial_rank(settings) or 1) if "*" in tokens else 0))
+    return (None,) * (named + ((spatial_rank(settings) or rank or 1) if "*" in tokens else 0))
 
 
 def _without(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:
@@ -83,6 +84,7 @@ class Patches(Settings):
         pad_mode: PadMode = "constant",
         pad_value: object = 0,
         patch_layout: str | None = None,
+        cover: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -95,6 +97,7 @@ class Patches(Settings):
             pad_mode=pad_mode,
             pad_value=pad_value,
             patch_layout=patch_layout,
+            cover=cover,
         )
 
     def _check(self, settings: dict[str, Any]) -> None:
@@ -117,6 +120,8 @@ class Fold(Settings):
         pad_mode: PadMode = "constant",
         patch_layout: str | None = None,
         reduce: str = "sum",
+        cover: str | None = None,
+        weights: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -130,12 +135,24 @@ class Fold(Settings):
             pad_mode=pad_mode,
             patch_layout=patch_layout,
             reduce=reduce,
+            cover=cover,
         )
+        if weights is not None:
+            b, array = backend_of("weights", underlying("weights", weights))
+            self._check(self._settings(), weights=(b.shape(array), b.dtype(array)))
+        self._keep_weights(weights)
 
-    def _check(self, settings: dict[str, Any]) -> None:
+    def _keep_weights(self, weights: Any) -> None:
+        """Hold the array, or `None`, in the framework's own way."""
+        raise NotImplementedError
+
+    def _check(self, settings: dict[str, Any], **weights: ArraySpec) -> None:
+        # Where the layout leaves the number of spatial axes open, the weights tell it.
+        rank = len(weights["weights"][0]) if weights else 1
         cutting = _without(settings, "output_size", "reduce")
-        shape = output_shape("patches", _open_shape(settings), **cutting)
-        infer(numpy_backend(), OPERATIONS[self.op], {"patches": (shape, "float32")}, settings)
+        shape = output_shape("patches", _open_shape(settings, rank), **cutting)
+        arrays = {"patches": (shape, "float32"), **weights}
+        infer(numpy_backend(), OPERATIONS[self.op], arrays, settings)
 
 
 class MaxPool(Settings):

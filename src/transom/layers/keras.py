@@ -8,11 +8,14 @@ configurations, so neither may change.
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from transom.extras import needs
 
 with needs("keras", __name__):
     import keras
 
+from transom.backends import numpy_backend, transfer
 from transom.geometry.arguments import Ints, Shape, flag, integer, show
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.layout import Layout
@@ -21,7 +24,7 @@ from transom.geometry.shapes import output_shape
 from transom.keras import WindowOperation
 from transom.layers import _settings
 from transom.layers._keras_spec import save_spec
-from transom.ops.wrappers import FUNCTIONS
+from transom.ops.wrappers import FUNCTIONS, underlying
 from transom.spec.plan_convolutions import check_groups
 
 __all__ = [
@@ -41,8 +44,6 @@ _registered = keras.saving.register_keras_serializable(package="transom")
 
 class _Layer(_settings.Settings, keras.Layer):
     _renamed: ClassVar[Mapping[str, str]] = {"quantize": "quantizer"}
-    #: The operation's name for its input.
-    _input_name = "x"
 
     def build(self, input_shape: Shape) -> None:
         self.compute_output_shape(input_shape)
@@ -58,7 +59,7 @@ class _Layer(_settings.Settings, keras.Layer):
     def compute_output_spec(self, inputs: Any) -> Any:
         # Keras would give every result the compute dtype, indices and integer patches included.
         operation = WindowOperation(self.op, self._settings(), self.name)
-        return operation.compute_output_spec(**{self._input_name: inputs})
+        return operation.compute_output_spec(x=inputs)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | self._settings()
@@ -71,9 +72,34 @@ class Patches(_settings.Patches, _Layer):
 
 @_registered
 class Fold(_settings.Fold, _Layer):
-    """`transom.fold` as a layer: adds patches back where they were cut from."""
+    """`transom.fold` as a layer: adds patches back where they were cut from.
 
-    _input_name = "patches"
+    `weights` are not learnt. A NumPy copy is kept as the attribute `window_weights`, since layers
+    have a property of that name, and is saved in the configuration.
+    """
+
+    def _keep_weights(self, weights: Any) -> None:
+        self.window_weights = None
+        if weights is not None:
+            weights = transfer(numpy_backend(), "weights", underlying("weights", weights))
+            self.window_weights = np.array(weights)
+
+    def call(self, inputs: Any) -> Any:
+        return FUNCTIONS[self.op](inputs, **self._settings(), weights=self.window_weights)
+
+    def compute_output_spec(self, inputs: Any) -> Any:
+        weights = {} if self.window_weights is None else {"weights": self.window_weights}
+        operation = WindowOperation(self.op, self._settings(), self.name)
+        return operation.compute_output_spec(patches=inputs, **weights)
+
+    def get_config(self) -> dict[str, Any]:
+        weights = keras.saving.serialize_keras_object(self.window_weights)
+        return super().get_config() | {"weights": weights}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Fold":
+        weights = keras.saving.deserialize_keras_object(config.get("weights"))
+        return super().from_config(config | {"weights": weights})
 
 
 @_registered

@@ -19,7 +19,7 @@ with needs("torch", __name__):
     import torch
     from torch import Tensor
 
-from transom.backends import backend_of
+from transom.backends import backend_of, transfer
 from transom.geometry.arguments import Ints, flag, integer, show
 from transom.geometry.padding import Padding, PadMode
 from transom.layers import _settings
@@ -63,10 +63,24 @@ class Patches(_settings.Patches, _Module):
 
 
 class Fold(_settings.Fold, _Module):
-    """`transom.fold` as a module: adds patches back where they were cut from."""
+    """`transom.fold` as a module: adds patches back where they were cut from.
+
+    `weights` are learnt if they are a `Parameter`. Otherwise a copy becomes a buffer, which is
+    left out of the `state_dict`, as the other settings are.
+    """
+
+    def _keep_weights(self, weights: Any) -> None:
+        if isinstance(weights, torch.nn.Parameter):
+            self.weights = weights
+            return
+        if weights is not None:
+            b, _ = backend_of("weights", torch.empty(0))
+            weights = b.constant(transfer(b, "weights", weights))
+        self.register_buffer("weights", weights, persistent=False)
 
     def forward(self, patches: Tensor) -> Tensor:
-        return fold(patches, **self._settings())
+        # Pickles of version 0.1 have no such attribute.
+        return fold(patches, **self._settings(), weights=getattr(self, "weights", None))
 
 
 class MaxPool(_settings.MaxPool, _Module):

@@ -60,7 +60,7 @@ def _leaders(request: Request, form: PatchLayout, image: Sequence[int]) -> list[
 
 def fold(request: Request) -> da.Array:
     array, call, shape = request.arrays["patches"], request.call, request.plan.result.shape
-    settings = request.settings
+    settings, weights = request.settings, request.arrays.get("weights")
     form = PatchLayout.of_patches(settings.get("patch_layout"), settings["layout"], array.ndim)
     layout, leaders = form.layout, _leaders(request, form, shape)
     chunks: dict[str, Chunks] = {label: (size,) for label, size in zip(layout.labels, shape)}
@@ -72,8 +72,9 @@ def fold(request: Request) -> da.Array:
 
     def fold_chunks(cuts: Cuts, function: OnChunk, dtype: np.dtype, read: Any = None) -> da.Array:
         stretched = {label: _stretched(cuts[label], unit) for label, unit in leaders if label}
-        source = Source(array, [label for label, _ in leaders], stretched, read)
-        return build("fold", function, [source], cuts, following(layout.labels, cuts, shape), dtype)
+        sources = [Source(array, [label for label, _ in leaders], stretched, read)]
+        sources += [] if weights is None else [Source(weights, [""] * weights.ndim, {})]
+        return build("fold", function, sources, cuts, following(layout.labels, cuts, shape), dtype)
 
     function = OnChunk.of(request)
     if not call.repeats:
@@ -83,8 +84,15 @@ def fold(request: Request) -> da.Array:
     sums = fold_chunks(padding.widened(call, cuts), function, request.working, request.working)
     image = padding.unpad(sums, layout, call, cuts)
     if folds_mean(settings.get("reduce", "sum")):
-        counts = [_overlap(axis, sizes_of(cuts[axis.name])) for axis in call.axes]
-        image = steps.divide(image, layout, counts)
+        if weights is None:
+            counts = [_overlap([axis], cuts, np.dtype(np.int64)) for axis in call.axes]
+            image = steps.divide(image, layout, counts)
+        else:
+            total = _overlap(call.axes, cuts, request.working, weights)
+            total = total[
+                tuple([slice(None) if a in layout.spatial else None for a in layout.labels])
+            ]
+            image = da.map_blocks(_quotient, image, total, meta=image._meta)
     return unmerged(image.astype(request.dtype), layout.labels, cuts)
 
 
@@ -96,18 +104,26 @@ def _stretched(pieces: Sequence[Piece], unit: int) -> list[Piece]:
     ]
 
 
-def _overlap(axis: Axis, chunks: Chunks) -> da.Array:
-    """How many taps each element of an axis receives: the fold of ones along it."""
-    step = -(-max(chunks) // axis.stride)
-    ones = da.ones((axis.output_size, axis.window), chunks=(step, -1), dtype=np.int64)
+def _overlap(axes: Sequence[Axis], cuts: Cuts, dtype: np.dtype, weights: Any = None) -> da.Array:
+    """The fold of ones along some axes: how many taps, or how much weight, each element gets."""
+    chunks = tuple([sizes_of(cuts[axis.name]) for axis in axes])
+    counts = [-(-max(sizes) // axis.stride) for sizes, axis in zip(chunks, axes)]
+    window = [axis.window for axis in axes]
+    shape = [axis.output_size for axis in axes] + window
     arguments = {
-        "patches": ones,
-        "window": axis.window,
-        "layout": "W",
-        "output_size": axis.size,
-        "stride": axis.stride,
-        "dilation": axis.dilation,
-        "padding": [axis.pad],
-        "pad_mode": axis.pad_mode,
+        "patches": da.ones(shape, chunks=(*counts, *window), dtype=dtype),
+        "window": window,
+        "layout": "*",
+        "output_size": [axis.size for axis in axes],
+        "stride": [axis.stride for axis in axes],
+        "dilation": [axis.dilation for axis in axes],
+        "padding": [axis.pad for axis in axes],
+        "pad_mode": [axis.pad_mode for axis in axes],
+        "cover": "shift" if any(axis.shifted for axis in axes) else None,
+        "weights": weights,
     }
-    return fold(Request.of(FOLD, arguments)).rechunk((chunks,))
+    return fold(Request.of(FOLD, arguments)).rechunk(chunks)
+
+
+def _quotient(sums: np.ndarray, total: np.ndarray) -> np.ndarray:
+    return np.divide(sums, total, out=np.zeros_like(sums), where=total != 0)

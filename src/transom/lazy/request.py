@@ -77,8 +77,9 @@ class Request:
 def separate(arguments: Mapping[str, Any]) -> tuple[dict[str, da.Array], dict[str, Any]]:
     """The arrays among `arguments`, all as Dask arrays, and the rest."""
     given = {name: value for name, value in arguments.items() if name in ARRAYS}
-    if given.get("bias") is None:
-        given.pop("bias", None)
+    for name in ("bias", "weights"):
+        if given.get(name) is None:
+            given.pop(name, None)
     first = next(iter(given))
     if not isinstance(given[first], da.Array):
         lazy = next(name for name, value in arguments.items() if isinstance(value, da.Array))

@@ -45,11 +45,11 @@ _KNOWN_VALUES = _needs(
     "known sizes, and gives no indices",
 )
 
-SLICES = _general(ops.PATCHES, "slices", patches.patches)
+SLICES = _general(ops.PATCHES, "slices", patches.patches, shifts=True)
 FLAT_PATCHES = Implementation(ops.PATCHES, "flat", flat.patches, anything)
 PLANES_PATCHES = Implementation(ops.PATCHES, "planes", planes.patches, _UNIT_STRIDE)
 
-OVERLAP_ADD = _general(ops.FOLD, "overlap-add", patches.fold)
+OVERLAP_ADD = _general(ops.FOLD, "overlap-add", patches.fold, shifts=True)
 FLAT_FOLD = Implementation(ops.FOLD, "flat", flat.fold, anything)
 PLANES_FOLD = Implementation(ops.FOLD, "planes", planes.fold, _UNIT_STRIDE)
 

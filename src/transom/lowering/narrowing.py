@@ -52,6 +52,8 @@ def _exceeds(spans: list[Size], existing: Size) -> bool:
 
 def _without_idle_steps(axis: Axis) -> Axis:
     dilation = 1 if axis.window == 1 else axis.dilation
+    if axis.shifted and known(axis.size) and axis.room < axis.stride:
+        return replace(axis, stride=axis.room, dilation=dilation, shifted=False)
     if not known(axis.size) or axis.output_size > 1:
         return replace(axis, dilation=dilation)
     return replace(axis, stride=min(axis.stride, axis.padded_size), dilation=dilation)

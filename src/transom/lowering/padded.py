@@ -29,7 +29,7 @@ def padded(inner: Implementation) -> Implementation:
         given = int(inner.delegates)
         return steps(partial(inner.run, *arguments[:given]), *arguments[given:])
 
-    bare = replace(inner, name=f"padded {inner.name}", fuses=False, preparable=False)
+    bare = replace(inner, name=f"padded {inner.name}", fuses=False, weighs=False, preparable=False)
     bare = replace(bare, widens=inner.widens and not inner.op.transposed, converts=False)
     return replace(bare, run=run, unsupported=unsupported, cost=Cost.PADDED, describe=describe)
 

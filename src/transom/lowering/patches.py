@@ -9,7 +9,7 @@ from transom.lowering.axes import along, dilate, pad_axes, resplit, stack, take_
 from transom.lowering.padding import pad_image, unpad
 from transom.lowering.pooling import drifts
 from transom.spec.backend import Array, Backend, Runner
-from transom.spec.call import Call
+from transom.spec.call import PATCHES, Call
 
 #: Up to this many taps are sliced out one by one; more are gathered in one step.
 _MOST_SLICES = 16
@@ -25,10 +25,13 @@ def patches(b: Backend, call: Call, x: Array, pad_value: object = 0) -> Array:
 
 def windows(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
     """Replace the padded axis `dim` by (positions, window)."""
-    if axis.window <= _MOST_SLICES:
+    if axis.window <= _MOST_SLICES and not axis.shifted:
         return stack(b, [tap(b, x, dim, axis, i) for i in range(axis.window)], dim + 1)
-    starts = along(b, b.arange(axis.output_size) * axis.stride, 0, 2)
-    return take_grid(b, x, dim, starts + along(b, b.arange(axis.window) * axis.dilation, 1, 2))
+    starts, taps = b.arange(axis.output_size) * axis.stride, b.arange(axis.window) * axis.dilation
+    if axis.shifted:
+        last = b.arange(1) + axis.room
+        starts = b.where(starts < last, starts, last)
+    return take_grid(b, x, dim, along(b, starts, 0, 2) + along(b, taps, 1, 2))
 
 
 def fold(b: Backend, call: Call, x: Array) -> Array:
@@ -45,6 +48,8 @@ def overlap_add(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
     That axis is seen as rows of `stride` elements. The taps that fall in one row of their window
     never overlap those of another window, so they are placed all at once.
     """
+    if axis.shifted:
+        return _overlap_add_shifted(b, x, dim, axis)
     stride, dilation = axis.stride, axis.dilation
     last_row = (axis.extent - 1) // stride
     total, first = None, 0
@@ -62,7 +67,23 @@ def overlap_add(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
     return resplit(b, total, dim, 2, [(axis.output_size + last_row) * stride])
 
 
-def fold_pairwise(run: Runner, b: Backend, call: Call, x: Array) -> Array:
+def _overlap_add_shifted(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
+    (_, even), (index, _) = axis.evenly_spaced()
+    total = overlap_add(b, b.slice(x, dim, 0, even.output_size), dim, even)
+    rest = axis.room % axis.stride
+    total = pad_axes(b, b.slice(total, dim, 0, even.reach), {dim: (0, rest)})
+    last = resplit(b, b.slice(x, dim, index, 1), dim, 2, [axis.window])
+    if not known(rest):  # If there turns out to be none, that window is in the total already.
+        last = b.where(b.arange(1) + rest > 0, last, 0)
+    return total + pad_axes(b, dilate(b, last, dim, axis.dilation), {dim: (axis.room, 0)})
+
+
+def weighted(b: Backend, x: Array, weights: Array) -> Array:
+    """Multiply canonical patches by weights of the window's shape."""
+    return x * b.reshape(weights, [*b.shape(weights), 1])
+
+
+def fold_pairwise(run: Runner, b: Backend, call: Call, x: Array, *weights: Array) -> Array:
     """`fold` by `run`; where so many taps meet that their sum would drift, by halves of them."""
     overlaps = [
         min(
@@ -72,14 +93,16 @@ def fold_pairwise(run: Runner, b: Backend, call: Call, x: Array) -> Array:
         for a in call.axes
     ]
     if not drifts(prod(overlaps), b.dtype(x)):
-        return run(b, call, x)
+        return run(b, call, x, *weights)
     i, whole = overlaps.index(max(overlaps)), call.prepadded()
     axis, halves = whole.axes[i], []
     for first, last in ((0, axis.window // 2), (axis.window // 2, axis.window)):
         margins = first * axis.dilation, (axis.window - last) * axis.dilation
         taps = replace(axis, size=axis.size - sum(margins), window=last - first)
         half = replace(whole, axes=(*whole.axes[:i], taps, *whole.axes[i + 1 :]))
-        image = fold_pairwise(run, b, half, b.slice(x, call.rank + 1 + i, first, last - first))
+        own = [b.slice(each, i, first, last - first) for each in weights]
+        part = b.slice(x, call.rank + 1 + i, first, last - first)
+        image = fold_pairwise(run, b, half, part, *own)
         halves.append(pad_axes(b, image, {i + 1: margins}))
     return unpad(b, halves[0] + halves[1], call.axes)
 
@@ -92,3 +115,12 @@ def divide_by_overlap(b: Backend, call: Call, image: Array) -> Array:
         count = unpad(b, overlap_add(b, ones, 1, axis), [axis])
         counts = along(b, b.reshape(count, [axis.size]), dim, call.rank + 2) * counts
     return image / b.cast(b.where(counts > 0, counts, 1), b.dtype(image))
+
+
+def divide_by_weights(run: Runner, b: Backend, call: Call, image: Array, weights: Array) -> Array:
+    """Divide each element of a folded image by the sum of its weights, or make it 0 if that is."""
+    plane = replace(call, batch=1, channels=1, filters=1)
+    taps = b.broadcast(b.reshape(weights, [*call.window, 1]), PATCHES.shape(plane))
+    total = fold_pairwise(run, b, plane, taps)
+    # Nothing is divided by 0 at all, since its gradient would be NaN.
+    return b.where(total != 0, image / b.where(total != 0, total, 1), 0)

@@ -83,7 +83,7 @@ def _choose(
             ranked.append((rank, each))
     reasons = []
     for _, each in sorted(ranked, key=lambda pair: pair[0]):
-        reason = each.unsupported(context, call, dtype)
+        reason = each.refusal(context, call, dtype)
         if reason is None:
             return each
         reasons.append(reason)

@@ -1,14 +1,18 @@
 """Cutting an array into patches, and summing patches back."""
 
-from transom.backends import backend_of
+from typing import Any
+
+from transom.backends import backend_of, companion
 from transom.geometry.arguments import Ints
 from transom.geometry.padding import Padding, PadMode
-from transom.lowering.patches import divide_by_overlap, fold_pairwise
+from transom.lowering.patches import divide_by_overlap, divide_by_weights, fold_pairwise, weighted
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
-from transom.ops.choice import run, working_dtype
+from transom.ops.choice import choose, run, working_dtype
 from transom.ops.executable import apply
 from transom.ops.wrappers import wrappable
-from transom.spec.dtypes import fill_value, folds_mean, mean_dtype
+from transom.spec.backend import Array, Backend
+from transom.spec.call import Call
+from transom.spec.dtypes import fill_value, folds_mean
 from transom.spec.operations import FOLD, PATCHES
 
 
@@ -24,6 +28,7 @@ def patches(
     pad_mode: PadMode = "constant",
     pad_value: object = 0,
     patch_layout: str | None = None,
+    cover: str | None = None,
 ) -> ArrayT:
     """Copy every window of `x` into a new array, bit for bit, whatever its dtype.
 
@@ -41,13 +46,19 @@ def patches(
         patch_layout: The result's axes: the layout's letters, a small letter for each offset
             inside the window, and parentheses to merge axes, as in "N(Chw)(HW)". By default the
             offsets follow the last spatial axis.
+        cover: How to reach the end of the padded axes, where the stride leaves a rest. "pad" adds
+            a window that passes the end, padded by `pad_mode`; it also fills an axis that is
+            shorter than the window. "shift" adds one that is flush with the end.
 
     Examples:
         >>> tr.patches(np.arange(5), 3, layout="W", stride=2)
         array([[0, 1, 2],
                [2, 3, 4]])
+        >>> tr.patches(np.arange(1, 7), 4, layout="W", stride=3, cover="shift")
+        array([[1, 2, 3, 4],
+               [3, 4, 5, 6]])
     """
-    settings = window, layout, stride, dilation, padding, pad_mode, patch_layout
+    settings = window, layout, stride, dilation, padding, pad_mode, patch_layout, cover
     if type(pad_value) is int and pad_value == 0:
         return apply(PATCHES, (x,), settings)
     b, x = backend_of("x", x)
@@ -70,6 +81,8 @@ def fold(
     pad_mode: PadMode = "constant",
     patch_layout: str | None = None,
     reduce: str = "sum",
+    cover: str | None = None,
+    weights: Any = None,
 ) -> ArrayT:
     """Add patches back where they were cut from: the adjoint of `patches`.
 
@@ -81,17 +94,37 @@ def fold(
         output_size: The spatial sizes of the result.
         reduce: "sum", or "mean" to divide each element by the number of taps that reached it.
             The mean inverts `patches`, and gives 0 where no window reached.
+        weights: An array of the window's shape, which multiplies each patch. The mean then
+            divides by the sum of the weights on each element, and gives 0 where that is 0.
 
     Examples:
         >>> tr.fold(np.ones((2, 3)), 3, layout="W", output_size=5, stride=2)
         array([1., 1., 2., 1., 1.])
     """
-    rest = stride, dilation, padding, pad_mode, patch_layout
-    if not folds_mean(reduce):
+    rest, mean = (stride, dilation, padding, pad_mode, patch_layout, cover), folds_mean(reduce)
+    if weights is None and not mean:
         return apply(FOLD, (patches,), (window, layout, output_size, *rest))
     b, x = backend_of("patches", patches)
-    plan = make_plan(b, FOLD, b.shape(x), window, layout, b.read_sizes(output_size), *rest)
-    dtype = mean_dtype(b, "patches", b.dtype(x))
-    x = to_canonical(b, x, plan.inputs[0], working_dtype(b, plan.call, dtype))
-    sums = fold_pairwise(run, b, plan.call, x)
-    return from_canonical(b, divide_by_overlap(b, plan.call, sums), plan.result, dtype)
+    factors = [] if weights is None else [companion(b, "weights", weights)]
+    settings = window, layout, b.read_sizes(output_size), *rest, *map(b.shape, factors)
+    plan = make_plan(b, FOLD, b.shape(x), *settings)
+    dtypes = {name: b.dtype(each) for name, each in zip(("patches", "weights"), (x, *factors))}
+    call, dtype = plan.call, FOLD.dtype(b, dtypes, {"reduce": reduce})
+    working = working_dtype(b, call, dtype)
+    x, factors = to_canonical(b, x, plan.inputs[0], working), [b.cast(w, working) for w in factors]
+    if not mean:
+        image = _weighted_fold(b, call, x, *factors)
+    elif factors:
+        sums = fold_pairwise(_weighted_fold, b, call, x, *factors)
+        image = divide_by_weights(run, b, call, sums, *factors)
+    else:
+        image = divide_by_overlap(b, call, fold_pairwise(run, b, call, x))
+    return from_canonical(b, image, plan.result, dtype)
+
+
+def _weighted_fold(b: Backend, call: Call, x: Array, weights: Array) -> Array:
+    """A kernel multiplies as it adds, which saves a copy of the patches, but has no gradient."""
+    plain = b.bridge is not None and b.bridge.signatures([x, weights]) is not None
+    if plain and choose(b, call, b.dtype(x)).weighs:
+        return run(b, call, x, weights)
+    return run(b, call, weighted(b, x, weights))

@@ -86,18 +86,21 @@ class Step:
         defaults = inspect.signature(FUNCTIONS[op.name]).parameters
         self._arrays = {
             name: each_array(_constant, name, arguments[name])
-            for name in op.names[1:]
-            if name != "bias" or arguments.get(name) is not None
+            for name in (*op.names[1:], *op.factors)
+            if name not in ("bias", *op.factors) or arguments.get(name) is not None
         }
         self._settings = {
             name: value if callable(value) else copy.deepcopy(value)
             for name, value in arguments.items()
-            if name not in op.operands and not _is_same(value, defaults[name].default)
+            if name not in (*op.names, *op.factors) and not _is_same(value, defaults[name].default)
         }
         # Otherwise the public function takes steps of its own around the call, or checks values.
         self._is_one_call = not (op.core or self._settings.keys() & op.unplanned)
         self._is_one_call &= INDICES not in op.operands.values()
         self._is_one_call &= not callable(self._settings.get("reduction"))
+        self._is_one_call &= self._arrays.keys().isdisjoint(op.factors)
+        #: The names of the constants: the operands after `x`, then any factors that were given.
+        self._names = [*op.names[1:], *[name for name in op.factors if name in self._arrays]]
         planned = list(inspect.signature(op.planner).parameters.values())[1:]
         self._planned = tuple(
             [self._settings.get(p.name, p.default) for p in planned if p.name not in op.operands]
@@ -145,7 +148,7 @@ class Step:
         x, *residual = arrays
         constants = self._constants(b)
         if not residual and self._activation is None:
-            given = dict(zip(self._op.names[1:], constants))
+            given = dict(zip(self._names, constants))
             return FUNCTIONS[self._op.name](x, **given, **self._settings)
         plan, dtype = self._plan(b, arrays, constants)
         return executable.compute(b, plan, dtype, [x, *constants, *residual])
@@ -196,7 +199,7 @@ class Step:
         if b.eager and key in self._converted:
             return self._converted[key]
         constants = []
-        for name in self._op.names[1:]:
+        for name in self._names:
             x = self._arrays.get(name)
             x = None if x is None else each_array(partial(transfer, b), name, x)
             constants.append(x if x is None or dtype is None else b.cast(x, dtype))

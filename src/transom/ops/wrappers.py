@@ -29,7 +29,7 @@ class _Wrapper(NamedTuple):
 #: Every wrappable function by name, as users call it. `__wrapped__` is the same without the hook.
 FUNCTIONS: dict[str, Any] = {}
 #: The parameters, of any such function, that hold arrays.
-ARRAYS = frozenset(["like", *[name for op in OPERATIONS.values() for name in op.operands]])
+ARRAYS = frozenset(["like"]).union(*[op.names + op.factors for op in OPERATIONS.values()])
 
 _PLAIN = frozenset([np.ndarray, int, tuple, str, bool, type(None)])
 _WRAPPERS: list[_Wrapper] = []

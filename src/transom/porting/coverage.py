@@ -51,7 +51,7 @@ class Coverage:
     def window(self, index: int) -> range:
         """The positions of the taps of window `index`."""
         axis = self._axis
-        first = index * axis.stride - axis.pad[0]
+        first = axis.start(index)
         return range(first, first + axis.extent, axis.dilation)
 
     @property
@@ -121,7 +121,7 @@ def _count(axis: Axis) -> np.ndarray:
     step, rows = axis.dilation, -(-axis.reach // axis.dilation)
     # A window adds one from its first tap on, in steps of the dilation, and takes it back after.
     changes = np.zeros((rows + 1) * step, np.int64)
-    starts = np.arange(axis.output_size) * axis.stride
+    starts = axis.start(np.arange(axis.output_size)) + axis.pad[0]
     changes[starts] += 1
     changes[starts + axis.window * step] -= 1
     taps = changes.reshape(-1, step).cumsum(0).reshape(-1)[: min(axis.reach, axis.padded_size)]

@@ -41,11 +41,12 @@ _DTYPES = (
 
 @dataclass(frozen=True)
 class AxisReport:
-    """One spatial axis. For `conv_transpose` and `fold`, the last four describe the output.
+    """One spatial axis. For `conv_transpose` and `fold`, `unread` and `overlap` are the output's.
 
     Attributes:
         padding: The elements added before and after; for those two, the ones cropped.
         overhang: The elements past the padding that `ceil` lets the last window cover.
+        shift: How far `cover="shift"` moves the last window back from where the stride puts it.
         unread: The elements that no window reaches: all of them, or the first and last 16.
         overlap: The fewest and the most taps on one element.
         inner_overlap: The same far from the ends. Unequal counts there make a checkerboard.
@@ -63,6 +64,7 @@ class AxisReport:
     unread: tuple[int, ...]
     overlap: tuple[int, int]
     inner_overlap: tuple[int, int]
+    shift: int = 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -145,7 +147,8 @@ def _explain(
     b, like = backend_of("like", np.float32(0) if like is None else like)
     dtype = _read_dtype(b.dtype(like) if dtype is None else dtype)
     _check_names(op, settings, filters)
-    settings.pop("bias", None)  # It changes no size.
+    for name in ("bias", *op.factors):
+        settings.pop(name, None)  # It changes no size.
     settings = {name: constant(name, value) for name, value in settings.items()}
     window, settings["layout"] = constant("window", window), layout
     arrays, settings = _arguments(op, shape, window, filters, settings)
@@ -250,7 +253,8 @@ def _report(call: Call, i: int, cover: Cover) -> AxisReport:
     if call.op is CONV_TRANSPOSE:
         high = axis.reach - low - axis.size
     steps = axis.window, axis.stride, axis.dilation
-    return AxisReport(axis.name, given, made, *steps, (low, high), axis.overhang, *found)
+    shift = -axis.room % axis.stride if axis.shifted else 0
+    return AxisReport(axis.name, given, made, *steps, (low, high), axis.overhang, *found, shift)
 
 
 def _count(sizes: Shape) -> int:
@@ -299,9 +303,7 @@ def _algorithm(b: Backend, call: Call, dtype: str) -> str:
     for usual in candidates(b.tuning, call) if call.algorithm == "auto" else ():
         if usual.cost is Cost.USUAL:
             barred = usual.compiled and b.engine == NATIVE
-            reason = (
-                "the engine is 'native'" if barred else usual.unsupported(b.context, call, dtype)
-            )
+            reason = "the engine is 'native'" if barred else usual.refusal(b.context, call, dtype)
             break
     else:
         reason = (

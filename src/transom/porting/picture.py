@@ -137,6 +137,7 @@ def _captions(found: Mapping[str, Any], transposed: bool) -> list[str]:
     for axis in found["axes"][-2:]:
         text = f"window {axis['window']}, stride {axis['stride']}, dilation {axis['dilation']}, "
         text += f"{'cropped' if transposed else 'padding'} {axis['padding']}"
+        text += f", last window back by {axis['shift']}" * bool(axis["shift"])
         text = text if axis["stride"] else f"bins of up to {axis['window']}"
         lines.append(f"{axis['name']}: {axis['input_size']} -> {axis['output_size']}, {text}")
     if len(found["axes"]) > 2:

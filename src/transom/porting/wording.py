@@ -42,11 +42,12 @@ def _table(axes: Sequence[Mapping[str, Any]], transposed: bool) -> list[str]:
         "dilation": "dilation",
         "padding, cropped" if transposed else "padding": "padding",
         "overhang": "overhang",
+        "last window back by": "shift",
     }
     cells = {
         heading: [str(axis[key]) for axis in axes]
         for heading, key in columns.items()
-        if key not in ("stride", "overhang") or any(axis[key] for axis in axes)
+        if key not in ("stride", "overhang", "shift") or any(axis[key] for axis in axes)
     }
     cells["overlap"] = [_span(axis["overlap"]) for axis in axes]
     widths = [max(map(len, [heading, *column])) for heading, column in cells.items()]

@@ -50,6 +50,9 @@ class Operation:
     dtype: Callable[[Any, Mapping[str, str], Mapping[str, Any]], str]
     #: The settings that shape nothing, which go to `dtype` and not to `planner`.
     unplanned: tuple[str, ...] = ()
+    #: The optional arrays that its public function applies around the call. `planner` gets their
+    #: shapes, and `dtype` their dtypes.
+    factors: tuple[str, ...] = ()
     #: For each operand that the result is linear in, the name of the operation that gives its
     #: gradient. That takes the same settings, and finds its operands by their forms.
     adjoints: Mapping[str, str] = field(default_factory=dict)
@@ -136,6 +139,11 @@ class Call:
     def repeats(self) -> bool:
         """Whether the padding of some axis repeats elements of the image."""
         return any(axis.repeats for axis in self.axes)
+
+    @property
+    def shifted(self) -> bool:
+        """Whether the last window of some axis is out of step with the others."""
+        return any(axis.shifted for axis in self.axes)
 
     @property
     def window(self) -> tuple[int, ...]:

@@ -33,7 +33,11 @@ def of_patches(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
 
 def of_fold(b: Widths, dtypes: Dtypes, settings: Settings) -> str:
     rule = mean_dtype if folds_mean(settings.get("reduce", "sum")) else sum_dtype
-    return rule(b, "patches", dtypes["patches"])
+    dtype = dtypes["patches"]
+    if "weights" in dtypes:
+        check_numeric("patches", dtype)
+        dtype = product_dtype(b, dtype, "weights", dtypes["weights"])
+    return rule(b, "patches", dtype)
 
 
 def of_products(b: Widths, dtypes: Dtypes, settings: Settings) -> str:

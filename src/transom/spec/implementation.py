@@ -61,6 +61,10 @@ class Implementation:
     detours: bool = False
     #: Whether it applies a call's epilogue. Otherwise it gets the call without one.
     fuses: bool = False
+    #: Whether it knows axes that are `shifted`. Otherwise it is given no call that has one.
+    shifts: bool = False
+    #: Whether it is a `fold` that takes weights, which have no gradient, as a second operand.
+    weighs: bool = False
     #: Whether it is a single kernel, which a backend's bridge can prepare for the caller's arrays.
     preparable: bool = False
     #: Whether it takes half precision as it is, and sums that in float32 by itself.
@@ -69,6 +73,12 @@ class Implementation:
     converts: bool = False
     #: `describe(backend, call, dtype)` gives its name in `explain`, where it is not a lowering.
     describe: Callable[..., str] | None = None
+
+    def refusal(self, context: Any, call: Call, dtype: str) -> str | None:
+        """Why it cannot serve a call, or `None` if it can."""
+        if call.shifted and not self.shifts:
+            return "the library's own operation needs evenly spaced windows"
+        return self.unsupported(context, call, dtype)
 
     def costing(self, cost: Cost, when: Condition = always, **changes: Any) -> "Implementation":
         """The same implementation, with what it costs on one library."""

@@ -47,7 +47,7 @@ def plan_from_shapes(op: Operation, *arguments: Any, **settings: Any) -> Plan:
     required = [name for name, form in op.operands.items() if form is not BIAS]
     given = [each_array(shapes.read_shape, *pair) for pair in zip(required, arguments)]
     settings = {name: value for name, value in settings.items() if name not in op.unplanned}
-    for name in op.operands:
+    for name in (*op.operands, *op.factors):
         if settings.get(name) is not None:
             settings[name] = each_array(shapes.read_shape, name, settings[name])
     return op.planner(op.core or op, *given, *arguments[len(given) :], **settings)
@@ -106,6 +106,7 @@ FOLD = define(
         plan_fold,
         dtypes.of_fold,
         unplanned=("reduce",),
+        factors=("weights",),
         adjoints={"patches": "patches"},
         output_size_at=2,
     )

@@ -39,11 +39,12 @@ def plan_patches(
     padding: Padding = "valid",
     pad_mode: PadMode = "constant",
     patch_layout: str | None = None,
+    cover: str | None = None,
 ) -> Plan:
     form = Layout.of(layout, len(x))
     batch, spatial, channels = form.split(x)
     slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
-    axes = slide.bind(spatial, form.spatial)
+    axes = slide.bind(spatial, form.spatial, cover)
     result = PatchLayout.of(patch_layout, form).arrangement(batch, axes, channels)
     axes, order = with_pad_mode(axes, pad_mode), result.memory_order
     call = Call(op, product(batch), channels, channels, axes, memory_order=order)
@@ -61,12 +62,19 @@ def plan_fold(
     padding: Padding = "valid",
     pad_mode: PadMode = "constant",
     patch_layout: str | None = None,
+    cover: str | None = None,
+    weights: Shape | None = None,
 ) -> Plan:
     patch_form = PatchLayout.of_patches(patch_layout, layout, len(patches))
     form = patch_form.layout
     spatial = sizes("output_size", output_size, form.rank)
     slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
-    axes = slide.bind(spatial, form.spatial)
+    if weights is not None and not same_shape(weights, slide.shape):
+        raise ValueError(
+            f"weights has shape {show(weights)}, but the window has {show(slide.shape)}. "
+            "Give one weight for each tap, without batch or channel axes."
+        )
+    axes = slide.bind(spatial, form.spatial, cover)
     batch, channels = patch_form.split(patches, axes)
     result = form.arrangement(batch, spatial, channels)
     axes, order = with_pad_mode(axes, pad_mode), result.memory_order

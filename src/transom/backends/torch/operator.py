@@ -43,15 +43,16 @@ def _encode(call: Call) -> list[Any]:
     fields += [*[int(flag) for flag in flags], len(call.axes), len(call.bins)]
     for axis in call.axes:
         fields += [axis.size, axis.window, axis.stride, axis.dilation, *axis.pad, int(axis.ceil)]
-        fields.append(_MODES.index(axis.pad_mode))
+        fields += [_MODES.index(axis.pad_mode), int(axis.shifted)]
     for bins in call.bins:
         fields += [bins.size, bins.output_size]
     return [*fields, *call.memory_order]
 
 
 def _axis(size: int, window: int, stride: int, dilation: int, *rest: int) -> Axis:
-    before, after, ceil, mode = rest
-    return Axis("", size, window, stride, dilation, (before, after), bool(ceil), _MODES[mode])
+    before, after, ceil, mode, shifted = rest
+    ends = (before, after), bool(ceil), _MODES[mode], bool(shifted)
+    return Axis("", size, window, stride, dilation, *ends)
 
 
 def _decode(op: str, algorithm: str, fields: Sequence[Any]) -> Call:
@@ -61,7 +62,7 @@ def _decode(op: str, algorithm: str, fields: Sequence[Any]) -> Call:
         return [next(rest) for _ in range(count)]
 
     (batch, channels, filters, groups), flags, (windowed, binned) = take(4), take(4), take(2)
-    axes = tuple([_axis(*take(8)) for _ in range(windowed)])
+    axes = tuple([_axis(*take(9)) for _ in range(windowed)])
     bins = tuple([Bins("", *take(2)) for _ in range(binned)])
     per_example, count_padding, return_indices, winograd = map(bool, flags)
     return Call(

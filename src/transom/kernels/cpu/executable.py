@@ -95,13 +95,14 @@ def _input_bytes(call: Call, x: Operand) -> int:
 
 def _patches(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
     filled = len(operands) > 1 and operands[1] is not None
-    return Schedule(
-        [[patches(call, operands[0], out, filled).on(0, 1 if filled else ZERO, len(operands))]]
-    )
+    jobs = patches(call, operands[0], out, filled)
+    return Schedule([[job.on(0, 1 if filled else ZERO, len(operands)) for job in jobs]])
 
 
 def _fold(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
-    return Schedule([[fold(call, operands[0], out).on(0, 1)]])
+    x, *weights = operands
+    job = fold(call, x, out, 0, *weights)
+    return Schedule([[job.on(0, 2, 1) if weights else job.on(0, 1)]])
 
 
 def _pool(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:

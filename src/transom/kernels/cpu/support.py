@@ -124,8 +124,8 @@ def _describe(b: Backend, call: Call, dtype: str) -> str:
     return f"Transom's kernel: {engine().describe(call, dtype)}"
 
 
-def _kernel(op: Operation, unsupported: Refusal, fuses: bool = False) -> Implementation:
-    facts: Any = {"compiled": True, "preparable": True, "fuses": fuses, "describe": _describe}
+def _kernel(op: Operation, unsupported: Refusal, **more: bool) -> Implementation:
+    facts: Any = {"compiled": True, "preparable": True, "describe": _describe, **more}
     converts = op.reduction is not None or (op.multiplies and op.result is not KERNEL)
     run = _run_converting if converts else _run
     return Implementation(op, "kernel", run, unsupported, converts=converts, **facts)
@@ -134,8 +134,8 @@ def _kernel(op: Operation, unsupported: Refusal, fuses: bool = False) -> Impleme
 #: This one has no derivatives, and so is not among those that the frameworks take as they are.
 SEPARABLE = _kernel(ops.SEPARABLE, _separates)
 IMPLEMENTATIONS = [
-    _kernel(ops.PATCHES, _moves),
-    _kernel(ops.FOLD, _folds),
+    _kernel(ops.PATCHES, _moves, shifts=True),
+    _kernel(ops.FOLD, _folds, shifts=True, weighs=True),
     _kernel(ops.CONV, _convolves, fuses=True),
     _kernel(ops.CONV_TRANSPOSE, _convolves, fuses=True),
     _kernel(ops.CONV_KERNEL_GRAD, _computes),

@@ -23,6 +23,8 @@ def unsupported(call: Call, dtype: str) -> str | None:
         return "the GPU kernels copy elements of at most 8 bytes"
     if call.repeats:
         return "the GPU kernels know constant padding only"
+    if call.shifted:
+        return "the GPU kernels need evenly spaced windows"
     if not (call.channels and all(call.sizes)):
         return "the input has no elements"
     return (_unsupported_statistic(call) if call.op is ops.REDUCE else None) or why_not_triton()

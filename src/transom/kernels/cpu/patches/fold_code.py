@@ -3,14 +3,22 @@
 Along each axis, the (position, tap) pairs that land in the tile fall into rectangles: one for each
 tap, or one for each position at the edge and one for all between, whichever lets the patches be
 read in the order in which they lie in memory. Padding that repeats the image lands in it too, so
-each of its runs has such rectangles of its own.
+each of its runs has such rectangles of its own. So has a last window that is shifted.
 """
 
 from typing import Any
 
 from transom.kernels.cpu.compiler.intrinsics import clear, length, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
-from transom.kernels.cpu.compiler.vectors import VECTOR, load, prefetch, size_of, splat, store
+from transom.kernels.cpu.compiler.vectors import (
+    VECTOR,
+    broadcast,
+    load,
+    prefetch,
+    size_of,
+    splat,
+    store,
+)
 from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, Source
 from transom.kernels.cpu.tiles.grid_code import find_tile, place_of, unpack
 from transom.kernels.cpu.tiles.nests_code import advance, get_loop, offsets_of, set_loop, simplify
@@ -88,24 +96,67 @@ def _add(zero: Any, nest: int, depth: int, to: int, source: int) -> None:
                     there, here = there + to_stride, here + stride
 
 
+@inlined
+def _add_weighted_row(
+    zero: Any, loop: tuple[int, int, int], weight_stride: int, to: int, source: int, weight: int
+) -> None:
+    (count, to_stride, stride), size, wide = loop, size_of(zero), splat(zero)
+    lanes = VECTOR // size
+    if to_stride == size and stride == size and (weight_stride == size or weight_stride == 0):
+        while count >= lanes:
+            prefetch(source + _AHEAD)
+            factor = load(wide, weight) if weight_stride else broadcast(wide, weight)
+            store(to, load(wide, to) + load(wide, source) * factor)
+            to, source, weight = to + VECTOR, source + VECTOR, weight + lanes * weight_stride
+            count -= lanes
+    for _ in range(count):
+        store(to, load(zero, to) + load(zero, source) * load(zero, weight))
+        to, source, weight = to + to_stride, source + stride, weight + weight_stride
+
+
+@compiled
+def _add_weighted(
+    zero: Any, nest: int, weights: int, depth: int, to: int, source: int, weight: int
+) -> None:
+    """`_add` of the products with a third array, which is the source of the nest `weights`."""
+    kept = 0
+    for i in range(depth):  # Loops are not merged, since the weights seldom run on evenly.
+        count, to_stride, stride = get_loop(nest, i)
+        if count > 1:
+            set_loop(nest, kept, count, to_stride, stride)
+            set_loop(weights, kept, count, 0, get_loop(weights, i)[2])
+            kept += 1
+    outer, inner, step = get_loop(nest, kept - 2), get_loop(nest, kept - 1), 0
+    outer_stride, inner_stride = get_loop(weights, kept - 2)[2], get_loop(weights, kept - 1)[2]
+    while True:
+        to_offset, offset, exists = offsets_of(nest, kept - 2, step)
+        if not exists:
+            return
+        first = weight + offsets_of(weights, kept - 2, step)[1]
+        step += 1
+        for i in range(outer[0]):
+            there, here = to + to_offset + i * outer[1], source + offset + i * outer[2]
+            _add_weighted_row(zero, inner, inner_stride, there, here, first + i * outer_stride)
+
+
 @compiled
 def fold(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
     x, out = word(arrays, 0), word(arrays, 1)
     plan, tile, nest, cursors, following = _fold(table, 0), stack(), stack(), stack(), stack()
-    axes = length(plan.axes)
+    axes, weights = length(plan.axes), stack()
     for task in range(first, last):
         find_tile(plan.grid, task, tile)
         sums = place_of(plan.out, tile, out, workspace)
         clear(sums, plan.size)
         clear(cursors, 16 * axes)
         while True:
-            to, source, empty = sums, x, False
+            to, source, weight, empty = sums, x, 0, False
             for i in range(axes):
                 axis = _axis(plan.axes, i)
                 origin, number = word(tile, 2 * i + 2), word(cursors, 2 * i)
                 run, cursor = _source(axis.sources, number), word(cursors, 2 * i + 1)
                 start, stop = _landing(run, origin, origin + word(tile, 2 * i + 3))
-                by_position, by_tap = (axis.positions, axis.stride), (axis.window, axis.dilation)
+                by_position, by_tap = (run.positions, axis.stride), (axis.window, axis.dilation)
                 if axis.tap_slot < axis.position_slot:
                     tap, taps, at, count, after = _rectangle(
                         cursor, start, stop, by_tap, by_position
@@ -120,10 +171,15 @@ def fold(zero: Any, table: int, arrays: int, workspace: int, first: int, last: i
                 pitch = run.step * axis.pitch
                 to += (run.start - origin) * axis.pitch
                 to += (at * axis.stride + tap * axis.dilation - run.padded_start) * pitch
-                source += at * axis.position_stride + tap * axis.tap_stride
+                source += (run.first + at) * axis.position_stride + tap * axis.tap_stride
+                weight += tap * axis.weight_stride
                 set_loop(nest, axis.position_slot, count, axis.stride * pitch, axis.position_stride)
                 set_loop(nest, axis.tap_slot, taps, axis.dilation * pitch, axis.tap_stride)
-            if not empty:
+                set_loop(weights, axis.position_slot, count, 0, 0)
+                set_loop(weights, axis.tap_slot, taps, 0, axis.weight_stride)
+            if plan.weighted and not empty:
+                _add_weighted(zero, nest, weights, 2 * axes, to, source, word(arrays, 2) + weight)
+            elif not empty:
                 _add(zero, nest, 2 * axes, to, source)
             if not advance(cursors, following, 2 * axes):
                 break

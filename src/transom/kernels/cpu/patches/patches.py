@@ -1,7 +1,8 @@
 """Schedules for `patches` and `fold`, whose grid has the batch and the channels among its axes."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, product
 from math import prod
 
 from transom.geometry.axis import Axis
@@ -44,8 +45,17 @@ def _by_axis(call: Call, strides: Sequence[int]) -> tuple[list[int], list[int]]:
     return [*strides[:cut_at], strides[-1]], [0, *strides[cut_at:-1], 0]
 
 
-def patches(call: Call, image: Operand, out: Sequence[int], filled: bool) -> Job:
-    """The job, on the image, an element to pad with if that is `filled`, and the result."""
+def patches(call: Call, image: Operand, out: Sequence[int], filled: bool) -> list[Job]:
+    """The jobs, on the image, an element to pad with if that is `filled`, and the result."""
+    jobs = []
+    for parts in product(*[axis.evenly_spaced() for axis in call.axes]):
+        firsts, axes = zip(*parts)
+        base = sum([first * stride for first, stride in zip(firsts, out[1:])])
+        jobs.append(_even_patches(replace(call, axes=axes), image, out, base, filled))
+    return jobs
+
+
+def _even_patches(call: Call, image: Operand, out: Sequence[int], base: int, filled: bool) -> Job:
     x, itemsize = image.strides, image.itemsize
     axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, out)
     sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
@@ -76,19 +86,21 @@ def patches(call: Call, image: Operand, out: Sequence[int], filled: bool) -> Job
             pitch = span.run_pitch if forms[i].runs > 1 else axes[i].dilation * span.pitch
             written.append(whole(axes[i].window, tap_strides[i], pitch))
     source = region(spans, 0, None if in_place else workspace.take(size), itemsize)
-    row = PatchesTable(as_grid(totals, blocks), source, region(written, 0, 0, itemsize), filled)
+    row = PatchesTable(as_grid(totals, blocks), source, region(written, base, 0, itemsize), filled)
     return workspace.job(Unit("patches"), row, count_tasks(totals, blocks), cycles)
 
 
-def fold(call: Call, patches: Operand, out: Sequence[int], base: int = 0) -> Job:
-    """The job, on the patches and the result, which begins `base` bytes into its array."""
+def fold(
+    call: Call, patches: Operand, out: Sequence[int], base: int = 0, weights: Operand | None = None
+) -> Job:
+    """The job, on the patches, the result from `base` bytes into its array on, and any weights."""
     x, itemsize = patches.strides, patches.itemsize
     axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, x)
     sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
     totals, workspace, out_order = [1, *sizes], Workspace(), memory_order(sizes, out)
     # The loops, positions then taps, go in the order in which the patches lie in memory.
     loops = [*counts, *[axis.window for axis in axes]]
-    if all(map(_is_tiled, axes)):
+    if weights is None and all(map(_is_tiled, axes)):
         starts = [axis.stride * stride for axis, stride in zip(axes, out)]
         return _copy(loops, position_strides + tap_strides, [*starts, *out], base, itemsize)
     nest = memory_order(loops, position_strides + tap_strides)
@@ -104,31 +116,36 @@ def fold(call: Call, patches: Operand, out: Sequence[int], base: int = 0) -> Job
 
     blocks, cycles = cut(totals, totals, {i + 1: 1 for i in order}, measure, target().cache / 4)
     spans, size = lay_out([Span(i + 1, sizes[i], out[i]) for i in order], blocks, itemsize)
+    weight_strides = [0, *(weights.strides if weights else [0] * call.rank), 0]
     rows = [
         FoldAxis(
-            counts[i], axis.window, axis.stride, axis.dilation, _sources(axis),
-            position_strides[i], tap_strides[i], spans[order.index(i)].pitch, *slots[i],
+            axis.window, axis.stride, axis.dilation, _sources(axis), position_strides[i],
+            tap_strides[i], weight_strides[i], spans[order.index(i)].pitch, *slots[i],
         )
         for i, axis in enumerate(axes)
     ]  # fmt: skip
-    row = FoldTable(
-        as_grid(totals, blocks), rows, region(spans, base, workspace.take(size), itemsize), size
-    )
+    sums = region(spans, base, workspace.take(size), itemsize)
+    row = FoldTable(as_grid(totals, blocks), rows, sums, size, weights is not None)
     return workspace.job(Unit("fold", patches.dtype), row, count_tasks(totals, blocks), cycles)
 
 
 def _sources(axis: Axis) -> list[Source]:
-    if not axis.repeats:
-        return [Source(0, axis.size, 1, axis.pad[0])]
-    runs = padded_runs(-axis.pad[0], axis.reach - axis.pad[0], axis.size, axis.pad_mode)
-    starts = accumulate([run.length for run in runs], initial=0)
-    return [Source(*run, start) for run, start in zip(runs, starts)]
+    sources = []
+    for first, even in axis.evenly_spaced():
+        low, windows = even.pad[0], (first, even.output_size)
+        if axis.repeats:
+            runs = padded_runs(-low, even.reach - low, axis.size, axis.pad_mode)
+            starts = accumulate([run.length for run in runs], initial=0)
+            sources += [Source(*run, start, *windows) for run, start in zip(runs, starts)]
+        else:
+            sources.append(Source(0, axis.size, 1, low, *windows))
+    return sources
 
 
 def _is_tiled(axis: Axis) -> bool:
     """Whether every element is in just one window."""
     apart = axis.extent == axis.window and (axis.stride == axis.window or axis.output_size == 1)
-    return apart and axis.pad[0] == 0 and axis.reach == axis.size
+    return apart and axis.pad[0] == 0 and axis.reach == axis.size and not axis.shifted
 
 
 def _copy(

@@ -18,18 +18,21 @@ class Source(NamedTuple):
     length: int
     step: int
     padded_start: int
+    #: The evenly spaced windows that lie on that padded image: the first, and their number.
+    first: int
+    positions: int
 
 
 class FoldAxis(NamedTuple):
     """An axis of the image; batch and channels are axes with a window of 1."""
 
-    positions: int
     window: int
     stride: int
     dilation: int
     sources: Any
     position_stride: int
     tap_stride: int
+    weight_stride: int
     pitch: int
     #: Where the loops over positions and over taps stand in the nest.
     position_slot: int
@@ -41,3 +44,5 @@ class FoldTable(NamedTuple):
     axes: Any
     out: Any
     size: int
+    #: Whether a third array holds a weight for each tap.
+    weighted: int
