@@ -14,6 +14,7 @@ nav:
   - curvature.md
   - deploying.md
   - legacy-keras.md
+  - tiles.md
   - large-data.md
   - api.md
   - architecture.md

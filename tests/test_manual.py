@@ -49,7 +49,7 @@ def test_the_commands_run(command, tmp_path, monkeypatch, capsys):
 
 def test_the_pictures_are_what_explain_draws():
     namespace = run(ROOT / "docs" / "layouts.md")
-    for name in ("valid", "same", "dilated"):
+    for name in ("valid", "same", "dilated", "shifted"):
         assert namespace[name].to_svg() == (ROOT / "docs" / "images" / f"{name}.svg").read_text(
             encoding="utf-8"
         )

@@ -1,4 +1,4 @@
-"""Dask arrays and `tiled`: memory, the price of chunks, and the usual ways to do the same."""
+"""Dask arrays: memory, the price of chunks, and the usual ways to do the same."""
 
 import multiprocessing
 import resource
@@ -25,8 +25,13 @@ def conv_and_pool(volume):
     return tr.max_pool(features, 2, layout="DHW")
 
 
+def most_resident() -> float:
+    """The most megabytes that this process has had resident, from its start."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
 def zarr_to_zarr(folder: Path, chunks: tuple[int, ...]) -> float:
-    """Return the most megabytes that this process had resident, from its start."""
     import dask
     import dask.array as da
     import zarr
@@ -39,13 +44,13 @@ def zarr_to_zarr(folder: Path, chunks: tuple[int, ...]) -> float:
         values = da.random.default_rng(0).random(shape, "float32", chunks=chunks)
         da.store(values, volume, lock=False)
         conv_and_pool(da.from_zarr(volume)).to_zarr(folder / "out")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = most_resident()
 
     # A box in which chunks meet along every axis that has several.
     result = zarr.open_array(folder / "out")[249:263, 249:263, 249:263]
     expected = conv_and_pool(volume[496:528, 496:528, 496:528])[1:-1, 1:-1, 1:-1]
     check_close(result, expected, 1e-5, "the call in memory")
-    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return peak
 
 
 def resident(chunks: tuple[int, ...], _: Effort) -> float:
@@ -87,20 +92,6 @@ def beside_scipy(side: int, chunk: int, window: int) -> Contest:
     return Contest(persisted(ours, x), {"map_overlap and SciPy": persisted(theirs, x)})
 
 
-def beside_monai(shape: tuple[int, ...], window: int, blend: str) -> Contest:
-    """Both stitch the same tiles of a PyTorch tensor, through a model that takes no time."""
-    import torch
-    from monai.inferers import sliding_window_inference
-
-    torch.set_num_threads(THREADS)
-    x, windows = torch.from_numpy(normal(*shape)), (window,) * (len(shape) - 2)
-    model, mode = torch.nn.Identity(), "constant" if blend == "mean" else blend
-    settings = {"layout": "NC*", "overlap": window // 4, "blend": blend, "batch_size": 4}
-    ours = partial(tr.tiled, model, x, window, **settings)
-    theirs = partial(sliding_window_inference, x, windows, 4, model, overlap=0.25, mode=mode)
-    return Contest(Runner(ours), {"MONAI": Runner(theirs)})
-
-
 ROWS = [
     *(
         Cost(
@@ -129,20 +120,4 @@ ROWS = [
         ]
     ),
     compare("Dask 7x7 filter, 4096x4096 in chunks of 1024x1024", 3, beside_scipy, 4096, 1024, 7),
-    *(
-        compare(
-            f"tiled, {blend}, {spelled(shape)}, window {window}",
-            1,
-            beside_monai,
-            shape,
-            window,
-            blend,
-        )
-        for shape, window in [
-            ((1, 3, 2048, 2048), 256),
-            ((1, 1, 1024, 1024), 64),
-            ((1, 1, 256, 256, 256), 96),
-        ]
-        for blend in ("mean", "gaussian")
-    ),
 ]

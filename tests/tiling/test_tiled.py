@@ -8,9 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import transom as tr
+from tests import cases
 from tests.libraries import NUMPY, STRICT, each_library
 
-BLENDS = ("mean", "gaussian", "crop")
+BLENDS = ("mean", "gaussian", "hann", "crop")
 each_blend = pytest.mark.parametrize("blend", BLENDS)
 
 
@@ -42,6 +43,7 @@ def draw(seed):
 def test_the_identity_returns_the_input_exactly(lib, count, blend):
     for seed in range(count):
         x, settings = draw(seed)
+        settings["pad_mode"] = [None, *cases.PAD_MODES][seed % 6] if seed % 4 else None
         x.flat[[0, x.size // 3, x.size // 2]] = np.inf, np.nan, -np.inf
         with np.errstate(invalid="ignore" if lib is STRICT else "raise"):
             result = lib.to_numpy(tr.tiled(identity, lib.asarray(x), blend=blend, **settings))
@@ -57,28 +59,34 @@ def starts_of(size, window, overlap, align):
     return starts
 
 
-def by_loops(fn, x, window, overlap, align, blend):
+def by_loops(fn, x, window, overlap, align, blend, pad_mode=None):
     """Stitch an array without batch or channels through full maps of sums and weights."""
+    per_axis, sizes = [], x.shape
+    for axis, mode in enumerate(pad_mode or ()):
+        x = np.pad(x, [(0, window[i] * (i == axis)) for i in range(x.ndim)], mode)
     sums, weights = np.zeros(x.shape), np.zeros(x.shape)
-    per_axis = []
-    for size, width, shared, unit in zip(x.shape, window, overlap, align):
+    for size, width, shared, unit in zip(sizes, window, overlap, align):
+        width = width if pad_mode else min(width, size)
         starts, entries = starts_of(size, width, shared, unit), []
         seams = [0, *[(a + width + b) // 2 for a, b in itertools.pairwise(starts)], size]
         for i, start in enumerate(starts):
-            at = np.arange(start, min(start + width, size))
+            at = np.arange(start, start + width if pad_mode else min(start + width, size))
             profile = {
                 "mean": np.ones(len(at)),
                 "gaussian": np.exp(-32 * ((at - start + 0.5) / width - 0.5) ** 2),
+                "hann": np.hanning(width + 2)[1 : len(at) + 1],
                 "crop": (seams[i] <= at) & (at < seams[i + 1]),
             }
-            entries.append((at, profile[blend]))
+            entries.append((at, profile[blend if isinstance(blend, str) else "mean"]))
         per_axis.append(entries)
     for tile in itertools.product(*per_axis):
         box = np.ix_(*[at for at, _ in tile])
         weight = np.prod(np.meshgrid(*[profile for _, profile in tile], indexing="ij"), axis=0)
+        if not isinstance(blend, str):
+            weight = blend[tuple(map(slice, weight.shape))]
         sums[box] += weight * fn(x[box][None])[0]
         weights[box] += weight
-    return sums / weights
+    return sums[tuple(map(slice, sizes))] / weights[tuple(map(slice, sizes))]
 
 
 def centred(tiles):
@@ -87,21 +95,23 @@ def centred(tiles):
     return tiles - xp.mean(tiles, axis=tuple(range(1, tiles.ndim)), keepdims=True)
 
 
-@each_blend
+@pytest.mark.parametrize("blend", [*BLENDS, "an array"])
 @pytest.mark.parametrize("way", ["in place", "buffered", "by joins"])
 def test_blends_are_the_weighted_means(way, blend):
     lib = STRICT if way == "by joins" else NUMPY
-    for seed in range(10 if lib is STRICT else 40):
+    for seed in range(20 if lib is STRICT else 60):
         _, settings = draw(seed)
         rank = len(settings["window"])
-        x = normal(*[3 * size - seed % 3 for size in settings["window"]])
+        x = normal(*[max((3, 3, 1, 3, 2)[seed % 5] * n - seed % 3, 1) for n in settings["window"]])
         if x.size > 400:
             continue
-        geometry = [settings[name] for name in ("window", "overlap", "align")]
-        settings |= {"layout": "TDHW"[-rank:], "blend": blend}
+        modes = random.Random(seed).choices(cases.PAD_MODES, k=rank) if seed % 2 else None
+        weights = 0.1 + abs(normal(*settings["window"])) if blend == "an array" else blend
+        settings |= {"layout": "TDHW"[-rank:], "blend": weights, "pad_mode": modes}
+        given = [settings[name] for name in ("window", "overlap", "align", "blend", "pad_mode")]
         out = np.full(x.shape, np.nan) if way == "buffered" else None
         result = lib.to_numpy(tr.tiled(centred, lib.asarray(x), out=out, **settings))
-        assert_allclose(result, by_loops(centred, x, *geometry, blend), atol=1e-5)
+        assert_allclose(result, by_loops(centred, x, *given), atol=1e-5)
 
 
 @pytest.mark.parametrize("layout", ["HWC", "CHW"])
@@ -201,6 +211,34 @@ def test_fn_may_change_its_tiles_and_reuse_its_result(blend):
     assert_array_equal(x, normal(10, 10))
 
 
+@each_library
+def test_an_element_without_weight_does_not_count(lib):
+    def spoil(tiles):
+        return tiles + lib.asarray(np.array([0, 0, 0, np.nan], "float32"))
+
+    x, settings = normal(9), {"layout": "W", "blend": [1, 2, 1, 0], "overlap": 1, "align": 3}
+    result = tr.tiled(spoil, lib.asarray(x), 4, pad_mode="edge", **settings)
+    assert_allclose(lib.to_numpy(result), x, 1e-6)
+
+
+@each_library
+def test_each_channel_may_have_its_own_weights(lib):
+    x, weights = normal(11, 2), 1 + abs(normal(4, 2))
+    result = tr.tiled(lambda t: t - t[:, :1, :], lib.asarray(x), 4, layout="WC", blend=weights)
+    for i in range(2):
+        expected = by_loops(lambda t: t - t[:, :1], x[:, i], [4], [0], [1], weights[:, i])
+        assert_allclose(lib.to_numpy(result)[:, i], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "overlap, step", [(0.0, 10), (0.25, 7), (0.3, 7), (0.7, 3), (np.float32(0.8), 2), (0.99, 1)]
+)
+def test_a_fractional_overlap_is_rounded_up(overlap, step):
+    seen = []
+    tr.tiled(lambda t: seen.append(t[0, 0]) or t, np.arange(40), 10, layout="W", overlap=overlap)
+    assert seen[:2] == [0, step]
+
+
 def test_an_exception_in_fn_leaves_the_input_untouched():
     def fail(tiles):
         tiles[...] = 0
@@ -242,7 +280,9 @@ def test_a_wrong_result_is_refused_with_both_shapes(fn, shapes):
     [
         ({"overlap": 4}, ValueError, "overlap=4 is not less than window=4"),
         ({"overlap": -1}, ValueError, "overlap=-1 must be at least 0"),
-        ({"overlap": 0.25}, TypeError, "overlap=0.25"),
+        ({"overlap": 1.0}, ValueError, "overlap=1.0 is no fraction of the window"),
+        ({"overlap": (0.5, -0.1)}, ValueError, "is no fraction of the window"),
+        ({"overlap": "1"}, TypeError, "overlap='1'"),
         ({"overlap": 1, "align": 4}, ValueError, "align=4 .* at least 5"),
         ({"blend": "max"}, ValueError, "blend='max'"),
         ({"batch_size": 0}, ValueError, "batch_size=0"),
@@ -250,7 +290,24 @@ def test_a_wrong_result_is_refused_with_both_shapes(fn, shapes):
         ({"x": np.zeros((0, 8))}, ValueError, "axis H of x has 0 elements"),
         ({"fn": None}, TypeError, "fn=None is not callable"),
         ({"fn": lambda t: None}, TypeError, "fn returned a NoneType"),
-        ({"fn": lambda t: (t, t)}, TypeError, "fn returned a tuple"),
+        ({"fn": lambda t: {}}, TypeError, "fn returned a dict without any array"),
+        ({"pad_mode": "zeros"}, ValueError, "Use pad_mode='constant'"),
+        ({"pad_mode": ["edge"]}, ValueError, "has 1 entries"),
+        ({"trim": -1}, ValueError, "trim=-1 must be at least 0"),
+        ({"trim": [0, (1, 1, 1)]}, ValueError, "trim=.* has an entry of 3 values"),
+        ({"trim": (0, 2)}, ValueError, "from axis W, which leaves nothing of window=4"),
+        ({"trim": 4, "window": 16}, ValueError, "leaves nothing of the 8 that x has"),
+        ({"trim": 1, "overlap": 2}, ValueError, "not less than window=4 less the 2 elements"),
+        ({"scale": 0}, ValueError, "scale=0 is not a positive number"),
+        ({"scale": "half"}, TypeError, "scale='half' is not a positive number"),
+        ({"blend": None}, TypeError, "blend=None"),
+        ({"blend": np.ones((4, 3))}, ValueError, r"weights of shape \(4, 3\), .* \(4, 4\)"),
+        ({"blend": np.ones((5, 5))}, ValueError, r"weights of shape \(5, 5\)"),
+        ({"blend": np.ones(4)}, ValueError, r"weights of shape \(4,\)"),
+        ({"blend": np.full((4, 4), np.nan)}, ValueError, "NaN or infinite"),
+        ({"blend": np.ones((4, 4), complex)}, TypeError, "blend has dtype complex128"),
+        ({"blend": np.tri(4)}, ValueError, r"sum to zero at \(0, 1\) of the result"),
+        ({"blend": np.ones((4, 1)) * [1, 1, -1, 1], "overlap": 2}, ValueError, r"zero at \(0, 2"),
         ({"fn": lambda t: t if t.any() else t.astype(int)}, TypeError, "float64 after int64"),
     ],
 )

@@ -17,10 +17,19 @@ def disagree(tiles):
     return tiles + tiles[:, :1, :1]
 
 
+def two(tiles):
+    return [disagree(tiles)[:, 1:], 2 * tiles[:, 1:]]
+
+
 @pytest.mark.parametrize("name", libraries.DIFFERENTIABLE)
-def test_values_and_gradients_stay_in_the_framework(name):
+@pytest.mark.parametrize("padded", [False, True])
+def test_values_and_gradients_stay_in_the_framework(name, padded):
     def stitched(x):
-        return tr.tiled(disagree, x, blend="gaussian", **SETTINGS)
+        if not padded:
+            return tr.tiled(disagree, x, blend="gaussian", **SETTINGS)
+        settings = {"pad_mode": ("wrap", "constant"), "trim": [(1, 0), 0], "align": 2}
+        first, second = tr.tiled(two, x, blend=[1 + np.eye(3, 4), "hann"], **SETTINGS | settings)
+        return first + second
 
     lib, x, cotangent = libraries.load(name), normal(7, 7), normal(7, 7).T.copy()
     assert_allclose(lib.run(stitched, x)[0], stitched(x), atol=1e-5)
@@ -35,12 +44,23 @@ def test_a_numpy_input_gives_numpy_whatever_fn_returns(name):
     assert_array_equal(tr.tiled(libraries.load(name).asarray, x, **SETTINGS), x, strict=True)
 
 
+def test_results_stay_on_the_device_and_in_the_dtype_that_fn_gives_them():
+    def moved(tiles):
+        return tiles.to("meta", torch.float16), tiles.double(), tiles.bfloat16()
+
+    x = torch.arange(49, dtype=torch.uint8).reshape(7, 7)
+    for blend in ("gaussian", torch.ones(4, 4)):
+        away, wide, narrow = tr.tiled(moved, x, blend=blend, **SETTINGS)
+        assert (away.device.type, away.dtype, away.shape) == ("meta", torch.float16, x.shape)
+        torch.testing.assert_close((wide, narrow), (x.double(), x.bfloat16()))
+
+
 def test_under_jit_and_vmap():
     import jax
     import tensorflow as tf
 
     def stitched(x):
-        return tr.tiled(disagree, x, **SETTINGS)
+        return tr.tiled(disagree, x, **SETTINGS, align=2, pad_mode=("reflect", "constant"))
 
     x = normal(2, 7, 7)
     expected = [stitched(plane) for plane in x]

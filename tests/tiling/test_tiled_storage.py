@@ -55,6 +55,27 @@ def test_a_dask_array_is_read_by_rows():
 
 
 @each_store
+def test_memory_holds_a_few_rows_of_tiles_for_each_output(tmp_path, kind):
+    def two(tiles):
+        return {"same": tiles[:, 2:-2, 2:-2], "half": tiles[:, 2:-2:2, 2:-2:2]}
+
+    values = normal(2048, 1024)
+    x, expected = stored(kind, tmp_path / "x", values), {"same": values, "half": values[::2, ::2]}
+    out = {name: stored(kind, tmp_path / name, 0 * y) for name, y in expected.items()}
+    settings = {"overlap": 8, "align": 2, "trim": 2, "pad_mode": "wrap"}
+    settings["blend"] = {"same": 1 + abs(normal(28, 252)), "half": "hann"}
+    tracemalloc.start()
+    try:
+        assert tr.tiled(two, x, (32, 256), layout="HW", out=out, **settings) is out
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < values.nbytes / 4
+    for name, y in expected.items():
+        assert_allclose(out[name][...], y, 1e-6)
+
+
+@each_store
 def test_memory_holds_a_few_rows_of_tiles(tmp_path, kind):
     values = normal(2048, 1024)
     x, out = stored(kind, tmp_path / "x", values), stored(kind, tmp_path / "out", 0 * values)

@@ -1,4 +1,4 @@
-"""One spatial axis cut into overlapping tiles that are never padded."""
+"""One spatial axis cut into overlapping tiles."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -20,25 +20,52 @@ class Tiles:
     window: int
     step: int
     last: int
+    #: Whether the final tile passes the end of the axis, rather than stopping short there.
+    padded: bool = False
 
     @classmethod
-    def of(cls, name: str, size: int, window: int, overlap: int, align: int) -> "Tiles":
-        """The fewest tiles that start at multiples of `align` and share `overlap` or more."""
+    def of(
+        cls, name: str, size: int, window: int, overlap: int, align: int, lost: int = 0,
+        padded: bool = False,
+    ) -> "Tiles":  # fmt: skip
+        """The fewest tiles that start at multiples of `align` and share `overlap` or more.
+
+        They are what is left once each has `lost` some elements; and so is the axis, unless it is
+        `padded`.
+        """
+        given = f"window={window}" + f" less the {lost} elements of trim" * bool(lost)
+        if lost >= window:
+            raise ValueError(
+                f"trim takes {lost} elements from axis {name}, which leaves nothing of "
+                f"window={window}. Use a larger window, or check trim: it counts one side."
+            )
+        if lost >= size and not padded:
+            raise ValueError(
+                f"trim takes {lost} elements from axis {name}, which leaves nothing of the {size} "
+                "that x has. Pass a pad_mode, or a longer x."
+            )
+        size, window = size if padded else size - lost, window - lost
         if overlap >= window:
             raise ValueError(
-                f"overlap={overlap} is not less than window={window} on axis {name}, so the tiles "
+                f"overlap={overlap} is not less than {given} on axis {name}, so the tiles "
                 f"would not advance. Use an overlap of at most {window - 1}."
             )
         if size <= window:
-            return cls(name, size, size, size, 0)
+            window = window if padded else size
+            return cls(name, size, window, window, 0, padded)
         step = (window - overlap) // align * align
         if step == 0:
             raise ValueError(
-                f"align={align} is more than the {window - overlap} elements that window={window} "
+                f"align={align} is more than the {window - overlap} elements that {given} "
                 f"with overlap={overlap} may advance on axis {name}. "
-                f"Use a window of at least {overlap + align}."
+                f"Use a window of at least {overlap + align + lost}."
             )
-        return cls(name, size, window, step, -((window - size) // align) * align)
+        return cls(name, size, window, step, -((window - size) // align) * align, padded)
+
+    @property
+    def whole(self) -> bool:
+        """Whether one tile is just the axis."""
+        return self.size == self.window
 
     @property
     def count(self) -> int:
@@ -55,7 +82,7 @@ class Tiles:
     def span(self, index: int) -> tuple[int, int]:
         """The start and length of a tile."""
         start = self.start(index)
-        return start, min(self.window, self.size - start)
+        return start, self.window if self.padded else min(self.window, self.size - start)
 
     def covered(self, index: int) -> int:
         """How many of a tile's first elements the tiles before it hold too."""
@@ -73,11 +100,12 @@ class Tiles:
         final = [self.last - start] * (self.last < high)
         return (*range(low - start, min(high, self.last) - start, self.step), *final)
 
-    def scaled(self, factor: Fraction) -> "Tiles | None":
-        """These tiles on an axis `factor` times as long, rounded up; `None` if none line up."""
-        window, step, last = [n * factor for n in (self.window, self.step, self.last)]
-        if self.count == 2:
-            step = last
-        if any(n.denominator != 1 for n in (window, step, last)):
-            return None
-        return Tiles(self.name, ceil(self.size * factor), int(window), int(step), int(last))
+    def lines_up(self, factor: Fraction) -> bool:
+        """Whether all tiles begin and end on elements of an axis `factor` times as long."""
+        return all(n % factor.denominator == 0 for n in (self.window, self.start(1), self.last))
+
+    def scaled(self, factor: Fraction) -> "Tiles":
+        """These tiles, which must line up there, on an axis `factor` times as long, rounded up."""
+        sizes = self.size, self.window, self.start(1) or self.window, self.last
+        size, window, step, last = [ceil(n * factor) for n in sizes]
+        return Tiles(self.name, size, window, step, last, self.padded)

@@ -168,18 +168,17 @@ def _padded_to_end(axis: Axis) -> Axis:
     """The axis with the further high padding under which its last window ends where it does."""
     if axis.size is None:
         return axis
-    # What the first window lacks, if the axis is shorter than that, or else what the last lacks.
-    short, rest = -axis.room, -axis.room % axis.stride
-    if known(short):
-        more = max(short, rest)
+    steps = (axis.room + axis.stride - 1) // axis.stride  # From the first window to the last.
+    if known(steps):
+        steps = max(steps, 0)
     elif any(known(width) and width < 0 for width in axis.pad):
         raise ValueError(
             f"cover='pad' with the negative padding={axis.pad} needs the size of axis {axis.name}, "
             "which is unknown. Crop the array first, or fix that size."
         )
     else:
-        more = (short + rest + abs(short - rest)) // 2
-    return replace(axis, pad=(axis.pad[0], axis.pad[1] + more))
+        steps = (steps + abs(steps)) // 2
+    return replace(axis, pad=(axis.pad[0], axis.pad[1] + steps * axis.stride - axis.room))
 
 
 def _shifted_to_end(axis: Axis) -> Axis:

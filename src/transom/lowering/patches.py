@@ -70,11 +70,10 @@ def overlap_add(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
 def _overlap_add_shifted(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
     (_, even), (index, _) = axis.evenly_spaced()
     total = overlap_add(b, b.slice(x, dim, 0, even.output_size), dim, even)
-    rest = axis.room % axis.stride
-    total = pad_axes(b, b.slice(total, dim, 0, even.reach), {dim: (0, rest)})
+    total = b.slice(pad_axes(b, total, {dim: (0, axis.stride)}), dim, 0, axis.padded_size)
     last = resplit(b, b.slice(x, dim, index, 1), dim, 2, [axis.window])
-    if not known(rest):  # If there turns out to be none, that window is in the total already.
-        last = b.where(b.arange(1) + rest > 0, last, 0)
+    if not known(index):  # If the stride turns out to leave no rest, the total has that window.
+        last = b.where(b.arange(1) + index >= b.arange(1) + even.output_size, last, 0)
     return total + pad_axes(b, dilate(b, last, dim, axis.dilation), {dim: (axis.room, 0)})
 
 

@@ -254,7 +254,8 @@ def _report(call: Call, i: int, cover: Cover) -> AxisReport:
         high = axis.reach - low - axis.size
     steps = axis.window, axis.stride, axis.dilation
     shift = -axis.room % axis.stride if axis.shifted else 0
-    return AxisReport(axis.name, given, made, *steps, (low, high), axis.overhang, *found, shift)
+    report = AxisReport(axis.name, given, made, *steps, (low, high), axis.overhang, *found)
+    return replace(report, shift=shift)
 
 
 def _count(sizes: Shape) -> int:

@@ -39,8 +39,8 @@ class Backend(ABC):
     #: The first three take a function of arrays. For `vmap` it returns a tuple of arrays; for the
     #: others a pair of tuples, of the arrays to differentiate and of those to pass through.
     transforms: Any = None
-    #: A module of `has_view`, `from_view`, `overlap` and `lerp`, if the library is a framework
-    #: whose arrays can be written to, and can share their memory with NumPy's.
+    #: A module of `has_view`, `from_view`, `overlap`, `lerp` and `add_product`, if the library is
+    #: a framework whose arrays can be written to, and can share their memory with NumPy's.
     memory: Any = None
     #: The library's Array API namespace, if the primitives are written in that.
     xp: Any = None

@@ -1,32 +1,21 @@
 """Running a function over an array that is too large for it, a batch of tiles at a time."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain, groupby, islice
-from math import prod
+import warnings
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from transom.backends import backend_of, numpy_backend
 from transom.backends.foreign import unconverted
-from transom.geometry.arguments import Ints, flag, integer, option, show
-from transom.kernels.cpu.runtime.memory import check_fits
+from transom.geometry.arguments import Ints, flag, integer, show
+from transom.geometry.padding import PadMode
 from transom.ops.wrappers import underlying
-from transom.spec.backend import Array
-from transom.spec.dtypes import mean_dtype
 from transom.tiling import storage
-from transom.tiling.blenders import Blender, LibraryBlender
-from transom.tiling.canvas import paint
-from transom.tiling.grid import Grid, Outputs
-from transom.tiling.joining import join
+from transom.tiling.grid import Grid, Overlap
+from transom.tiling.outputs import Outputs
 from transom.tiling.progress import ProgressBar
-from transom.tiling.reading import Reader, reader_for
-from transom.tiling.results import Converter
-from transom.tiling.weights import blending_dtype
+from transom.tiling.reading import reader_for
 
 __all__ = ["tiled"]
-
-_ON_DISK = "Check what fn returns, or pass an out that lies on disk."
 
 
 @unconverted
@@ -36,97 +25,69 @@ def tiled(
     window: Ints,
     *,
     layout: str,
-    overlap: Ints = 0,
+    overlap: Overlap = 0,
     align: Ints = 1,
-    blend: str = "mean",
+    blend: Any = "mean",
     batch_size: int = 1,
     out: Any = None,
     progress: bool = False,
+    pad_mode: PadMode | None = None,
+    trim: Ints = 0,
+    scale: Any = None,
 ) -> Any:
     """Call `fn` on batches of tiles of `x`, and stitch the results together.
 
-    Every element is covered, and no tile is padded: an axis shorter than `window` is passed whole.
+    Where `fn` has several outputs, so has `tiled`. `out` then has their structure, and `blend` and
+    `scale` are one for all outputs or have that structure too.
 
     Args:
         fn: Takes a copy of some tiles: one leading batch axis, then the other axes of `layout` in
-            their order. It returns the same axes, and may change the channel count and scale the
-            spatial sizes, but must not trim them.
+            their order. It returns an array with the same axes, or tuples, lists and dicts of
+            them. It may change the channel count, the dtype and the device, and scale the sizes.
         x: An array of any supported library, whose tiles `fn` gets. From a memory map, or a Zarr,
             HDF5 or Dask array, it gets NumPy arrays, read as they are needed.
         window: The size of a tile: an integer, or one per spatial axis.
         layout: One letter an axis, such as "HWC". The result has the same layout.
-        overlap: The least number of elements that neighbouring tiles share.
-        align: Tiles start at multiples of this, which may make the last one shorter. Pass a
-            network's total stride.
-        blend: What an element gets where tiles overlap. "mean" is their mean, and "gaussian" one
-            that favours the middle of each tile; both make integers floating. "crop" drops half
-            of the overlap from each tile, which is exact if the network sees no further than that.
+        overlap: The least number of elements that neighbouring tiles share, on top of `trim`; or
+            a fraction of the window below 1.
+        align: Tiles start at multiples of this. Pass a network's total stride.
+        blend: What an element gets where tiles overlap. "mean" is their mean. "gaussian" and
+            "hann" favour the middle of each tile, and an array gives the weight of each element
+            of a tile's result. All these make integers floating. "crop" drops half of the overlap
+            from each tile, which is exact if the network sees no further than that.
         batch_size: The most tiles in one call.
         out: An array to write the result to, one row of tiles at a time, and to return.
         progress: Show a progress bar on standard error.
+        pad_mode: Pads `x` as `patches` does, so that every tile has exactly the size `window`, and
+            crops the result back. By default no tile is padded: an axis shorter than `window` is
+            passed whole, and `align` may make the last tile shorter.
+        trim: What `fn` loses on each side of a tile, in elements of `x`: an integer, or an integer
+            or `(low, high)` pair per spatial axis. The result is smaller by as much, unless there
+            is a `pad_mode`.
+        scale: The size of a tile's result over that of the trimmed tile: a number, or one per
+            spatial axis. By default it is read off the first result.
 
     Examples:
         >>> tr.tiled(lambda t: t.repeat(2, axis=1), np.arange(5.0), 3, layout="W", overlap=1)
         array([0., 0., 1., 1., 2., 2., 3., 3., 4., 4.])
+        >>> slope = lambda t: t[:, 2:] - t[:, :-2]
+        >>> tr.tiled(slope, np.arange(7.0) ** 2, 5, layout="W", trim=1, pad_mode="edge")
+        array([ 1.,  4.,  8., 12., 16., 20., 11.])
     """
     if not callable(fn):
         raise TypeError(f"fn={show(fn)} is not callable. Pass a function or a model, then x.")
-    blend = option("blend", blend, ("mean", "gaussian", "crop"))
     batch_size, progress = integer("batch_size", batch_size), flag("progress", progress)
     x = underlying("x", x)
     storage.check_unmasked(x)
     b, x = (numpy_backend(), x) if storage.is_stored(x) else backend_of("x", x)
-    grid = Grid.of(layout, b.shape(x), window, overlap, align)
-    if out is not None:
-        storage.check_out(out, x)
-
-    convert = Converter(b, leaves=storage.is_sliced(x) or out is not None)
-    outputs = Outputs(grid, None if out is None else tuple(out.shape))
+    grid = Grid.of(layout, b.shape(x), window, overlap, align, trim, pad_mode)
+    outputs, read = Outputs(b, x, grid, blend, scale, out), reader_for(b, x, grid, batch_size)
     with ProgressBar(grid.count, shown=progress) as bar:
-        batches = _results(
-            fn, reader_for(b, x, grid, batch_size), batch_size, convert, outputs, bar
-        )
-        first = next(batches)  # Only now are the result's shape and dtype known.
-        given = convert.backend.dtype(first)
-        dtype = given if blend == "crop" else mean_dtype(convert.backend, "The result of fn", given)
-        if not convert.in_place:
-            return join(b, chain([first], batches), outputs, blend, dtype)
-        if out is None:
-            own = first.dtype if blend == "crop" else np.dtype(dtype)
-            check_fits(outputs.shape, own.itemsize, "The result of shape {}", _ON_DISK)
-            target = np.empty(outputs.shape, own)
-        else:
-            target = out
-            storage.check_dtype(out, first.dtype)
-        working = first.dtype if blend == "crop" else np.dtype(blending_dtype(dtype))
-        tensors = b.memory is not None and out is None and blend != "crop"
-        blender = LibraryBlender(working, b.memory) if tensors else Blender(working)
-        if grid.count:
-            paint(target, chain([first], batches), outputs, blend, blender)
-    if out is not None:
-        return out
-    # `fn` may have rounded the size of the last tiles down.
-    return convert.restore(np.ascontiguousarray(target[tuple(map(slice, outputs.shape))]))
-
-
-def _results(
-    fn: Callable[[Any], Any],
-    read: Reader,
-    batch_size: int,
-    convert: Converter,
-    outputs: Outputs,
-    bar: ProgressBar,
-) -> Iterator[Array]:
-    """The checked results of `fn`, with the tiles in row-major order."""
-    grid = outputs.grid
-    for sizes, alike in groupby(grid, key=lambda tile: tile.sizes):
-        while tiles := list(islice(alike, batch_size)):
-            result = convert(fn(read(tiles, sizes)))
-            outputs.check(len(tiles), sizes, convert.backend.shape(result))
+        for i, (tiles, sizes) in enumerate(grid.batches(batch_size)):
+            batches = outputs.check(fn(read(tiles, sizes)), len(tiles), sizes)
+            if i == 0 and outputs.doubt:
+                warnings.warn(outputs.doubt, UserWarning, stacklevel=2)
+            outputs.add(batches)
+            del batches  # Or they would last through the next call of `fn`.
             bar.advance(len(tiles))
-            yield result
-    if not prod(grid.batch):
-        sizes = tuple([axis.window for axis in grid.axes])
-        result = convert(fn(read([], sizes)))
-        outputs.check(0, sizes, convert.backend.shape(result))
-        yield result
+    return outputs.finish()

@@ -1,29 +1,40 @@
-"""Where the tiles lie in the input, and where their results go. Integers only."""
+"""Where the tiles lie in the input. Integers only."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from math import ceil, floor, prod
-from typing import Any, NamedTuple, NoReturn
+from itertools import groupby, islice, product, repeat, starmap
+from math import ceil, prod
+from numbers import Integral, Real
+from operator import itemgetter, sub
+from typing import Any, TypeAlias
 
-from transom.geometry.arguments import Ints, Shape, integer, integers, known, per_axis, show
+from transom.geometry.arguments import (
+    Ints,
+    Shape,
+    integer,
+    integers,
+    is_sequence,
+    known,
+    per_axis,
+    show,
+)
 from transom.geometry.arrangement import Arrangement, arrange
 from transom.geometry.layout import Layout
+from transom.geometry.padding import PadMode, Pair, read_modes
 from transom.geometry.tiles import Tiles
 
 #: The most tiles. Handling more would take days, whatever `fn` does.
 _MOST_TILES = 2**30
 #: With more tiles than this on one element, and more pairs that overlap, `overlap` is a mistake.
 _DEEPEST, _MOST_PAIRS = 2**12, 2**28
+#: A float such as 0.1 or 1/3 stands for the nearest fraction with a denominator of at most this.
+_FINEST = 10**6
 
-
-class Tile(NamedTuple):
-    """A tile's index along each batch axis, and its start and length along each spatial one."""
-
-    example: tuple[int, ...]
-    starts: tuple[int, ...]
-    sizes: tuple[int, ...]
+Overlap: TypeAlias = Ints | float | Iterable[float]
+#: A tile's index along each batch axis, and its range, which may pass the ends, on each other.
+Tile: TypeAlias = tuple[tuple[int, ...], tuple[slice, ...]]
 
 
 @dataclass(frozen=True)
@@ -32,12 +43,22 @@ class Grid:
 
     layout: Layout
     batch: tuple[int, ...]
+    sizes: tuple[int, ...]
     channels: int
+    #: What `trim` leaves of the tiles.
     axes: tuple[Tiles, ...]
+    #: What it leaves of the window, which may be more than a short axis has.
+    kept: tuple[int, ...]
     align: tuple[int, ...]
+    trim: tuple[Pair, ...]
+    #: One for each spatial axis, or none if no tile is padded.
+    pad_modes: tuple[str, ...]
 
     @classmethod
-    def of(cls, layout: str, shape: Shape, window: Ints, overlap: Ints, align: Ints) -> "Grid":
+    def of(
+        cls, layout: str, shape: Shape, window: Ints, overlap: Overlap, align: Ints, trim: Ints,
+        pad_mode: PadMode | None,
+    ) -> "Grid":  # fmt: skip
         form = Layout.of(layout, len(shape))
         batch, sizes, channels = form.split(shape)
         if not known(*shape):
@@ -52,10 +73,15 @@ class Grid:
             )
         windows, aligns = integers("window", window, form.rank), integers("align", align, form.rank)
         overlaps = [
-            integer("overlap", n, 0, overlap) for n in per_axis("overlap", overlap, form.rank)
+            _read_overlap(entry, size, overlap)
+            for entry, size in zip(per_axis("overlap", overlap, form.rank), windows)
         ]
-        axes = [Tiles.of(*entry) for entry in zip(form.spatial, sizes, windows, overlaps, aligns)]
-        grid = cls(form, batch, channels, tuple(axes), aligns)
+        trims = tuple([_read_trim(entry, trim) for entry in per_axis("trim", trim, form.rank)])
+        modes = () if pad_mode is None else read_modes(pad_mode, form.rank)
+        lost = [low + high for low, high in trims]
+        entries = zip(form.spatial, sizes, windows, overlaps, aligns, lost, repeat(bool(modes)))
+        axes, kept = tuple(starmap(Tiles.of, entries)), tuple(map(sub, windows, lost))
+        grid = cls(form, batch, tuple(sizes), channels, axes, kept, aligns, trims, modes)
         depth = prod([axis.depth for axis in axes])
         if depth > _DEEPEST and grid.count * depth > _MOST_PAIRS:
             raise ValueError(
@@ -84,20 +110,46 @@ class Grid:
         """Which axes of one tile are spatial."""
         return tuple([self.labels.index(label) for label in self.layout.spatial])
 
+    @cached_property
+    def _channel_dim(self) -> int | None:
+        return self.labels.index("C") if self.layout.channel else None
+
     def examples(self) -> Iterator[tuple[int, ...]]:
         return _indices(self.batch)
 
-    def __iter__(self) -> Iterator[Tile]:
-        *outer, inner = self.axes
-        for index in _indices([*self.batch, *[axis.count for axis in outer]]):
-            example, row = index[: len(self.batch)], index[len(self.batch) :]
-            spans = [axis.span(i) for axis, i in zip(outer, row)]
-            for i in range(inner.count):
-                yield Tile(example, *zip(*spans, inner.span(i)))
+    @cached_property
+    def window(self) -> tuple[int, ...]:
+        """The sizes of the first tile, than which none is larger."""
+        return tuple([axis.window + sum(pair) for axis, pair in zip(self.axes, self.trim)])
+
+    def batches(self, most: int) -> Iterator[tuple[list[Tile], tuple[int, ...]]]:
+        """Batches of equal tiles, in row-major order, with their sizes. There is at least one."""
+        if not self.count:
+            yield [], self.window
+        for sizes, alike in groupby(self._tiles(), itemgetter(1)):
+            while tiles := [tile for tile, _ in islice(alike, most)]:
+                yield tiles, sizes
+
+    def _tiles(self) -> Iterator[tuple[Tile, tuple[int, ...]]]:
+        if not self.count:
+            return
+        columns = [[*self._spans(i)] for i in range(1, len(self.axes))]
+        for example in self.examples():
+            for row in self._spans(0):
+                for entries in product([row], *columns):
+                    spans, sizes = zip(*entries)
+                    yield (example, spans), sizes
+
+    def _spans(self, i: int) -> Iterator[tuple[slice, int]]:
+        """The range and the length of each tile along an axis of `x`."""
+        axis, (low, high) = self.axes[i], self.trim[i]
+        for start, length in map(axis.span, range(axis.count)):
+            start, length = start - low * axis.padded, low + length + high
+            yield slice(start, start + length), length
 
     def in_tile(self, spatial: Sequence[Any], channel: Any) -> tuple[Any, ...]:
         """Order some sizes or indices as the axes of one tile."""
-        cut = self.labels.index("C") if self.layout.channel else None
+        cut = self._channel_dim
         return tuple(spatial) if cut is None else (*spatial[:cut], channel, *spatial[cut:])
 
     def in_array(self, batch: Sequence[Any], tile: Sequence[Any]) -> tuple[Any, ...]:
@@ -112,74 +164,29 @@ class Grid:
         return arrange([(label,) for label in labels], leading, dict(zip(labels, shape)))
 
 
-class Outputs:
-    """The tiles of the result, learnt from the first batch. All later batches must agree."""
+def as_fraction(number: Any) -> Fraction:
+    return Fraction(float(number)).limit_denominator(_FINEST)
 
-    def __init__(self, grid: Grid, out: Shape | None) -> None:
-        self.grid, self._out = grid, out
-        self.axes: list[Tiles] = []
-        self.channels = 1
-        #: The least and the greatest size that each spatial axis may still turn out to have.
-        self._sizes: list[tuple[int, int]] = []
 
-    @property
-    def shape(self) -> Shape:
-        """The result's shape, which may shrink by one until the last tiles are in."""
-        sizes = [most for _, most in self._sizes]
-        return self.grid.in_array(self.grid.batch, self.grid.in_tile(sizes, self.channels))
+def _read_overlap(entry: Any, window: int, whole: Any) -> int:
+    if isinstance(entry, Integral) or not isinstance(entry, Real):
+        return integer("overlap", entry, 0, whole)
+    if not 0 <= float(entry) < 1:
+        raise ValueError(
+            f"overlap={show(whole)} is no fraction of the window. Pass one from 0 to below 1, or "
+            "an integer number of elements."
+        )
+    return min(ceil(as_fraction(entry) * window), window - 1)
 
-    def check(self, count: int, sizes: Sequence[int], shape: Shape) -> None:
-        """Check the `shape` that `fn` returned for `count` tiles of `sizes`."""
-        grid = self.grid
-        given = (count, *grid.in_tile(sizes, grid.channels))
-        if not self.axes:
-            self._learn(given, shape)
-        lengths = [axis.window for axis in self.axes]
-        for i, (axis, size, dim) in enumerate(zip(grid.axes, sizes, grid.dims)):
-            if size < axis.window:
-                (least, most), start = self._sizes[i], self.axes[i].last
-                if len(shape) == len(given) and least <= start + shape[dim + 1] <= most:
-                    most = start + shape[dim + 1]
-                self._sizes[i], lengths[i] = (most, most), most - start
-        expected = (count, *grid.in_tile(lengths, self.channels))
-        if shape != expected:
-            _refuse(given, shape, f"not {expected}", "Treat all tiles as fn treated the first.")
 
-    def _learn(self, given: Shape, shape: Shape) -> None:
-        grid = self.grid
-        if len(shape) != len(given) or not known(*shape) or shape[0] != given[0]:
-            axes = ", ".join(["the batch", *grid.labels])
-            remedy = f"Return the axes that fn gets, with one result for each tile: {axes}."
-            _refuse(given, shape, "which is no batch of such tiles", remedy)
-        for axis, align, dim in zip(grid.axes, grid.align, grid.dims):
-            factor = Fraction(shape[dim + 1], axis.window)
-            scaled = axis.scaled(factor) if factor else None
-            # A factor such as 15/16 is far more likely a convolution that lost its border.
-            simple = factor.numerator == 1 or factor.denominator <= 2
-            if scaled is None or not (simple or axis.count == 1 or align % factor.denominator == 0):
-                _refuse(
-                    given,
-                    shape,
-                    f"and scaled by {factor} the tiles do not line up on axis {axis.name}",
-                    "If fn trims its tiles, make it pad them. If it resizes them, pass its total "
-                    "stride as align, and a window that is a multiple of that.",
-                )
-            self.axes.append(scaled)
-            self._sizes.append((floor(axis.size * factor), ceil(axis.size * factor)))
-        self.channels = shape[1 + grid.labels.index("C")] if grid.layout.channel else 1
-        if self._out is not None:
-            self._adopt(self._out)
-
-    def _adopt(self, out: Shape) -> None:
-        if len(out) == len(self.shape):
-            for i, size in enumerate(self.grid.layout.split(out)[1]):
-                if self._sizes[i][0] <= size <= self._sizes[i][1]:
-                    self._sizes[i] = size, size
-        if out != self.shape:
-            raise ValueError(
-                f"out has shape {out}, but the results of fn make up {self.shape}. "
-                "Pass an array of that shape."
-            )
+def _read_trim(entry: Any, whole: Any) -> Pair:
+    if is_sequence(entry) and len(entry) != 2:
+        raise ValueError(
+            f"trim={show(whole)} has an entry of {len(entry)} values. "
+            "Give an integer or a (low, high) pair for each spatial axis."
+        )
+    low, high = [integer("trim", side, 0, whole) for side in per_axis("trim", entry, 2)]
+    return low, high
 
 
 def _indices(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
@@ -188,7 +195,3 @@ def _indices(shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
         yield ()
     elif all(shape):
         yield from ((*index, i) for index in _indices(shape[:-1]) for i in range(shape[-1]))
-
-
-def _refuse(given: Shape, shape: Shape, cause: str, remedy: str) -> NoReturn:
-    raise ValueError(f"fn returned shape {shape} for tiles of shape {given}, {cause}. {remedy}")

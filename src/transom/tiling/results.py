@@ -9,8 +9,6 @@ from transom.ops.wrappers import underlying
 from transom.spec.backend import Array, Backend
 from transom.spec.dtypes import is_integer
 
-_NAME = "The result of fn"
-
 
 class Converter:
     """Results are stitched in place by NumPy where nothing is lost by that, else by `x`'s library.
@@ -19,7 +17,8 @@ class Converter:
     from any library and device, and without their gradients.
     """
 
-    def __init__(self, source: Backend, leaves: bool) -> None:
+    def __init__(self, source: Backend, leaves: bool, path: str) -> None:
+        self.name = f"The result of fn{path}"
         self.source, self._leaves, self.in_place = source, leaves, leaves
         self._dtype = ""
 
@@ -28,15 +27,10 @@ class Converter:
         return numpy_backend() if self.in_place else self.source
 
     def __call__(self, result: Any) -> Array:
-        result = underlying(_NAME, result)
-        if isinstance(result, tuple | dict | None):
-            raise TypeError(
-                f"fn returned a {type(result).__name__}, not an array. Return one batch of tiles; "
-                "several outputs can be joined along the channel axis."
-            )
+        result = underlying(self.name, result)
         if not self._leaves:
-            result = companion(self.source, _NAME, result)
-        b, result = backend_of(_NAME, result)
+            result = companion(self.source, self.name, result)
+        b, result = backend_of(self.name, result)
         dtype, viewable = b.dtype(result), self._leaves or _is_plain_memory(b, result)
         if not self._dtype:
             self.in_place, self._dtype = viewable, dtype

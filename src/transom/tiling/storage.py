@@ -28,20 +28,20 @@ def check_unmasked(x: Any) -> None:
         raise TypeError(f"x has masked chunks, whose masks would be lost. {masks.REMEDY}")
 
 
-def check_out(out: Any, x: Any) -> None:
+def check_out(name: str, out: Any, x: Any) -> None:
     """Refuse an `out` that cannot be written to, or whose writing would change `x`."""
     if not (
         memory_of(out) or (is_sliced(out) and hasattr(out, "__setitem__") and not is_dask(out))
     ):
         raise TypeError(
-            f"out={show(out)} is a {type(out).__name__}, which cannot be written to in place. "
+            f"{name}={show(out)} is a {type(out).__name__}, which cannot be written to in place. "
             "Pass a NumPy array, a memory map, a Zarr or HDF5 array, or a PyTorch tensor."
         )
     if not out.flags.writeable if isinstance(out, np.ndarray) else getattr(out, "read_only", False):
-        raise ValueError("out is read-only. Open it for writing, with mode='r+' for example.")
+        raise ValueError(f"{name} is read-only. Open it for writing, with mode='r+' for example.")
     if may_alias(out, x):
         raise ValueError(
-            "out overlaps x, so results would overwrite elements that later tiles still read. "
+            f"{name} overlaps x, so results would overwrite elements that later tiles still read. "
             "Pass a separate array or file."
         )
 
@@ -53,12 +53,12 @@ def _dtype_of(out: Any) -> np.dtype:
     return np.dtype("float32" if name == "bfloat16" else name)
 
 
-def check_dtype(out: Any, dtype: np.dtype) -> None:
+def check_dtype(name: str, out: Any, dtype: np.dtype) -> None:
     """Refuse an `out` that would drop the fractions or imaginary parts of results of `dtype`."""
     own = _dtype_of(out)
     if not (np.can_cast(dtype, own, "same_kind") or (dtype.kind in "iu" and own.kind in "iu")):
         raise TypeError(
-            f"out has dtype {own}, which cannot hold the {dtype} that fn returns. "
+            f"{name} has dtype {own}, which cannot hold the {dtype} that fn returns. "
             f"Pass an out of dtype {dtype}, or convert the tiles in fn."
         )
 
@@ -70,7 +70,7 @@ def read(x: Any, index: tuple[Any, ...]) -> np.ndarray:
     return np.asarray(values)
 
 
-def write(out: Any, index: tuple[Any, ...], values: np.ndarray) -> None:
+def write(name: str, out: Any, index: tuple[Any, ...], values: np.ndarray) -> None:
     """Store finished values. Means of integers are rounded, if `out` holds integers."""
     dtype = _dtype_of(out)
     if dtype.kind in "biu" and values.dtype.kind == "f":
@@ -79,7 +79,7 @@ def write(out: Any, index: tuple[Any, ...], values: np.ndarray) -> None:
         for value in (int(values.min()), int(values.max())):
             if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
                 raise ValueError(
-                    f"out has dtype {dtype}, which cannot hold the {value} that fn returned. "
+                    f"{name} has dtype {dtype}, which cannot hold the {value} that fn returned. "
                     "Pass an out of a wider dtype."
                 )
     values = values.astype(dtype, copy=False)

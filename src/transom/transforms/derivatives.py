@@ -6,11 +6,11 @@ from typing import Any
 from transom.backends import backend_of
 from transom.backends.foreign import unconverted
 from transom.geometry.arguments import flag, show
+from transom.ops.trees import leaves, leaves_like, rebuild
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array
 from transom.spec.plan_windows import same_shape
 from transom.transforms.arrays import Common, is_floating
-from transom.transforms.trees import leaves, leaves_like, rebuild
 
 
 @unconverted

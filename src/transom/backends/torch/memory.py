@@ -28,6 +28,11 @@ def lerp(old: np.ndarray, new: np.ndarray, share: np.ndarray) -> None:
     from_view(old).lerp_(from_view(new), from_view(share))
 
 
+def add_product(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> None:
+    """`old += new * weights`, likewise."""
+    from_view(old).addcmul_(from_view(new), from_view(weights))
+
+
 def overlap(x: Tensor, other: Any) -> bool:
     """Whether a tensor shares an element with another, or with a NumPy array, or may do so."""
     if isinstance(other, np.ndarray):
