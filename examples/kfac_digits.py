@@ -1,98 +1,52 @@
-"""Train a small convolutional network on handwritten digits with K-FAC and with SGD, and plot both.
+"""Train a small convolutional network on digits with K-FAC, SGD and Adam, and plot all three.
 
-    pip install ".[examples]"
+    pip install ".[examples,torch]"
     python examples/kfac_digits.py [--steps 200] [--output kfac-digits.png]
 
-Each optimizer gets the same start, the same batches and nine settings to try. The one with the
-lowest training loss over the last quarter of its run is plotted.
+Each optimiser gets the same start and the same batches. K-FAC keeps its defaults, at a rate of
+0.03. SGD and Adam try twelve settings each, and the one with the lowest training loss over the last
+quarter of its run is plotted.
 """
 
 import argparse
 import itertools
+import math
 import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from digits_network import Data, Network, load
-
-from transom import curvature
+from digits_network import evaluate, load, network
 
 try:
+    import torch
     from matplotlib.figure import Figure
-    from threadpoolctl import threadpool_limits
+    from torch.utils.data import TensorDataset
     from tqdm import tqdm
 except ModuleNotFoundError as error:
-    sys.exit(f'This example needs {error.name}. In the repository: pip install ".[examples]"')
+    sys.exit(f'This example needs {error.name}. In the repository: pip install ".[examples,torch]"')
 
-BATCH = 100
-#: Steps between two measurements of the loss, between two updates of the factors, and between two
-#: decompositions.
-MEASURE_EVERY, FACTORS_EVERY, DECOMPOSE_EVERY = 10, 5, 20
+from transom.curvature.torch import KFAC
 
-
-class Sgd:
-    name = "SGD with momentum"
-    grid = {"rate": (0.1, 0.2, 0.4), "momentum": (0.7, 0.8, 0.9)}  # noqa: RUF012
-
-    def __init__(self, network: Network, rate: float, momentum: float) -> None:
-        self.network, self.rate, self.momentum = network, rate, momentum
-        self.weights = [array for layer in network.layers for array in (layer.kernel, layer.bias)]
-        self.velocities = [np.zeros_like(array) for array in self.weights]
-
-    def step(self, images: np.ndarray, labels: np.ndarray) -> None:
-        inputs, log_probabilities = self.network.forward(images)
-        grads = self.network.backward(inputs, log_probabilities, labels)
-        layers = zip(self.network.layers, inputs, grads)
-        gradients = [layer.gradients(x, grad / len(x)) for layer, x, grad in layers]
-        directions = itertools.chain(*self.directions(gradients, inputs, log_probabilities))
-        for weights, velocity, direction in zip(self.weights, self.velocities, directions):
-            velocity *= self.momentum
-            velocity += direction
-            weights -= self.rate * velocity
-
-    def directions(self, gradients: list, inputs: list, log_probabilities: np.ndarray) -> list:
-        """Return the way uphill for each layer's kernel and bias."""
-        return gradients
-
-
-class Kfac(Sgd):
-    """The same steps, along the preconditioned gradient."""
-
-    name = "K-FAC"
-    grid = {"rate": (0.002, 0.005, 0.012), "damping": (3e-4, 1e-3, 3e-3)}  # noqa: RUF012
-
-    def __init__(self, network: Network, rate: float, damping: float) -> None:
-        super().__init__(network, rate, momentum=0.9)
-        self.damping, self.steps, self.rng = damping, 0, np.random.default_rng(2)
-        self.factors = [[curvature.RunningFactor(0.9) for _ in "AG"] for _ in network.layers]
-
-    def directions(self, gradients: list, inputs: list, log_probabilities: np.ndarray) -> list:
-        if self.steps % FACTORS_EVERY == 0:
-            self.update_factors(inputs, log_probabilities)
-        if self.steps % DECOMPOSE_EVERY == 0:
-            self.decomposed = [[curvature.decompose(f) for f in pair] for pair in self.factors]
-        self.steps += 1
-        return [
-            curvature.precondition(
-                kernel, *pair, kernel_layout="HWIO", damping=self.damping, bias_grad=bias
-            )
-            for (kernel, bias), pair in zip(gradients, self.decomposed)
-        ]
-
-    def update_factors(self, inputs: list, log_probabilities: np.ndarray) -> None:
-        # The Fisher matrix takes its labels from the model, not from the data.
-        drawn = (log_probabilities + self.rng.gumbel(size=log_probabilities.shape)).argmax(1)
-        grads = self.network.backward(inputs, log_probabilities, drawn)
-        for layer, x, grad, (a, g) in zip(self.network.layers, inputs, grads, self.factors):
-            a.update(curvature.input_factor(x, layer.window, bias=True, **layer.settings))
-            g.update(curvature.output_factor(grad, layout="NHWC"))
+BATCH, MEASURE_EVERY = 100, 10
+#: What makes each optimiser from a model, and the settings to try.
+OPTIMIZERS = {
+    "SGD": (
+        lambda model, **settings: torch.optim.SGD(model.parameters(), **settings),
+        {"lr": (0.05, 0.1, 0.2, 0.4), "momentum": (0.7, 0.8, 0.9)},
+    ),
+    "Adam": (
+        lambda model, lr, beta2: torch.optim.Adam(model.parameters(), lr, (0.9, beta2)),
+        {"lr": (0.005, 0.01, 0.02, 0.04), "beta2": (0.9, 0.99, 0.999)},
+    ),
+    "K-FAC": (KFAC, {"lr": (0.03,)}),
+}
 
 
 class Run(NamedTuple):
     title: str
-    network: Network
+    model: torch.nn.Module
     #: Rows of steps taken, seconds spent on them, and loss on the whole training set.
     history: np.ndarray
 
@@ -101,29 +55,30 @@ class Run(NamedTuple):
         return self.history[len(self.history) * 3 // 4 :, 2].mean()
 
 
-def train(kind: type[Sgd], settings: dict[str, float], data: Data, steps: int) -> Run:
-    """Train a new network. A run that diverges ends there, with an infinite loss."""
-    network, rng = Network(np.random.default_rng(0)), np.random.default_rng(1)
-    optimizer, seconds = kind(network, **settings), 0.0
-    history = [(0, seconds, network.evaluate(data)[0])]
+def train(name: str, settings: dict[str, float], data: TensorDataset, steps: int) -> Run:
+    """Train a new network. A run that has diverged has an infinite loss."""
+    model, generator = network(), torch.Generator().manual_seed(1)
+    optimizer, seconds = OPTIMIZERS[name][0](model, **settings), 0.0
+    history = [(0, seconds, evaluate(model, data)[0])]
     for step in range(1, steps + 1):
-        chosen = rng.choice(len(data.labels), BATCH, replace=False)
+        images, labels = data[torch.randperm(len(data), generator=generator)[:BATCH]]
         start = time.perf_counter()
-        optimizer.step(data.images[chosen], data.labels[chosen])
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
         seconds += time.perf_counter() - start
-        if not all(np.abs(weights).max() < 1e3 for weights in optimizer.weights):
-            history.append((step, seconds, np.inf))
-            break
         if step % MEASURE_EVERY == 0 or step == steps:
-            history.append((step, seconds, network.evaluate(data)[0]))
-    title = ", ".join([kind.name, *[f"{name} {value:g}" for name, value in settings.items()]])
-    return Run(title, network, np.array(history))
+            loss = evaluate(model, data)[0]
+            history.append((step, seconds, loss if math.isfinite(loss) else math.inf))
+    title = ", ".join([name, *[f"{key} {value:g}" for key, value in settings.items()]])
+    return Run(title, model, np.array(history))
 
 
-def tune(kind: type[Sgd], data: Data, steps: int) -> Run:
-    grid = [dict(zip(kind.grid, values)) for values in itertools.product(*kind.grid.values())]
-    train(kind, grid[0], data, 1)  # Compiles the kernels before any clock runs.
-    runs = [train(kind, settings, data, steps) for settings in tqdm(grid, kind.name, unit="run")]
+def tune(name: str, data: TensorDataset, steps: int) -> Run:
+    choices = OPTIMIZERS[name][1]
+    grid = [dict(zip(choices, values)) for values in itertools.product(*choices.values())]
+    train(name, grid[0], data, 1)  # Loads all code before any clock runs.
+    runs = [train(name, settings, data, steps) for settings in tqdm(grid, name, unit="run")]
     return min(runs, key=lambda run: run.late_loss)
 
 
@@ -136,7 +91,7 @@ def plot(runs: list[Run], path: Path) -> None:
         panel.set_xlabel(unit)
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("training loss")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(path, dpi=120)
 
 
@@ -153,12 +108,10 @@ def main(arguments: list[str] | None = None) -> None:
         )
 
     training, test = load()
-    # The matrices are small, and idle BLAS threads would spin on the cores that Transom's need.
-    with threadpool_limits(1, "blas"):
-        runs = [tune(kind, training, options.steps) for kind in (Sgd, Kfac)]
+    runs = [tune(name, training, options.steps) for name in OPTIMIZERS]
     for run in runs:
         _, seconds, loss = run.history[-1]
-        accuracy = run.network.evaluate(test)[1]
+        accuracy = evaluate(run.model, test)[1]
         print(f"{run.title}: loss {loss:.2g} in {seconds:.2f} s, test accuracy {accuracy:.1%}")
     plot(runs, options.output)
     print(f"Plot: {options.output}")

@@ -1,38 +1,34 @@
-"""Train on handwritten digits with clipped and noised gradients, as DP-SGD does.
+"""Train on handwritten digits with differential privacy, by Opacus's DP-SGD with ghost clipping.
 
-    pip install ".[examples]"
+    pip install ".[examples,opacus]"
     python examples/private_gradients.py [--steps 200] [--clip 1] [--noise 1]
 
-No example's own gradient is stored. Its norm gives a scale for its output gradients, and one
-ordinary kernel gradient then sums the clipped gradients.
+No example's own gradient is stored. Transom gives their norms for the convolutions, and Opacus
+samples the batches, clips, adds the noise and keeps the account.
 
-This shows the mechanism alone. A privacy guarantee also needs an accountant and secret noise.
+The noise here is seeded. Real secrets need `PrivacyEngine(secure_mode=True)`.
 """
 
 import argparse
+import itertools
 import math
+import sys
+import warnings
 
-import numpy as np
-from digits_network import Data, Network, load
+from digits_network import evaluate, load, network
+
+try:
+    import torch
+    from opacus import PrivacyEngine
+except ModuleNotFoundError as error:
+    sys.exit(f'This example needs {error.name}. In the repository: pip install ".[examples,opacus]"')
 
 from transom import curvature
 
 #: The mean size of a batch, and the learning rate at a clipping norm of 1.
-BATCH, RATE = 150, 0.5
-
-
-def clipped_gradients(network: Network, batch: Data, clip: float) -> tuple[list, np.ndarray]:
-    """Return each layer's sums of clipped gradients, and the examples' norms before clipping."""
-    inputs, log_probabilities = network.forward(batch.images)
-    grads = network.backward(inputs, log_probabilities, batch.labels)
-    layers = list(zip(network.layers, inputs, grads))
-    by_layer = [
-        curvature.per_example_norms(x, grad, layer.window, bias=True, **layer.settings)
-        for layer, x, grad in layers
-    ]
-    norms = np.linalg.norm(by_layer, axis=0)
-    scales = (clip / np.maximum(norms, clip))[:, None, None, None]
-    return [layer.gradients(x, grad * scales) for layer, x, grad in layers], norms
+BATCH, RATE = 150, 1.0
+#: The chance with which the guarantee may fail.
+DELTA = 1e-5
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -43,23 +39,32 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if not (options.steps > 0 and 0 < options.clip < math.inf and 0 <= options.noise < math.inf):
         parser.error("--steps and --clip must be positive, and --noise must not be negative.")
+    # PyTorch remarks on Opacus's hook on the first layer, whose input needs no gradient.
+    warnings.filterwarnings("ignore", "Full backward hook")
 
-    rng, (training, test) = np.random.default_rng(0), load()
-    network = Network(rng)
-    for step in range(1, options.steps + 1):
-        # Each example joins by its own chance, as the usual privacy accounting assumes.
-        chosen = rng.random(len(training.labels)) < BATCH / len(training.labels)
-        batch = Data(training.images[chosen], training.labels[chosen])
-        gradients, norms = clipped_gradients(network, batch, options.clip)
-        for layer, pair in zip(network.layers, gradients):
-            for weights, gradient in zip((layer.kernel, layer.bias), pair):
-                noise = options.noise * rng.standard_normal(weights.shape)
-                weights -= RATE / BATCH * (gradient / options.clip + noise)
+    curvature.opacus.register()
+    (training, test), model, engine = load(), network(), PrivacyEngine(accountant="rdp")
+    model, optimizer, criterion, loader = engine.make_private(
+        module=model,
+        optimizer=torch.optim.SGD(model.parameters(), RATE / options.clip),
+        criterion=torch.nn.CrossEntropyLoss(),
+        data_loader=torch.utils.data.DataLoader(training, BATCH),
+        noise_multiplier=options.noise,
+        max_grad_norm=options.clip,
+        grad_sample_mode="ghost",
+    )
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    for step, (images, labels) in zip(range(1, options.steps + 1), batches):
+        optimizer.zero_grad()
+        criterion(model(images), labels).backward()
+        optimizer.step()
         if step % 25 == 0 or step == options.steps:
+            norms = model.per_sample_gradient_norms
             print(
-                f"step {step:4}: median norm {np.median(norms):5.2f}, "
-                f"{np.mean(norms > options.clip):4.0%} clipped, "
-                f"test accuracy {network.evaluate(test)[1]:.1%}"
+                f"step {step:4}: epsilon {engine.get_epsilon(DELTA):5.2f}, "
+                f"median norm {norms.median():5.2f}, "
+                f"{(norms > options.clip).float().mean():4.0%} clipped, "
+                f"test accuracy {evaluate(model, test)[1]:.1%}"
             )
 
 
