@@ -60,7 +60,7 @@ class TorchBridge(Bridge):
     def empty(self, like: Tensor, shape: Sequence[int], dtype: str | None = None) -> Tensor:
         kind = _FORMATS[self._ndim] if len(shape) == self._ndim else torch.contiguous_format
         own = like.dtype if dtype is None else DTYPES[dtype]
-        return torch.empty(shape, dtype=own, device="cpu", memory_format=kind)
+        return memory.in_huge_pages(torch.empty(shape, dtype=own, device="cpu", memory_format=kind))
 
     def strides(self, shape: Sequence[int]) -> list[int]:
         if len(shape) != self._ndim:
@@ -122,7 +122,7 @@ def launch(call: Call, tensors: Sequence[Tensor | None]) -> Any:
         pointers.append(0 if x is None else x.data_ptr())
     executable, shape, strides = recall(_prepare, call, *key)
     dtype = DTYPES[call.result_dtype] if call.result_dtype else key[0][0]  # type: ignore[index]
-    y: Any = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    y: Any = memory.in_huge_pages(torch.empty_strided(shape, strides, dtype=dtype, device="cpu"))
     pointers.append(y.data_ptr())
     if call.return_indices:
         y = y, torch.empty_strided(shape, strides, dtype=torch.int64, device="cpu")

@@ -1,5 +1,8 @@
 """Tensors as memory: which of them overlap or can be written to, and their views in NumPy."""
 
+import ctypes
+import mmap
+import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +19,17 @@ from transom.spec.backend import OVERLAP, overlaps_itself
 
 #: A tensor on the memory of a NumPy array.
 from_view = torch.from_numpy
+#: From this size on, glibc maps new pages for each allocation, and never reuses freed ones.
+_FRESH_BYTES = 32 << 20
+
+
+def in_huge_pages(y: Tensor) -> Tensor:
+    """Advise Linux on a new tensor as NumPy does on its arrays, or page faults outlast a kernel."""
+    if y.nbytes >= _FRESH_BYTES and sys.platform == "linux":
+        skipped = -y.data_ptr() % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(y.data_ptr() + skipped), ctypes.c_size_t(y.nbytes - skipped)
+        ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
+    return y
 
 
 def has_view(x: Tensor) -> bool:
