@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from math import inf, prod
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -64,10 +66,7 @@ def diagonal_factor(
     _, length, width = gradient_shape(call, bias=False)
     result = Accumulator(b, layer.budget, (call.groups, length + bias, width))
     for groups_run, filters, tile in layer.tiles():
-        squares = None
-        for gradients in tile.gradients():
-            term = b.sum_in_blocks(gradients * gradients, 0)
-            squares = term if squares is None else squares + term
+        squares = reduce(add, tile.squared_gradients())
         squares = resplit(b, squares, rank + 1, 1, [groups_run.length, filters.length])
         squares = b.permute(squares, [rank + 1, *patch_order(call), rank + 2])
         result.add(resplit(b, squares, 1, rank + 1, [length]), [groups_run.start, 0, filters.start])
@@ -204,6 +203,20 @@ class _Layer:
                 term = run(b, piece, x, self._grad_of(examples, box))
                 total = term if total is None else total + term
             yield total
+
+    def squared_gradients(self) -> Iterator[Array]:
+        """The sums of the elementwise squares of `gradients`."""
+        b, call = self.b, self.call
+        if not (known(*call.positions) and prod(call.positions) == 1):
+            yield from (b.sum_in_blocks(each * each, 0) for each in self.gradients())
+            return
+        # With one position, `(a gᵀ)²` is `a² g²ᵀ`, so one product sums over the examples.
+        call = replace(call, per_example=False, memory_order=())
+        batches, (box,) = divide(call, self.budget, call.filters)
+        for examples in batches:
+            piece, x = cut(b, call, self.x, examples, box, self.budget.dtype)
+            grad = self._grad_of(examples, box)
+            yield run(b, piece, x * x, grad * grad)
 
     def bias_gradients(self) -> Iterator[Array]:
         """The (examples, groups, filters) of a few examples at a time."""

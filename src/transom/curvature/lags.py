@@ -43,7 +43,8 @@ def cost(call: Call, budget: Budget) -> float:
     work = products * call.channels * (depth / columns * lanes(columns) + COPY * budget.unfolds)
     copies = (4 * blocks + 2 * taps**2) * call.channels * depth
     copies += 4 * call.batch * prod(call.sizes) * call.channels * -(-depth // columns)
-    return work + COPY * copies + tiles * cells * budget.overhead
+    # Cutting out a cell and adding up its blocks takes as many calls again as its product.
+    return work + COPY * copies + 2 * tiles * cells * budget.overhead
 
 
 def add_products(b: Backend, call: Call, x: Array, budget: Budget, result: Accumulator) -> None:
