@@ -75,15 +75,22 @@ class Unfolded(Layer):
 
     def input_factor(self, x: torch.Tensor) -> torch.Tensor:
         columns = functional.unfold(x, self.module.kernel_size, padding=self.module.padding)
-        columns = columns.transpose(0, 1).flatten(1)
+        factor = self._products(columns) / (len(x) * columns.shape[2])
         # The bias's row is filled in afterwards, which saves a copy of the patches.
-        factor = functional.pad(columns @ columns.T / columns.shape[1], (0, 1, 0, 1), value=1)
-        factor[-1, :-1] = factor[:-1, -1] = columns.mean(1)
+        factor = functional.pad(factor, (0, 1, 0, 1), value=1)
+        factor[-1, :-1] = factor[:-1, -1] = columns.mean((0, 2))
         return factor[None]
 
     def output_factor(self, grad: torch.Tensor) -> torch.Tensor:
-        columns = grad.transpose(0, 1).flatten(1)
-        return (columns @ columns.T / len(grad))[None]
+        return self._products(grad.flatten(2))[None] / len(grad)
+
+    @staticmethod
+    def _products(columns: torch.Tensor) -> torch.Tensor:
+        """Of (examples, D, positions). Either the patches or the products are copied: the fewer."""
+        if columns.shape[1] < columns.shape[2]:
+            return (columns @ columns.mT).sum(0)
+        columns = columns.transpose(0, 1).flatten(1)
+        return columns @ columns.T
 
 
 def kfac(unfolded: bool) -> Runner:

@@ -27,16 +27,17 @@ def load() -> tuple[TensorDataset, TensorDataset]:
     return tuple(TensorDataset(images[rows], labels[rows]) for rows in (training, test))
 
 
-def network() -> nn.Module:
-    """Two convolutions and a dense layer, with the same first weights every time."""
+def network(pooled: bool) -> nn.Module:
+    """Two convolutions, and a dense layer on their mean over the image or else on all of it."""
     torch.manual_seed(0)
     return nn.Sequential(
-        nn.Conv2d(1, 8, 3, padding=1),
+        nn.Conv2d(1, 16, 3, padding=1),
         nn.ReLU(),
-        nn.Conv2d(8, 16, 3, stride=2, padding=1),
+        nn.Conv2d(16, 32, 3, stride=2, padding=1),
         nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1) if pooled else nn.Identity(),
         nn.Flatten(),
-        nn.Linear(16 * 4 * 4, 10),
+        nn.Linear(32 if pooled else 32 * 4 * 4, 10),
     )
 
 

@@ -1,7 +1,7 @@
 """Train a small convolutional network on digits with K-FAC, SGD and Adam, and plot all three.
 
     pip install ".[examples,torch]"
-    python examples/kfac_digits.py [--steps 200] [--output kfac-digits.png]
+    python examples/kfac_digits.py [--steps 200] [--no-pool] [--output kfac-digits.png]
 
 Each optimiser gets the same start and the same batches. K-FAC keeps its defaults, at a rate of
 0.03. SGD and Adam try twelve settings each, and the one with the lowest training loss over the last
@@ -34,11 +34,11 @@ BATCH, MEASURE_EVERY = 100, 10
 OPTIMIZERS = {
     "SGD": (
         lambda model, **settings: torch.optim.SGD(model.parameters(), **settings),
-        {"lr": (0.05, 0.1, 0.2, 0.4), "momentum": (0.7, 0.8, 0.9)},
+        {"lr": (0.1, 0.2, 0.4, 0.8), "momentum": (0.8, 0.9, 0.95)},
     ),
     "Adam": (
         lambda model, lr, beta2: torch.optim.Adam(model.parameters(), lr, (0.9, beta2)),
-        {"lr": (0.005, 0.01, 0.02, 0.04), "beta2": (0.9, 0.99, 0.999)},
+        {"lr": (0.01, 0.02, 0.04, 0.08), "beta2": (0.9, 0.99, 0.999)},
     ),
     "K-FAC": (KFAC, {"lr": (0.03,)}),
 }
@@ -55,9 +55,9 @@ class Run(NamedTuple):
         return self.history[len(self.history) * 3 // 4 :, 2].mean()
 
 
-def train(name: str, settings: dict[str, float], data: TensorDataset, steps: int) -> Run:
+def train(name: str, settings: dict, data: TensorDataset, steps: int, pooled: bool) -> Run:
     """Train a new network. A run that has diverged has an infinite loss."""
-    model, generator = network(), torch.Generator().manual_seed(1)
+    model, generator = network(pooled), torch.Generator().manual_seed(1)
     optimizer, seconds = OPTIMIZERS[name][0](model, **settings), 0.0
     history = [(0, seconds, evaluate(model, data)[0])]
     for step in range(1, steps + 1):
@@ -74,11 +74,11 @@ def train(name: str, settings: dict[str, float], data: TensorDataset, steps: int
     return Run(title, model, np.array(history))
 
 
-def tune(name: str, data: TensorDataset, steps: int) -> Run:
+def tune(name: str, data: TensorDataset, steps: int, pooled: bool) -> Run:
     choices = OPTIMIZERS[name][1]
     grid = [dict(zip(choices, values)) for values in itertools.product(*choices.values())]
-    train(name, grid[0], data, 1)  # Loads all code before any clock runs.
-    runs = [train(name, settings, data, steps) for settings in tqdm(grid, name, unit="run")]
+    train(name, grid[0], data, 1, pooled)  # Loads all code before any clock runs.
+    runs = [train(name, each, data, steps, pooled) for each in tqdm(grid, name, unit="run")]
     return min(runs, key=lambda run: run.late_loss)
 
 
@@ -98,6 +98,7 @@ def plot(runs: list[Run], path: Path) -> None:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=200, help="of each run (default: 200)")
+    parser.add_argument("--no-pool", action="store_true", help="leave out the global pooling")
     parser.add_argument("--output", type=Path, default=Path("kfac-digits.png"), help="the plot")
     options = parser.parse_args(arguments)
     if options.steps < 1:
@@ -108,7 +109,7 @@ def main(arguments: list[str] | None = None) -> None:
         )
 
     training, test = load()
-    runs = [tune(name, training, options.steps) for name in OPTIMIZERS]
+    runs = [tune(name, training, options.steps, not options.no_pool) for name in OPTIMIZERS]
     for run in runs:
         _, seconds, loss = run.history[-1]
         accuracy = evaluate(run.model, test)[1]

@@ -21,12 +21,14 @@ try:
     import torch
     from opacus import PrivacyEngine
 except ModuleNotFoundError as error:
-    sys.exit(f'This example needs {error.name}. In the repository: pip install ".[examples,opacus]"')
+    sys.exit(
+        f'This example needs {error.name}. In the repository: pip install ".[examples,opacus]"'
+    )
 
 from transom import curvature
 
 #: The mean size of a batch, and the learning rate at a clipping norm of 1.
-BATCH, RATE = 150, 1.0
+BATCH, RATE = 150, 0.5
 #: The chance with which the guarantee may fail.
 DELTA = 1e-5
 
@@ -43,7 +45,8 @@ def main(arguments: list[str] | None = None) -> None:
     warnings.filterwarnings("ignore", "Full backward hook")
 
     curvature.opacus.register()
-    (training, test), model, engine = load(), network(), PrivacyEngine(accountant="rdp")
+    (training, test), model = load(), network(pooled=False)
+    engine = PrivacyEngine(accountant="rdp")
     model, optimizer, criterion, loader = engine.make_private(
         module=model,
         optimizer=torch.optim.SGD(model.parameters(), RATE / options.clip),

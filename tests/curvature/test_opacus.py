@@ -8,6 +8,7 @@ import pytest
 import torch
 from opacus import GradSampleModule, PrivacyEngine
 from opacus.grad_sample import GradSampleHooks, GradSampleHooksFastGradientClipping
+from opacus.grad_sample.conv import compute_conv_grad_sample
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
@@ -17,6 +18,7 @@ from transom import curvature
 
 pytestmark = pytest.mark.filterwarnings("ignore:Secure RNG", "ignore:Full backward hook")
 
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 LAYERS = [
     nn.Conv1d(4, 6, 3, stride=2, padding=2, dilation=2, groups=2),
     nn.Conv1d(4, 2, 4, padding="same", padding_mode="circular"),
@@ -29,13 +31,11 @@ LAYERS = [
 
 @pytest.fixture(autouse=True)
 def _own_samplers(monkeypatch):
-    """Undo `register` after each test."""
-    monkeypatch.setattr(GradSampleHooks, "GRAD_SAMPLERS", dict(GradSampleHooks.GRAD_SAMPLERS))
-    monkeypatch.setattr(
-        GradSampleHooksFastGradientClipping,
-        "NORM_SAMPLERS",
-        dict(GradSampleHooksFastGradientClipping.NORM_SAMPLERS),
-    )
+    """Start from Opacus's own, even if an example or a page of the manual has called `register`."""
+    hooks = GradSampleHooksFastGradientClipping
+    own = dict.fromkeys(CONVOLUTIONS, compute_conv_grad_sample)
+    monkeypatch.setattr(GradSampleHooks, "GRAD_SAMPLERS", hooks.GRAD_SAMPLERS | own)
+    monkeypatch.setattr(hooks, "NORM_SAMPLERS", {nn.Linear: hooks.NORM_SAMPLERS[nn.Linear]})
 
 
 def inputs(layer, size):
@@ -113,7 +113,7 @@ def test_both_tables_get_transom_s_samplers():
     curvature.opacus.register()
     hooks = GradSampleHooksFastGradientClipping
     for table in (hooks.GRAD_SAMPLERS, hooks.NORM_SAMPLERS):
-        found = {table[kind].__module__ for kind in (nn.Conv1d, nn.Conv2d, nn.Conv3d)}
+        found = {table[kind].__module__ for kind in CONVOLUTIONS}
         assert found == {"transom.curvature.opacus"}
 
 
