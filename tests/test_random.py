@@ -1,5 +1,7 @@
 """`random.uniform`, against NumPy's generator and the dtypes' own rounding."""
 
+import random
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -110,6 +112,29 @@ def test_openvino_gets_a_node(dtype):
     assert_array_equal(actual, np.float32(uniform((2, 3), seed=0, dtype=dtype)))
 
 
+def test_a_pair_of_integers_is_a_seed(lib):
+    expected = np.random.default_rng([3, 4]).random(5)
+    for pair in (3, 4), [np.int32(3), 4], lib.array(np.array([3, 4], "int32")):
+        assert_array_equal(uniform(5, seed=pair, dtype="float64"), expected)
+
+
+def test_no_seed_follows_pythons_generator():
+    random.seed(0)
+    first, second = uniform(5, dtype=None), uniform(5, seed=None)
+    random.seed(0)
+    assert_array_equal(uniform(5), first, strict=True)
+    assert (first != second).all()
+
+
+def test_a_trace_cannot_draw_anew():
+    import jax
+
+    with pytest.warns(UserWarning, match="draws once"):
+        jax.eval_shape(lambda x: uniform(2, like=x), normal(1))
+    with pytest.raises(TypeError, match="seed is being traced"):
+        jax.eval_shape(lambda seed: uniform(2, seed=seed), np.array([3, 4]))
+
+
 def test_float64_is_not_silently_narrowed():
     with pytest.raises(ValueError, match="not available in JAX"):
         uniform(2, seed=0, dtype="float64", like=load("jax").array(1.0))
@@ -120,7 +145,9 @@ def test_float64_is_not_silently_narrowed():
     [
         ({"shape": (2, -1)}, ValueError, "shape="),
         ({"shape": (None, 2)}, TypeError, "shape="),
-        ({"seed": None}, TypeError, "seed=None"),
+        ({"seed": 1.5}, TypeError, "seed=1.5"),
+        ({"seed": (1, 2, 3)}, TypeError, "a pair"),
+        ({"seed": (1, -2)}, ValueError, "is negative"),
         ({"seed": -1}, ValueError, "seed=-1"),
         ({"dtype": "int32"}, ValueError, "dtype='int32'"),
         ({"minval": 1}, ValueError, "not below maxval"),

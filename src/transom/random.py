@@ -2,12 +2,16 @@
 
 import math
 import operator
+import random
+import sys
+import warnings
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from transom.backends import backend_of, numpy_backend
+from transom.conventions.settings import constant
 from transom.geometry.arguments import Ints, integer, is_sequence, option, show
 from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.wrappers import wrappable
@@ -45,7 +49,7 @@ def uniform(
     minval: float = 0.0,
     maxval: float = 1.0,
     *,
-    seed: int,
+    seed: Any = None,
     dtype: Any = "float32",
     like: Any = None,
 ) -> Any:
@@ -59,8 +63,10 @@ def uniform(
         shape: An integer or several, all known.
         minval: The least possible value.
         maxval: A bound that is never returned, not even as it rounds to `dtype`.
-        seed: An integer, 0 or more.
+        seed: An integer, 0 or more; a pair of them; or a Keras `SeedGenerator`, which gives its
+            next pair. `None` takes a new seed from Python's `random`.
         dtype: "float16", "bfloat16", "float32" or "float64", or a library's own object for one.
+            `None` is "float32", or `floatx` in a program that uses Keras.
         like: An array whose library and device the result gets; NumPy's by default.
 
     Examples:
@@ -77,12 +83,18 @@ def uniform(
             "Enable 64-bit types there, or use dtype='float32'."
         )
     low, high = _number("minval", minval), _number("maxval", maxval)
+    if seed is None and not b.eager:
+        warnings.warn(
+            "seed=None draws once while the function is traced, so every run of it gets the same "
+            "values. Pass a seed to accept that, or use the library's own random functions.",
+            stacklevel=3,
+        )
     # `operator.index` makes torch.compile fix a size that it would have left open.
     values = _draw(tuple([operator.index(size) for size in sizes]), low, high, _seed(seed), name)
     return b.finish(b.beside(b.cast(b.from_numpy(values), name), like))
 
 
-def _draw(shape: tuple[int, ...], low: float, high: float, seed: int, dtype: str) -> np.ndarray:
+def _draw(shape: tuple[int, ...], low: float, high: float, seed: Ints, dtype: str) -> np.ndarray:
     form = _FORMATS[dtype]
     least, most = _range(low, high, dtype)
     check_fits(shape, np.dtype(form.carrier).itemsize, "The result of shape {}", "Check shape.")
@@ -126,11 +138,13 @@ def _range(low: float, high: float, dtype: str) -> tuple[float, float]:
 
 
 def _dtype_name(dtype: Any) -> str:
-    if isinstance(dtype, type):
+    if dtype is None:
+        dtype = sys.modules["keras"].config.floatx() if "keras" in sys.modules else "float32"
+    elif isinstance(dtype, type):
         dtype = "float64" if dtype is float else dtype.__name__
     elif hasattr(dtype, "get_type_name"):  # OpenVINO's: "f32", "bf16".
         dtype = dtype.get_type_name().replace("f", "float")
-    elif dtype is not None and not isinstance(dtype, str):
+    elif not isinstance(dtype, str):
         dtype = dtype.name if hasattr(dtype, "name") else str(dtype).rpartition(".")[2]
     return option("dtype", dtype, tuple(_FORMATS))
 
@@ -146,9 +160,31 @@ def _number(name: str, value: Any) -> float:
     return float.fromhex(float(value).hex())  # Exact, and makes torch.compile fix the value.
 
 
-def _seed(seed: Any) -> int:
-    if isinstance(seed, bool) or not isinstance(seed, (int, np.integer)):
-        raise TypeError(f"seed={show(seed)} is not an integer. Pass one, such as seed=0.")
-    if seed < 0:
+def _seed(seed: Any) -> tuple[int, ...]:
+    """The one or two integers that start the generator."""
+    if seed is None:
+        return (random.getrandbits(128),)
+    if not isinstance(seed, int):
+        seed = _seed_values(seed)
+    words = seed if isinstance(seed, tuple) and len(seed) == 2 else (seed,)
+    if any(isinstance(word, bool) or not isinstance(word, int) for word in words):
+        raise TypeError(
+            f"seed={show(seed)} is not an integer, a pair of them, a SeedGenerator or None. "
+            "Pass one, such as seed=0."
+        )
+    if min(words) < 0:
         raise ValueError(f"seed={show(seed)} is negative. Use 0 or more.")
-    return operator.index(seed)
+    return tuple([operator.index(word) for word in words])
+
+
+def _seed_values(seed: Any) -> Any:
+    """Python's numbers for a seed that is held in arrays, or in a generator of Keras."""
+    if "keras" in sys.modules and isinstance(seed, sys.modules["keras"].random.SeedGenerator):
+        seed = seed.next()
+    try:
+        return constant("seed", seed)
+    except TypeError:
+        raise TypeError(
+            "seed is being traced, but the values are drawn on the host, before the function "
+            "runs. Pass integers, or use the library's own random functions."
+        ) from None

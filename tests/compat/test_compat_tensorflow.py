@@ -101,3 +101,39 @@ def test_an_empty_window_has_the_index_minus_one():
     x, padding = np.arange(4.0).reshape(2, 1, 1, 2), [(0, 0), (0, 0), (1, 0), (0, 0)]
     _, places = compat.max_pool_with_argmax(x, 1, 1, padding, include_batch_in_index=True)
     assert places.ravel().tolist() == [-1, -1, 0, 1, -1, -1, 2, 3]
+
+
+def test_extract_patches_takes_the_old_keyword():
+    x = Draw(0).array(1, 4, 5, 2)
+    settings = {"ksizes": [1, 2, 3, 1], "strides": [1] * 4, "rates": [1] * 4, "padding": "SAME"}
+    expected = tf.compat.v1.extract_image_patches(x, **settings)
+    assert_same(compat.extract_patches(x, **settings), expected)
+    with pytest.raises(TypeError, match="Give the window once"):
+        compat.extract_patches(x, [1, 2, 3, 1], **settings)
+
+
+@pytest.mark.parametrize(
+    ("original", "rank", "settings"),
+    [
+        (tf.image.extract_patches, 4, ([1, 2, 3, 1], [1, 2, 1, 1], [1] * 4, "SAME")),
+        (tf.extract_volume_patches, 5, ([1, 2, 2, 2, 1], [1] * 5, "VALID")),
+    ],
+)
+def test_the_call_settles_an_unknown_rank(original, rank, settings):
+    x = tf.constant(Draw(0).array(*[4] * rank), "float32")
+    ours = getattr(compat, original.__name__.replace("_image", "").removesuffix("_v2"))
+    traced = tf.function(lambda x: ours(x, *settings), [tf.TensorSpec(None)], autograph=False)
+    assert_same(traced(x), original(x, *settings))
+
+
+@pytest.mark.parametrize("dtype", [tf.qint8, tf.quint8, tf.qint32])
+def test_avg_pool_rounds_a_quantized_mean_to_even(dtype):
+    # TensorFlow's own kernel rounds so with oneDNN, and truncates without.
+    storage = dtype.name[1:]
+    limits = np.iinfo(storage)
+    stored = np.random.default_rng(0).integers(limits.min, limits.max, (2, 6, 7, 9), storage, True)
+    y = compat.avg_pool(tf.bitcast(stored, dtype), (2, 3), 1, "SAME")
+    assert y.dtype == dtype
+    for i, j in np.ndindex(6, 7):
+        means = stored[:, i : i + 2, max(j - 1, 0) : j + 2].mean((1, 2))
+        assert (tf.bitcast(y, storage).numpy()[:, i, j] == np.rint(means)).all()

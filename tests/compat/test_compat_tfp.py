@@ -88,3 +88,29 @@ def test_refusals():
         compat.make_convolution_fn(3, 2, 1, "FULL")
     with pytest.raises(ValueError, match="dtype=int8"):
         compat.im2row_index((20, 20, 1), 2, dtype="int8")
+
+
+@pytest.mark.parametrize("form", [tf.shape, lambda x: [*tf.unstack(tf.shape(x)[:2]), 4, 5, 2]])
+def test_im2row_index_takes_a_shape_with_an_open_batch(form):
+    x = Draw(0).array(2, 3, 4, 5, 2)
+    spec = tf.TensorSpec((None, None, 4, 5, 2), x.dtype)
+    traced = tf.function(lambda x: compat.im2row_index(form(x), (2, 3)), [spec], autograph=False)
+    for ours, theirs in zip(traced(x), real.im2row_index(x.shape, (2, 3)), strict=True):
+        assert_same(ours, theirs)
+
+
+def test_the_helpers_for_arguments():
+    for args in [(3, 2, (1, 2), "same", [1]), (tf.constant([2, 3, 4]), 3, 1, "VALID", 2)]:
+        for ours, theirs in zip(compat.prepare_conv_args(*args), real.prepare_conv_args(*args)):
+            assert np.array_equal(ours, theirs)
+    for arg in (2, [2], (1, 2, 3), tf.constant([4, 5, 6])):
+        expected = real.prepare_tuple_argument(arg, 3, "strides")
+        assert compat.prepare_tuple_argument(arg, 3, "strides") == tuple(map(int, expected))
+    with pytest.raises(ValueError, match="steps="):
+        compat.prepare_tuple_argument((1, 2), 3, "steps")
+
+
+@pytest.mark.parametrize("convert", [np.asarray, tf.constant, torch.tensor])
+def test_cartesian_add(convert):
+    xs = [np.array([0, 100]), np.array([[10, 20], [30, 40]]), np.array([1, 2, 3])]
+    assert_same(compat.cartesian_add([xs[0], convert(xs[1]), xs[2]]), real.cartesian_add(xs))

@@ -209,3 +209,10 @@ def test_cover_and_weights_on_symbolic_tensors_and_in_a_saved_layer(tmp_path):
     model = keras.saving.load_model(tmp_path / "model.keras")
     for y in model.predict_on_batch([np.arange(1, 7, dtype="float32")[None], weights[None]]):
         assert y.tolist() == [[1, 6, 15, 20, 20, 12]]
+
+
+def test_uniform_takes_the_next_seed_of_a_generator():
+    generator = keras.random.SeedGenerator(7)
+    for step in range(2):
+        expected = tr.random.uniform(3, seed=(7, step))
+        assert_array_equal(tr.random.uniform(3, seed=generator, dtype=None), expected, strict=True)

@@ -173,3 +173,18 @@ def test_results_of_unequal_sizes_are_refused():
 def test_a_changing_number_of_outputs_is_refused(x):
     with pytest.raises(ValueError, match="1 outputs for one element and 2 for another"):
         vectorize(lambda a: (a, a) if a else a)(np.array(x))
+
+
+@pytest.mark.parametrize("signature", [None, "(n)->(n),(n)"])
+def test_a_list_is_several_outputs(lib, signature):
+    x = normal(2, 3)
+    outputs = vectorize(lambda a: [a - 1, a + 1], signature=signature)(lib.array(x))
+    assert isinstance(outputs, list)
+    assert_allclose([lib.numpy(y) for y in outputs], [x - 1, x + 1], 1e-6)
+
+
+def test_a_list_is_one_output_where_the_signature_says_so(lib):
+    x = normal(2, 3)
+    assert vectorize(lambda a: [a[2], a[0]], signature="(n)->(m)")(x).shape == (2, 2)
+    (only,) = vectorize(lambda a: [-a], signature="(n)->(n)")(lib.array(x))
+    assert_allclose(lib.numpy(only), -x)

@@ -15,6 +15,7 @@ from transom.compat._shared import (
     run_depthwise,
     shape_of,
 )
+from transom.compat._tensorflow_tensors import is_quantized, on_stored_integers, with_rank
 from transom.conventions import tensorflow as convention
 from transom.conventions.operation import Shapes
 from transom.conventions.settings import constant, switch
@@ -48,17 +49,29 @@ class MaxPoolWithArgmax(NamedTuple):
 
 
 def extract_patches(
-    images: ArrayT, sizes: Any, strides: Any, rates: Any, padding: str, name: str | None = None
+    images: ArrayT,
+    sizes: Any = None,
+    strides: Any = None,
+    rates: Any = None,
+    padding: str | None = None,
+    name: str | None = None,
+    *,
+    ksizes: Any = None,
 ) -> ArrayT:
-    """Cut NHWC images into patches of (batch, rows, columns, taps * channels)."""
+    """Cut NHWC images into patches of (batch, rows, columns, taps * channels).
+
+    `ksizes` is the name that `sizes` had in TensorFlow 1.
+    """
+    images = with_rank(images, 4)
     shapes, layout = describe("images", images, 2, False)
-    return run(convention.patches(shapes, strides, padding, sizes, rates), images, layout)
+    return run(convention.patches(shapes, strides, padding, sizes, rates, ksizes), images, layout)
 
 
 def extract_volume_patches(
     input: ArrayT, ksizes: Any, strides: Any, padding: str, name: str | None = None
 ) -> ArrayT:
     """Cut NDHWC volumes into patches of (batch, planes, rows, columns, taps * channels)."""
+    input = with_rank(input, 5)
     shapes, layout = describe("input", input, 3, False)
     return run(convention.patches(shapes, strides, padding, ksizes=ksizes), input, layout)
 
@@ -243,7 +256,14 @@ def avg_pool(
     data_format: str | None = None,
     name: str | None = None,
 ) -> ArrayT:
-    """Window means, in which padding does not count."""
+    """Window means, in which padding does not count.
+
+    A quantized tensor keeps its dtype: the means of its integers are rounded, a half to even.
+    """
+    if is_quantized(input):
+        return on_stored_integers(
+            lambda x: avg_pool(x, ksize, strides, padding, data_format), input
+        )
     shapes, layout = _describe(input, None, data_format)
     return run(convention.avg_pool(shapes, ksize, strides, padding, data_format), input, layout)
 
@@ -265,6 +285,7 @@ def max_pool_with_argmax(
         raise ValueError(
             f"data_format={show(data_format)} has no indices in TensorFlow. Use 'NHWC'."
         )
+    input = with_rank(input, 4)
     shapes, layout = describe("input", input, 2, False)
     dtype = option("output_dtype", dtype_name("output_dtype", output_dtype), ("int32", "int64"))
     operation = convention.max_pool(shapes, ksize, strides, padding)

@@ -6,29 +6,34 @@ takes any rank, and strides with dilations. `dtype` is that of indices, so only 
 uses it; `validate_args` and `name` are unused, because arguments are always checked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from transom.backends.foreign import unconverted
-from transom.compat._shared import describe, dtype_name, reshape, run
+from transom.compat._shared import describe, dtype_name, reshape, run, shape_of
+from transom.compat._tensorflow_tensors import is_open_shape, known_sizes, with_last_sizes
 from transom.conventions import tensorflow as _tensorflow_convention
 from transom.conventions import tfp as convention
 from transom.conventions.operation import OperationSpec, image_layout
 from transom.conventions.settings import constant, each_axis, number, switch
-from transom.geometry.arguments import known, show
+from transom.geometry.arguments import known, product, show
 from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.canonical import ArrayT
+from transom.transforms.arrays import Common
 
 __all__ = [
+    "cartesian_add",
     "im2row",
     "im2row_index",
     "make_convolution_fn",
     "make_convolution_transpose_fn_with_dilation",
     "make_convolution_transpose_fn_with_subkernels",
     "make_convolution_transpose_fn_with_subkernels_matrix",
+    "prepare_conv_args",
+    "prepare_tuple_argument",
 ]
 
 
@@ -65,16 +70,18 @@ def im2row_index(
     transpose: bool = False,
     validate_args: bool = False,
     name: str | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, Any]:
     """Indices of (positions, taps * channels) into one flat example, and the patches' shape.
 
-    Both are NumPy arrays, and an unknown batch size is -1. `transpose` reverses the taps.
+    Both are NumPy arrays, and an unknown batch size is -1. If `input_shape` is a `tf.shape(x)`
+    whose batch size is open, the patches' shape is a tensor too. `transpose` reverses the taps.
 
     Examples:
         >>> im2row_index((4, 1), 3, rank=1, transpose=True)[0].tolist()
         [[2, 1, 0], [3, 2, 1]]
     """
-    rank, shape = number("rank", rank), constant("input_shape", input_shape)
+    rank, traced = number("rank", rank), is_open_shape(input_shape)
+    shape = known_sizes(input_shape) if traced else constant("input_shape", input_shape)
     if not isinstance(shape, tuple) or len(shape) <= rank:
         raise ValueError(
             f"input_shape={show(shape)} is too short for rank={rank}. "
@@ -94,7 +101,10 @@ def im2row_index(
     taps = rows.reshape(-1, prod(operation.window.shape), example[-1])
     taps = taps[:, ::-1] if switch("transpose", transpose) else taps
     indices = np.ascontiguousarray(taps).reshape(len(taps), -1)
-    return indices, np.array([*batch, *rows.shape], kind if kind.kind == "i" else "int64")
+    signed = kind.name if kind.kind == "i" else "int64"
+    if traced:
+        return indices, with_last_sizes(input_shape, rows.shape, signed)
+    return indices, np.array([*batch, *rows.shape], signed)
 
 
 def make_convolution_fn(
@@ -160,6 +170,49 @@ def make_convolution_transpose_fn_with_subkernels_matrix(
     return _make(
         "conv_transpose", "subkernel_matrix", filter_shape, rank, strides, padding, dilations
     )
+
+
+def prepare_conv_args(
+    filter_shape: Any,
+    rank: int,
+    strides: Any,
+    padding: str,
+    dilations: Any,
+    is_transpose: bool = False,
+    validate_args: bool = False,
+) -> tuple[tuple[int, ...], int, tuple[int, ...], str, tuple[int, ...]]:
+    """The first five arguments, checked, with an entry for each axis and `padding` in capitals.
+
+    Examples:
+        >>> prepare_conv_args(3, 2, (1, 2), "same", 1)
+        ((3, 3), 2, (1, 2), 'SAME', (1, 1))
+    """
+    rank = number("rank", rank)
+    named = ("filter_shape", filter_shape), ("strides", strides)
+    window = convention.window(rank, *named, dilations, padding)
+    return window.shape, rank, window.stride, padding.upper(), window.dilation
+
+
+def prepare_tuple_argument(
+    arg: Any, n: int, arg_name: str, validate_args: bool = False
+) -> tuple[int, ...]:
+    """`n` integers, from as many or from one. Errors call the argument `arg_name`."""
+    return each_axis(arg_name, arg, number("n", n), least=0)
+
+
+def cartesian_add(xs: Sequence[Any]) -> Any:
+    """Every sum of one element from each of `xs`, in an array with an axis for each.
+
+    Examples:
+        >>> cartesian_add([[0, 10], [1, 2, 3]]).tolist()
+        [[1, 2, 3], [11, 12, 13]]
+    """
+    named = [(f"xs[{i}]", x) for i, x in enumerate(xs)]
+    common, total = Common(named), 0
+    for i, (name, value) in enumerate(named):
+        x = common.convert(name, value)
+        total = total + reshape(x, (product(shape_of(name, x)), *[1] * (len(named) - 1 - i)))
+    return total
 
 
 def _patches(

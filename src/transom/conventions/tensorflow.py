@@ -135,7 +135,7 @@ def patches(
     ksizes: Any = None,
 ) -> OperationSpec:
     if (sizes is None) == (ksizes is None):
-        raise TypeError("Give the window once: as sizes, or as extract_volume_patches's ksizes.")
+        raise TypeError("Give the window once: as sizes or as ksizes.")
     name, value = ("ksizes", ksizes) if sizes is None else ("sizes", sizes)
     size = _spatial(name, value, shapes.rank, None)
     padding = option("padding", padding, ("valid", "same"))

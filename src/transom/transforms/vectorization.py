@@ -27,7 +27,7 @@ def vectorize(
     branch on values. On NumPy and other Array API libraries it runs in a loop.
 
     Args:
-        fun: Returns one array, or a tuple of them.
+        fun: Returns one array, or a tuple or list of them.
         excluded: Positions and names of the arguments that reach `fun` as they are. Either
             spelling holds however the argument is passed. `None` always arrives as it is.
         signature: The core dimensions of the other arguments (positional, then keyword, in the
@@ -91,8 +91,8 @@ class _Call:
         self.fun, self.signature, self.args, self.kwargs = fun, signature, args, kwargs
         self.text = signature.text if signature else ""
         self.sizes: dict[str, tuple[int, str]] = {}
-        #: Whether `fun` returns a tuple; known once it has run.
-        self.several = False
+        #: What `fun` returns several outputs in, if it does; known once it has run.
+        self.container: type | None = None
 
         given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
         given = [(key, value) for key, value in given if key not in skipped]
@@ -154,7 +154,7 @@ class _Call:
                 f"{self.common.leader} belongs to {b.name}, which has no vmap. "
                 "Write the function with operations that broadcast."
             )
-        return outputs if self.several else outputs[0]
+        return self.container(outputs) if self.container else outputs[0]
 
     def _map(self, library: Any, arrays: Sequence[Array], rank: int) -> tuple[Array, ...]:
         """Map over the last `rank` batch axes, one `vmap` each, so that nothing is copied out."""
@@ -219,8 +219,19 @@ class _Call:
             else:
                 kwargs[key] = array
         result = self.fun(*args, **kwargs)
-        self.several = isinstance(result, tuple)
-        return tuple(result) if self.several else (result,)
+        if isinstance(result, tuple):
+            self.container = tuple
+        else:
+            self.container = list if self._lists_outputs(result) else None
+        return tuple(result) if self.container else (result,)
+
+    def _lists_outputs(self, result: Any) -> bool:
+        """Whether `result` is a list of outputs, rather than of the rows of the only output."""
+        if not isinstance(result, list):
+            return False
+        if self.signature is None or len(self.signature.outputs) > 1:
+            return True
+        return len(result) == 1 and np.ndim(result[0]) == len(self.signature.outputs[0])
 
     def _checked(self, results: tuple[Any, ...]) -> tuple[Array, ...]:
         """The outputs for one element as arrays, checked against the signature."""
