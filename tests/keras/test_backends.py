@@ -30,6 +30,8 @@ CHECKS = {
     "compat/check_compat.py": BACKENDS,
     "legacy/check_against_keras2.py": TRAINING,
     "legacy/check_behaviour.py": TRAINING,
+    "legacy/check_graphs.py": TRAINING,
+    "legacy/check_programs.py": TRAINING,
     "legacy/check_training.py": TRAINING,
 }
 

@@ -147,6 +147,7 @@ call("cast", CORNERS, "int32", gradient=False)
 call("cast", CORNERS, "bool", gradient=False)
 call("cast_to_floatx", WHOLE)
 call("shape", CUBE, gradient=False)
+call("identity", X)
 call("to_dense", X)
 call("stop_gradient", X)
 case("stop_gradient", lambda K, x: x * list(K.stop_gradient([x, x]))[1], X)
@@ -181,6 +182,8 @@ case("shape", lambda K, x: K.reshape(K.flatten(x), K.shape(x)), CUBE)
 case("shape", lambda K, x: K.tile(x[:1, :], [K.shape(x)[0] + 1, 1]), X)
 case("shape", lambda K, x: K.sum(x) / K.cast(K.shape(x)[0], "float32"), X)
 case("shape", lambda K, x: x + K.ones((K.shape(x)[0], 4)), X)
+case("shape", lambda K, x: K.reshape(x, K.shape(x)[::-1]), X)
+case("shape", lambda K, x: x[..., :2] / K.cast(K.shape(x)[1:] * 2, "float32")[::-1], CUBE)
 
 # Products
 
@@ -288,6 +291,8 @@ case(
     normal(2, 3, 3, 3),
     KERNEL,
 )
+call("conv3d_transpose", VOLUMES, normal(2, 2, 3, 3, 2), (1, 4, 6, 9, 3), (1, 2, 2), "same")
+call("local_conv", VOLUMES, normal(8, 24, 2), (2, 2, 3), (2, 1, 2), (2, 2, 2))
 call("pool2d", IMAGES, (2, 3))
 call("pool2d", IMAGES, (3, 3), (2, 2), "same", "channels_first", "avg")
 call("pool3d", VOLUMES, (2, 2, 2), (2, 1, 2), "same")

@@ -38,8 +38,9 @@ def test_names():
     assert [K.get_uid("names"), K.get_uid("names")] == [1, 2]
     with K.name_scope("outer/inner"):
         assert K.variable(1, name="w").path == "outer/inner/w"
-    K.clear_session()
-    assert K.get_uid("names") == 1
+    for reset in (K.clear_session, K.reset_uids):
+        reset()
+        assert K.get_uid("names") == 1
 
 
 def test_variables_change_in_place():
@@ -84,6 +85,10 @@ def test_distributions(draw, mean, deviation, low, high):
     assert (x == same).all() and (other != another).any()
 
 
+def test_no_truncated_draw_strays():
+    assert np.abs(K.eval(K.truncated_normal((2_000_000,), seed=1))).max() <= 2
+
+
 def test_a_noise_shape_shares_the_mask():
     x = K.eval(K.dropout(K.ones((40, 5)), 0.5, (None, 1), seed=1))
     assert (x == x[:, :1]).all() and set(x.flat) == {0, 2}
@@ -99,9 +104,20 @@ def test_a_scalar_switch_runs_one_branch():
 )
 def test_from_logits_does_not_apply_an_activation_twice(loss, activation):
     target, logits = K.constant([[0, 1, 0]]), K.constant([[3, -2, 1]])
-    assert_allclose(
-        K.eval(loss(target, activation(logits), True)), K.eval(loss(target, logits, True))
-    )
+    with pytest.warns(UserWarning, match="received `from_logits=True`"):
+        forgiven = loss(target, activation(logits), True)
+    assert_allclose(K.eval(forgiven), K.eval(loss(target, logits, True)))
+
+
+@pytest.mark.parametrize("activation", [K.softmax, keras.activations.softmax])
+def test_a_binary_crossentropy_of_a_softmax_is_the_same_compiled(activation):
+    def loss(logits):
+        return K.sum(K.binary_crossentropy([[0, 1, 0]], activation(logits)))
+
+    # Keras 2 took the logits for those of a sigmoid.
+    logits = K.constant([[3, -2, 1]])
+    for run in (loss, compiled(loss), lambda x: tr.transforms.vjp(loss, x)[0]):
+        assert_allclose(K.eval(run(logits)), np.logaddexp(0, [3, 2, 1]).sum(), 1e-6)
 
 
 @pytest.mark.parametrize("activation", [K.sigmoid, keras.activations.sigmoid])
@@ -135,6 +151,68 @@ def test_sizes_are_stacked_by_keyword_in_compiled_code():
     assert K.int_shape(turn(K.constant(ONES))) == (3, 2)
 
 
+def test_a_number_in_floatx_multiplies_any_tensor():
+    half, x = K.cast_to_floatx(0.5), keras.Input(())
+    assert K.eval(half * K.square(K.variable([2.0]))).tolist() == [2]
+    assert K.function([x], K.constant(3) * (half * x))([np.array([4])]).tolist() == [6]
+
+
+def test_settings_may_be_variables():
+    x, half, two = K.constant([[-1, 1, 3]]), K.variable(0.5), K.variable(2, "int32")
+
+    def use(x):
+        return K.relu(x, half, half * 4, half), K.elu(x, half), K.dropout(x, half, seed=1)
+
+    leaky, elu, dropped = map(K.eval, compiled(use)(x))
+    assert_allclose([leaky[0], elu[0]], [[-0.75, 1, 2], [np.expm1(-1) / 2, 1, 3]], 1e-6)
+    assert ((dropped == 0) | (dropped == 2 * K.eval(x))).all()
+    assert K.int_shape(K.one_hot(K.repeat_elements(K.arange(two), two, 0), two)) == (4, 2)
+    assert K.eval(K.cast(half, "float32")) == K.eval(K.variable(half)) == 0.5
+
+
+def test_identity_is_a_copy():
+    x = K.variable([1, 2])
+    copy = K.identity(x)
+    K.update_add(x, 1)
+    assert K.eval(copy).tolist() == [1, 2]
+
+
+def test_separable_conv1d_is_that_of_one_row():
+    rng = np.random.default_rng(0)
+    x, depthwise, pointwise = (K.variable(rng.random(s)) for s in [(2, 7, 3), (3, 3, 2), (1, 6, 2)])
+    row = K.separable_conv2d(x[:, None], depthwise[None], pointwise[None], (1, 2), "same")
+    assert_allclose(
+        K.eval(K.separable_conv1d(x, depthwise, pointwise, 2, "same")), K.eval(row[:, 0]), 1e-5
+    )
+
+
+def test_slice_and_size():
+    values = np.arange(12.0).reshape(3, 4)
+
+    def cut(x):
+        return K.slice(x, [K.cast(x[0, 1], "int32"), 1], [2, -1]), K.size(x)
+
+    for run in (cut, compiled(cut)):
+        block, size = run(K.constant(values))
+        assert_array_equal(K.eval(block), values[1:, 1:])
+        assert K.eval(size) == 12
+
+
+def test_while_loop():
+    def halved(x, **settings):
+        def body(count, x):
+            return count + 1, x / 2
+
+        return K.control_flow_ops.while_loop(lambda _, x: x > 1, body, [0, x], **settings)
+
+    for run in (halved, compiled(halved)):
+        assert K.batch_get_value(run(K.constant(6))) == [3, 0.75]
+    assert K.batch_get_value(halved(K.constant(6), maximum_iterations=2)) == [2, 1.5]
+    x = K.placeholder(())
+    assert K.function(x, halved(x))(12) == [4, 0.75]
+    assert K.eval(K.control_flow_ops.while_loop(lambda i: i < 3, lambda i: i + 1, [0])) == 3
+
+
 def test_empty_sequences():
     empty = K.constant(np.zeros((0, 3)))
     assert K.int_shape(K.map_fn(K.sum, empty)) == (0,)
@@ -158,8 +236,6 @@ def test_gradients():
     x = keras.ops.convert_to_tensor(ONES)
     with pytest.raises(NotImplementedError, match=r"transforms\.vjp"):
         penalty(x)
-    with pytest.raises(NotImplementedError, match=r"transforms\.vjp"):
-        penalty(keras.Input((3,)))
     if BACKEND == "jax":
         with pytest.raises(NotImplementedError, match=r"transforms\.vjp"):
             compiled(penalty)(x)
@@ -196,10 +272,13 @@ def step(item, states):
 @pytest.mark.parametrize(
     "call, error, message",
     [
-        (lambda: K.function([], []), NotImplementedError, "keras.Model"),
-        (lambda: K.placeholder(ndim=2), NotImplementedError, "keras.Input"),
         (K.get_session, NotImplementedError, "K.eval"),
-        (K.learning_phase, NotImplementedError, "training=True"),
+        (lambda: K.set_session(None), NotImplementedError, "set_memory_growth"),
+        (K.experimental.enable_tf_random_generator, NotImplementedError, "SeedGenerator"),
+        (lambda: K.image_dim_ordering, AttributeError, "K.image_data_format"),
+        (lambda: K.set_learning_phase(2), ValueError, "value=2"),
+        (lambda: K.slice(ONES, [0], [1]), ValueError, "every axis"),
+        (lambda: K.slice(ONES, [1, 1], [1, 3]), ValueError, "outside"),
         (lambda: K.eval(keras.Input((1,))), ValueError, "no values"),
         (lambda: K.set_value(K.constant(1), 2), TypeError, "K.variable"),
         (lambda: K.is_keras_tensor(ONES), ValueError, "not a tensor"),

@@ -1,5 +1,7 @@
 """Losses and layers written as they were for Keras 2, trained with `fit`."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -184,6 +186,39 @@ def test_a_callback_anneals_a_weight_that_no_layer_owns():
     anneal = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: K.update_add(beta, 2))
     history = model.fit(POINTS, ZEROS, epochs=3, verbose=0, callbacks=[anneal]).history
     assert_allclose(history["loss"], [1, 3, 5])
+
+
+class Gain(keras.layers.Layer):
+    """One variable of each origin: given, made before the layer is set up, and built."""
+
+    def __init__(self, given, **settings):
+        self.early = K.variable(1.0)
+        super().__init__(**settings)
+        self.given = given
+
+    def build(self, input_shape):
+        self.late = [K.ones(())]
+
+    def call(self, x):
+        return K.print_tensor(x, "seen:") * self.given * self.early * self.late[0]
+
+
+def test_a_frozen_layer_keeps_its_variables_until_it_thaws():
+    layer = Gain(K.variable(1.0), trainable=False)
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1), layer])
+    losses(model, "mse", POINTS, ZEROS, steps=1)
+    assert K.batch_get_value(layer.weights) == [1, 1, 1]
+    layer.trainable = True
+    losses(model, "mse", POINTS, ZEROS, steps=1)
+    assert 1 not in K.batch_get_value(layer.weights)
+
+
+def test_print_tensor_prints_at_each_step(capfd):
+    model = keras.Sequential([keras.Input((1,)), Gain(K.variable(1.0))])
+    model.compile("sgd", "mse")
+    for value in (7, 8):
+        model.train_on_batch(np.full((1, 1), value, "float32"), ZEROS[:1])
+    assert re.findall(r"seen: \[\[(\d)", capfd.readouterr().out) == ["7", "8"]
 
 
 def test_a_functional_model_with_unknown_sizes_saves_and_loads(tmp_path):

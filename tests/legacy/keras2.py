@@ -4,6 +4,7 @@ import inspect
 import pickle
 
 import tensorflow as tf
+import tf_keras
 from tf_keras.src import backend as K
 
 from tests.legacy.cases import CASES, cotangent
@@ -24,11 +25,12 @@ def outcome(case):
 
 
 def record(path):
-    """Write the signatures and outcomes, for processes that have no TensorFlow."""
+    """Write the public names, signatures and outcomes, for processes that have no TensorFlow."""
     signatures = {
         name: str(inspect.signature(function))
         for name, function in vars(K).items()
         if inspect.isfunction(function)
     }
     outcomes = {name: outcome(case) for name, case in CASES.items()}
-    path.write_bytes(pickle.dumps((signatures, outcomes)))
+    names = [name for name in vars(tf_keras.backend) if not name.startswith("_")]
+    path.write_bytes(pickle.dumps((names, signatures, outcomes)))

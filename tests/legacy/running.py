@@ -24,6 +24,19 @@ def compiled(function):
     return jax.jit(function) if BACKEND == "jax" else function
 
 
+def gradient(function, array):
+    """The gradient of a scalar function, by the library's own means."""
+    if BACKEND == "jax":
+        return np.asarray(jax.grad(function)(array))
+    if BACKEND == "torch":
+        x = torch.tensor(array, requires_grad=True)
+        return torch.autograd.grad(function(x), x)[0].numpy()
+    x = tf.Variable(array)
+    with tf.GradientTape() as tape:
+        y = function(tf.identity(x))
+    return tape.gradient(y, x).numpy()
+
+
 def differentiated(function, arrays, floating):
     """The leaves of the result, and gradients for the arrays at `floating`, as `fit` gets them.
 

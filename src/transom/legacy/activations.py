@@ -1,28 +1,23 @@
 """Activation functions."""
 
-import weakref
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
 from keras import ops
 
-from transom.legacy.arguments import check_rank, dtype_of, tensor
+from transom.legacy.arguments import check_rank, dtype_of, is_tensor, tensor
 from transom.legacy.elementwise import clip, minimum
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
 from transom.legacy.symbolic import node
 
-#: The input of each living result of `sigmoid` or `softmax` that takes no attributes (JAX's).
-_LOGITS: dict[int, Tensor] = {}
-
 
 def _remembering(logits: Tensor, output: Tensor) -> Tensor:
     """Let a crossentropy of `output` use `logits`, and so keep its gradient when saturated."""
-    try:
-        output._keras_logits, output._logits_writes = logits, native.writes(logits)
-    except AttributeError:
-        _LOGITS[id(output)] = logits
-        weakref.finalize(output, _LOGITS.pop, id(output), None)
+    with suppress(AttributeError):  # NumPy's arrays take neither attribute, and JAX's only one.
+        output._keras_logits = logits
+        output._logits_writes = native.writes(logits)
     return output
 
 
@@ -30,7 +25,7 @@ def logits_of(output: Tensor) -> Tensor | None:
     """What `output` is the sigmoid or softmax of, if this module or Keras has noted it."""
     logits = getattr(output, "_keras_logits", None)
     if logits is None:
-        return _LOGITS.get(id(output))
+        return None
     # On PyTorch, `output /= 2` keeps the note, which is then no longer true.
     writes = native.writes(logits)
     changed = native.writes(output) or getattr(output, "_logits_writes", writes) != writes
@@ -59,7 +54,8 @@ def relu(x: Tensor, alpha: Any = 0.0, max_value: Any = None, threshold: Any = 0.
     """`x` up to `max_value` above `threshold`, and `alpha * (x - threshold)` below it."""
     x = tensor(x)
     leaks = not (isinstance(alpha, (int, float)) and alpha == 0)
-    slope, at_zero = tensor(alpha, dtype_of(x)), bool(threshold == 0)
+    slope, at_zero = tensor(alpha, dtype_of(x)), not is_tensor(threshold) and threshold == 0
+    threshold = tensor(threshold, dtype_of(x)) if is_tensor(threshold) else threshold
     if leaks and at_zero and max_value is None:
         return ops.where(x > 0, x, slope * x)
     above = ops.relu(x) if at_zero else x * ops.cast(x > threshold, dtype_of(x))

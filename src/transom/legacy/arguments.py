@@ -18,15 +18,27 @@ def is_tensor(x: Any) -> bool:
     return isinstance(x, (keras.Variable, keras.KerasTensor)) or ops.is_tensor(x)
 
 
+def holds(kind: Any, value: Any) -> bool:
+    """Whether there is an instance of `kind` in the nest `value`."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return any(holds(kind, item) for item in value)
+    return isinstance(value, kind)
+
+
 def tensor(x: Any, dtype: str | None = None) -> Tensor:
     """`x` as a tensor of the library, or as it is if it is symbolic."""
     if isinstance(x, keras.Variable):
         x = x.value
     if isinstance(x, np.ndarray) and x.dtype == object:  # Symbols for JAX's unknown sizes.
         x = x.tolist()
+    if isinstance(x, np.ndarray) and min(x.strides, default=0) < 0:
+        x = x.copy()  # PyTorch refuses a reversed view.
     if isinstance(x, (list, tuple)) and any(map(is_tensor, keras.tree.flatten(x))):
         x = ops.stack(alike(*x))
     if is_tensor(x):
+        x = native.read(x)
         return x if dtype is None else ops.cast(x, native.held(dtype))
     if dtype is not None and np.asarray(x).dtype != object:
         # Through NumPy, because TensorFlow refuses to make integers of floats.
@@ -96,6 +108,8 @@ def differ(a: Any, b: Any) -> bool:
 
 
 def check_rank(name: str, x: Tensor, rank: int, *, or_more: bool = False) -> None:
+    if getattr(x.shape, "rank", 0) is None and not or_more:  # TensorFlow may not know it yet.
+        x.set_shape([None] * rank)
     if len(x.shape) < rank or (len(x.shape) > rank and not or_more):
         raise ValueError(
             f"{name} has shape {tuple(x.shape)}, but needs {'at least ' if or_more else ''}{rank} "

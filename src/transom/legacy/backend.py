@@ -7,6 +7,10 @@ Change one line, and old losses, metrics and layers run and train as they did:
 Import this module, too, before loading a saved model that called it on symbolic tensors.
 """
 
+from keras.backend import is_float_dtype, is_int_dtype, result_type, standardize_dtype
+
+from transom.legacy import control_flow_ops, experimental
+from transom.legacy import hooks as _hooks
 from transom.legacy.activations import (
     elu,
     hard_sigmoid,
@@ -17,6 +21,7 @@ from transom.legacy.activations import (
     softsign,
     tanh,
 )
+from transom.legacy.arguments import is_tensor
 from transom.legacy.control import foldl, foldr, in_test_phase, in_train_phase, map_fn, switch
 from transom.legacy.ctc import ctc_batch_cost, ctc_decode, ctc_label_dense_to_sparse
 from transom.legacy.derivatives import gradients, stop_gradient
@@ -41,6 +46,7 @@ from transom.legacy.elementwise import (
     sqrt,
     square,
 )
+from transom.legacy.functions import function, is_placeholder, placeholder
 from transom.legacy.losses import (
     binary_crossentropy,
     binary_focal_crossentropy,
@@ -53,6 +59,7 @@ from transom.legacy.normalization import (
     l2_normalize,
     normalize_batch_in_training,
 )
+from transom.legacy.phase import learning_phase, learning_phase_scope, set_learning_phase
 from transom.legacy.products import batch_dot, bias_add, dot
 from transom.legacy.random import (
     dropout,
@@ -82,13 +89,8 @@ from transom.legacy.reductions import (
     sum,
     var,
 )
-from transom.legacy.removed import (
-    function,
-    get_session,
-    learning_phase,
-    placeholder,
-    set_learning_phase,
-)
+from transom.legacy.removed import get_session, manual_variable_initialization, set_session
+from transom.legacy.removed import missing as _missing
 from transom.legacy.resizing import resize_images, resize_volumes
 from transom.legacy.settings import (
     backend,
@@ -98,6 +100,7 @@ from transom.legacy.settings import (
     get_uid,
     image_data_format,
     name_scope,
+    reset_uids,
     set_epsilon,
     set_floatx,
     set_image_data_format,
@@ -113,6 +116,7 @@ from transom.legacy.shapes import (
     repeat_elements,
     reshape,
     reverse,
+    slice,
     spatial_2d_padding,
     spatial_3d_padding,
     squeeze,
@@ -131,19 +135,23 @@ from transom.legacy.tensors import (
     dtype,
     eval,
     get_value,
+    identity,
     int_shape,
     is_keras_tensor,
     is_sparse,
     ndim,
     one_hot,
     ones_like,
+    print_tensor,
     shape,
+    size,
     to_dense,
     zeros_like,
 )
 from transom.legacy.variables import (
     batch_set_value,
     eye,
+    is_variable,
     moving_average_update,
     ones,
     set_value,
@@ -158,11 +166,14 @@ from transom.legacy.windows import (
     conv2d,
     conv2d_transpose,
     conv3d,
+    conv3d_transpose,
     depthwise_conv2d,
+    local_conv,
     local_conv1d,
     local_conv2d,
     pool2d,
     pool3d,
+    separable_conv1d,
     separable_conv2d,
 )
 
@@ -190,10 +201,12 @@ __all__ = [
     "clip",
     "concatenate",
     "constant",
+    "control_flow_ops",
     "conv1d",
     "conv2d",
     "conv2d_transpose",
     "conv3d",
+    "conv3d_transpose",
     "cos",
     "count_params",
     "ctc_batch_cost",
@@ -211,6 +224,7 @@ __all__ = [
     "eval",
     "exp",
     "expand_dims",
+    "experimental",
     "eye",
     "flatten",
     "floatx",
@@ -225,21 +239,30 @@ __all__ = [
     "greater",
     "greater_equal",
     "hard_sigmoid",
+    "identity",
     "image_data_format",
     "in_test_phase",
     "in_top_k",
     "in_train_phase",
     "int_shape",
+    "is_float_dtype",
+    "is_int_dtype",
     "is_keras_tensor",
+    "is_placeholder",
     "is_sparse",
+    "is_tensor",
+    "is_variable",
     "l2_normalize",
     "learning_phase",
+    "learning_phase_scope",
     "less",
     "less_equal",
+    "local_conv",
     "local_conv1d",
     "local_conv2d",
     "log",
     "logsumexp",
+    "manual_variable_initialization",
     "map_fn",
     "max",
     "maximum",
@@ -259,6 +282,7 @@ __all__ = [
     "pool2d",
     "pool3d",
     "pow",
+    "print_tensor",
     "prod",
     "random_bernoulli",
     "random_binomial",
@@ -269,22 +293,28 @@ __all__ = [
     "relu",
     "repeat",
     "repeat_elements",
+    "reset_uids",
     "reshape",
     "resize_images",
     "resize_volumes",
+    "result_type",
     "reverse",
     "rnn",
     "round",
+    "separable_conv1d",
     "separable_conv2d",
     "set_epsilon",
     "set_floatx",
     "set_image_data_format",
     "set_learning_phase",
+    "set_session",
     "set_value",
     "shape",
     "sigmoid",
     "sign",
     "sin",
+    "size",
+    "slice",
     "softmax",
     "softplus",
     "softsign",
@@ -295,6 +325,7 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "standardize_dtype",
     "std",
     "stop_gradient",
     "sum",
@@ -313,3 +344,6 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+__getattr__ = _missing
+_hooks.install()

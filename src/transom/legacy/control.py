@@ -10,10 +10,11 @@ from keras import ops, tree
 
 from transom.backends.foreign import unconverted
 from transom.legacy import scopes
-from transom.legacy.arguments import alike, differ, is_tensor, tensor, tensors_of
+from transom.legacy.arguments import alike, differ, holds, is_tensor, tensor, tensors_of
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
-from transom.legacy.symbolic import holds, node
+from transom.legacy.phase import PHASE
+from transom.legacy.symbolic import node
 
 
 def _value(expression: Any) -> Any:
@@ -27,6 +28,8 @@ def switch(condition: Tensor, then_expression: Any, else_expression: Any) -> Ten
     A scalar condition runs only the chosen function. Any other chooses element by element: a
     vector along the last axis, a condition of higher rank along the leading axes.
     """
+    if condition is PHASE:
+        return in_train_phase(then_expression, else_expression)
     if not isinstance(condition, keras.KerasTensor):
         truth = tensor(condition, "bool") if is_tensor(condition) else np.asarray(condition, bool)
         if len(truth.shape) == 0:
@@ -68,11 +71,12 @@ def _select(condition: Tensor, then: Any, otherwise: Any) -> Tensor:
 def in_train_phase(x: Any, alt: Any, training: Any = None) -> Tensor:
     """`x` in training and `alt` otherwise; either may be a function that returns the tensor.
 
-    By default, `training` is the flag that the enclosing layer or model was called with.
+    By default, `training` is the flag that the enclosing layer or model was called with, or
+    else the one that `set_learning_phase` has set.
     """
-    if training is None:
-        training = scopes.training()
-    if training is not None:
+    if training is not None and training is not PHASE:
+        return switch(training, x, alt)
+    if (training := scopes.training()) is not None:
         return switch(training, x, alt)
     if (model := scopes.model_without_training_flag()) and not scopes.inferring_shapes():
         warnings.warn(
@@ -157,3 +161,54 @@ def foldr(
 ) -> Tensor:
     """`foldl` from the last item to the first."""
     return _fold(fn, elems, initializer, backwards=True)
+
+
+@node
+def while_loop(
+    cond: Callable[..., Any],
+    body: Callable[..., Any],
+    loop_vars: Any,
+    shape_invariants: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    name: str | None = None,
+    maximum_iterations: Any = None,
+    return_same_structure: bool = False,
+) -> Any:
+    """Replace `loop_vars` by `body(*loop_vars)` for as long as `cond(*loop_vars)` holds.
+
+    A single loop variable comes back by itself, unless `return_same_structure` is set.
+    """
+
+    def proceeds(count: Any, state: Any) -> Any:
+        within = maximum_iterations is None or count < maximum_iterations
+        return cond(*state) if within is True else cond(*state) & within
+
+    def step(count: Any, state: Any) -> tuple[Any, Any]:
+        leaves = [_loop_value(x) for x in tree.flatten(body(*state))]
+        return count + 1, tree.pack_sequence_as(state, leaves)
+
+    start = 0, tree.map_structure(_loop_value, loop_vars)
+    if scopes.inferring_shapes() and shape_invariants is None:
+        _, last = step(*start)  # The condition may need values, and one step shows every shape.
+    else:
+        invariants = shape_invariants and (tensor(0).shape, shape_invariants)
+        _, last = native.while_loop(proceeds, step, start, shape_invariants=invariants)
+    last = tree.map_structure(lambda x: tensor(x) if np.isscalar(x) else x, last)
+    if not back_prop:
+        last = tree.map_structure(lambda x: ops.stop_gradient(x) if is_tensor(x) else x, last)
+    return last[0] if len(last) == 1 and not return_same_structure else last
+
+
+def _loop_value(x: Any) -> Any:
+    """A number stays one, so that JAX can count with it; a `tf.TensorArray` stays as it is too."""
+    return tensor(x) if is_tensor(x) or isinstance(x, np.ndarray) else x
+
+
+@unconverted
+def cond(
+    pred: Tensor, true_fn: Any = None, false_fn: Any = None, strict: bool = False, name: Any = None
+) -> Any:
+    """`switch`, under TensorFlow's name."""
+    return switch(pred, true_fn, false_fn)

@@ -4,6 +4,7 @@ Given the very result of a sigmoid or softmax, each works from its logits rather
 """
 
 import math
+import warnings
 from typing import Any
 
 import keras
@@ -20,9 +21,15 @@ from transom.legacy.symbolic import node
 
 def _prediction(output: Any, from_logits: bool) -> tuple[Tensor, bool]:
     """The tensor to work from, and whether it holds logits."""
-    # Whatever `from_logits` says: old models pair a softmax with it by mistake, and Keras 2 coped.
-    logits = logits_of(output)
-    return (tensor(output), from_logits) if logits is None else (logits, True)
+    if (logits := logits_of(output)) is None:
+        return tensor(output), from_logits
+    if from_logits:  # Old models make this mistake, and Keras 2 coped.
+        warnings.warn(
+            "A crossentropy received `from_logits=True`, but output is the result of a sigmoid or "
+            "softmax, whose logits are used instead. Drop the activation or the flag.",
+            stacklevel=4,
+        )
+    return tensor(logits), True
 
 
 def _clipped(probabilities: Tensor) -> Tensor:

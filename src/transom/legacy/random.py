@@ -57,7 +57,12 @@ def truncated_normal(
     shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: Any = None
 ) -> Tensor:
     """Draw from a normal distribution, within two standard deviations of its mean."""
-    return _scaled(keras.random.truncated_normal, shape, mean, stddev, dtype, seed)
+    return _scaled(_truncated, shape, mean, stddev, dtype, seed)
+
+
+def _truncated(shape: Any, dtype: str, seed: Any) -> Tensor:
+    # On PyTorch, Keras tries four draws, and keeps a stray one four times in a million.
+    return ops.clip(keras.random.truncated_normal(shape, dtype=dtype, seed=seed), -2, 2)
 
 
 @node

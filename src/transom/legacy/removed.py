@@ -1,51 +1,49 @@
-"""Functions that stood on TensorFlow's global graph. Each shows its replacement."""
+"""Names that stood on TensorFlow's global graph, or on Keras 1. Each shows its replacement."""
 
 from typing import Any, NoReturn
 
-_PHASE_REMEDY = (
-    "Pass the flag instead: model(x, training=True). A layer takes it as "
-    "`def call(self, x, training=None)`, and K.in_train_phase(x, alt) finds it unaided."
+_NO_GRAPH = (
+    "Keras 3 has no sessions and no global graph. Read a tensor with K.eval(x), and run a model "
+    "with model(x), model.predict(x) or K.function."
 )
+_DATA_FORMAT = "Use K.image_data_format and K.set_image_data_format."
+_FLAT = "Its functions are those of K itself."
+
+#: Old code asks `hasattr` for these, so they must not exist.
+_REPLACEMENTS = {
+    "common": _FLAT,
+    "tensorflow_backend": _FLAT,
+    "theano_backend": _FLAT,
+    "tf": "Import tensorflow itself, or use keras.ops on any backend.",
+    "get_graph": _NO_GRAPH,
+    "control_dependencies": "Operations run in the order in which they are written.",
+    "image_dim_ordering": _DATA_FORMAT,
+    "set_image_dim_ordering": _DATA_FORMAT,
+    "normalize_data_format": "Use `data_format or K.image_data_format()`.",
+    "get_variable_shape": "Use K.int_shape.",
+    "symbolic_learning_phase": "Use K.learning_phase.",
+    "RandomGenerator": "Use keras.random.SeedGenerator.",
+}
 
 
-def function(
-    inputs: Any, outputs: Any, updates: Any = None, name: Any = None, **kwargs: Any
-) -> NoReturn:
-    """Refuse: a model does this now."""
-    raise NotImplementedError(
-        "K.function evaluated part of a global graph, which Keras 3 does not have. Use a model: "
-        "keras.Model(inputs, outputs).predict_on_batch(values)."
-    )
-
-
-def placeholder(
-    shape: Any = None,
-    ndim: Any = None,
-    dtype: Any = None,
-    sparse: bool = False,
-    name: Any = None,
-    ragged: bool = False,
-) -> NoReturn:
-    """Refuse: `keras.Input` does this now."""
-    raise NotImplementedError(
-        "K.placeholder fed a global graph, which Keras 3 does not have. "
-        f"Use keras.Input(batch_shape={shape or (None,) * (ndim or 1)})."
-    )
+def missing(name: str) -> NoReturn:
+    """Refuse a name that `backend` lacks."""
+    remedy = _REPLACEMENTS.get(name, "It was no public name of keras.backend; see keras.ops.")
+    raise AttributeError(f"transom.legacy.backend has no attribute {name!r}. {remedy}")
 
 
 def get_session(op_input_list: Any = ()) -> NoReturn:
     """Refuse: there are no sessions."""
+    raise NotImplementedError(f"K.get_session has no meaning. {_NO_GRAPH}")
+
+
+def set_session(session: Any) -> NoReturn:
+    """Refuse: there are no sessions."""
     raise NotImplementedError(
-        "K.get_session has no meaning in Keras 3, which has no sessions. Read a tensor with "
-        "K.eval(x), and run a model with model(x) or model.predict(x)."
+        "K.set_session has no meaning, since Keras 3 has no sessions. Set devices, memory and "
+        "threads in the library itself, as with tf.config.experimental.set_memory_growth."
     )
 
 
-def learning_phase() -> NoReturn:
-    """Refuse: the `training` argument does this now."""
-    raise NotImplementedError(f"Keras 3 has no global K.learning_phase. {_PHASE_REMEDY}")
-
-
-def set_learning_phase(value: Any) -> NoReturn:
-    """Refuse: the `training` argument does this now."""
-    raise NotImplementedError(f"Keras 3 has no global learning phase to set. {_PHASE_REMEDY}")
+def manual_variable_initialization(value: bool) -> None:
+    """Do nothing: a variable gets its first value when it is made, and never again."""

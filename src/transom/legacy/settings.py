@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import keras
 
+from transom.legacy import scopes
 from transom.legacy.native import native
 
 
@@ -44,14 +45,20 @@ def set_image_data_format(data_format: str) -> None:
 
 
 def clear_session() -> None:
-    """Reset Keras's global state, and restart the streams of seeded random functions."""
+    """Reset Keras's global state, the learning phase and the streams of random functions."""
     keras.backend.clear_session()
+    scopes.set_default_training(None)
     native.streams.clear()
 
 
 def get_uid(prefix: str = "") -> int:
     """Count the calls with this prefix, from 1."""
     return keras.backend.get_uid(prefix)
+
+
+def reset_uids() -> None:
+    """Restart the counts of `get_uid`, and the numbers in the names of new layers."""
+    scopes.reset_uids()
 
 
 @contextmanager

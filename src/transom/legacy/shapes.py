@@ -108,6 +108,37 @@ def gather(reference: Tensor, indices: Tensor) -> Tensor:
 
 
 @node
+def slice(x: Tensor, start: Any, size: Any) -> Tensor:
+    """The block of `x` that has its first corner at `start`. A size of -1 reaches the end."""
+    x = tensor(x)
+    starts = tuple(map(_position, ops.unstack(tensor(start)) if is_tensor(start) else start))
+    lengths = sizes("size", size)
+    if not len(starts) == len(lengths) == len(x.shape):
+        raise ValueError(
+            f"start={starts} and size={lengths} do not fit x, of shape {tuple(x.shape)}. Give "
+            "each one entry for every axis."
+        )
+    lengths = tuple(
+        total - first if isinstance(n, int) and n == -1 else n
+        for first, n, total in zip(starts, lengths, ops.shape(x))
+    )
+    for first, n, total in zip(starts, lengths, x.shape):
+        known = all(isinstance(value, int) for value in (first, n, total))
+        if known and not 0 <= first <= first + n <= total:
+            raise ValueError(
+                f"start={starts} and size={lengths} reach outside x, of shape {tuple(x.shape)}. "
+                "Move or shrink the block."
+            )
+    return ops.slice(x, starts, lengths)
+
+
+def _position(value: Any) -> Any:
+    """Like a size, except that under JAX's jit it may be computed from values."""
+    traced = is_tensor(value) and native.known(tensor(value)) is None
+    return tensor(value, "int32") if traced and native.tracing() else size("start", value)
+
+
+@node
 def tile(x: Tensor, n: Any) -> Tensor:
     """Repeat the whole of `x`, with one count in `n` for each axis."""
     x, counts = tensor(x), full_shape("n", n)

@@ -12,6 +12,7 @@ import numpy as np
 
 from transom.legacy.arguments import dtype_name
 from transom.legacy.native import native
+from transom.legacy.native.base import LONGEST_SHAPE
 
 #: Python's operators, by the names of their special methods.
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -52,16 +53,13 @@ _ON_HOST: dict[str, Any] = {
     "sum": _reduction(np.sum),
 }
 
-#: More integers than any shape has are data, which belongs in a tensor.
-_LONGEST_SHAPE = 8
-
 
 def _is_plain(value: Any) -> bool:
     """Whether `value` is a setting, a size or a shape, held on the host."""
     if isinstance(value, (list, tuple)):
-        return len(value) <= _LONGEST_SHAPE and all(map(_is_plain, value))
+        return len(value) <= LONGEST_SHAPE and all(map(_is_plain, value))
     if isinstance(value, (np.ndarray, np.generic)):
-        return value.dtype.kind in "iO" and value.ndim <= 1 and value.size <= _LONGEST_SHAPE
+        return value.dtype.kind in "iO" and value.ndim <= 1 and value.size <= LONGEST_SHAPE
     if isinstance(value, (int, str, slice, type, np.dtype)) or value is None:
         return True
     return native.is_unknown_size(value)

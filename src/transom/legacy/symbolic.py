@@ -5,6 +5,7 @@ the library's own stand-ins while the node's shape is worked out.
 """
 
 import inspect
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import wraps
@@ -17,30 +18,30 @@ from keras import tree
 
 from transom.backends.foreign import unconverted
 from transom.geometry.arguments import option
-from transom.legacy import scopes, size_arithmetic
+from transom.legacy import recipes, scopes, size_arithmetic
+from transom.legacy.arguments import holds, tensor
 from transom.legacy.native import native
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: What a node can run, by name. Saved models refer to these names.
-_FUNCTIONS: dict[str, Callable[..., Any]] = dict(size_arithmetic.OPERATORS)
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **size_arithmetic.OPERATORS,
+    **{name: getattr(operator, name) for name in ("truediv", "neg", "lt", "le", "gt", "ge")},
+}
+
+#: Those of them that are `inline`.
+_INLINE: set[str] = set()
 
 #: Unknown sizes take each of these in turn; a size of the result that changes is unknown too.
 _TRIAL_SIZES = (24, 48)
-_MOST_PINNINGS = 32
+#: An unknown rank takes the first of these that the function accepts.
+_TRIAL_RANKS = (2, 1, 3, 4, 5)
+_MOST_GUESSES = 32
 
 #: Where these functions are told the shape of their result. Trials would fail for them, since the
 #: unknown sizes in that shape are seldom those of the first argument.
-_SHAPE_ARGUMENTS = {"reshape": 1, "conv2d_transpose": 2}
-
-
-def holds(kind: type, value: Any) -> bool:
-    """Whether there is an instance of `kind` in the nest `value`."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, (list, tuple)):
-        return any(holds(kind, item) for item in value)
-    return isinstance(value, kind)
+_SHAPE_ARGUMENTS = {"reshape": 1, "conv2d_transpose": 2, "conv3d_transpose": 2}
 
 
 def node(function: Function) -> Function:
@@ -49,19 +50,21 @@ def node(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """Decorate a function whose operations take symbolic tensors, though not symbolic sizes.
+    """Decorate a function whose operations take symbolic tensors, if their rank is known.
 
     It suits those that trial sizes would mislead, such as a window that is longer than they are.
+    Symbolic sizes make a node, and so do variables, which must be read each time that it runs.
     """
-    return _deferring(function, Sizes)
+    _INLINE.add(function.__name__)
+    return _deferring(function, (Sizes, Unranked))
 
 
-def _deferring(function: Function, kind: type) -> Function:
+def _deferring(function: Function, kind: Any) -> Function:
     name = function.__name__
 
     @wraps(unconverted(function))
     def deferring(*args: Any, **kwargs: Any) -> Any:
-        if holds(kind, (args, kwargs)):
+        if holds(kind, (args, kwargs)) or _mixes_variables_and_symbols(args, kwargs):
             bound = inspect.signature(function).bind(*args, **kwargs)
             bound.apply_defaults()
             return BackendCall(name)(*map(_storable, bound.args))
@@ -69,10 +72,16 @@ def _deferring(function: Function, kind: type) -> Function:
             result = size_arithmetic.compute(name, args, kwargs)
             if result is not None:
                 return result
-        return function(*args, **kwargs)
+        if any(map(native.lacks_rank, tree.flatten((args, kwargs)))):
+            return (native.at_any_rank(name) or function)(*args, **kwargs)
+        return recipes.call(function, *args, **kwargs)
 
     _FUNCTIONS[name] = deferring
     return cast(Function, deferring)
+
+
+def _mixes_variables_and_symbols(*arguments: Any) -> bool:
+    return holds(keras.KerasTensor, arguments) and bool(recipes.variables_in(arguments))
 
 
 def _storable(value: Any) -> Any:
@@ -110,6 +119,27 @@ class Sizes(keras.KerasTensor):
     __floordiv__, __mod__ = _operator("floordiv"), _operator("mod")
 
 
+def _at_any_rank(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        return BackendCall(name)(*(operands[::-1] if reflected else operands))
+
+    return method
+
+
+class Unranked(keras.KerasTensor):
+    """A symbolic tensor with an unknown number of axes. Keras itself takes it for a scalar."""
+
+    def __init__(self, dtype: str, name: str | None = None) -> None:
+        super().__init__((), dtype, name=name)
+
+
+for _name in ("getitem", "neg", "abs", "lt", "le", "gt", "ge"):
+    setattr(Unranked, f"__{_name}__", _at_any_rank(_name))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    setattr(Unranked, f"__{_name}__", _at_any_rank(_name))
+    setattr(Unranked, f"__r{_name}__", _at_any_rank(_name, reflected=True))
+
+
 @keras.saving.register_keras_serializable(package="transom")
 class BackendCall(keras.Operation):
     """A function of `transom.legacy.backend` as a node of a functional model.
@@ -122,20 +152,47 @@ class BackendCall(keras.Operation):
         self.function = option("function", function, tuple(_FUNCTIONS))
 
     def call(self, *args: Any) -> Any:
-        return _FUNCTIONS[self.function](*args)
+        result = _FUNCTIONS[self.function](*args)
+        return tensor(result) if isinstance(result, keras.Variable) else result
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "function": self.function}
 
     def compute_output_spec(self, *args: Any) -> Any:
+        if self.function == "update":
+            return keras.KerasTensor(args[0].shape, args[0].dtype)
+        if holds(Unranked, args):
+            return self._infer_without_ranks(args)
+        if self.function in _INLINE and not holds(Sizes, args):
+            y = inspect.unwrap(_FUNCTIONS[self.function])(*args)
+            return keras.KerasTensor(y.shape, y.dtype)
         try:
             return self._infer(args, {})
         except Exception as error:  # Each library has its own errors for shapes that differ.
-            for pinned in islice(_pinnings(args), _MOST_PINNINGS):
+            for pinned in islice(_pinnings(args), _MOST_GUESSES):
                 with suppress(Exception):
                     return self._infer(args, pinned)
             error.add_note(f"K.{self.function} was tried with {_TRIAL_SIZES} for unknown sizes.")
             raise
+
+    def _infer_without_ranks(self, args: tuple[Any, ...]) -> Any:
+        """Trial ranks show the dtypes of the results, but not their shapes."""
+        leaves = tree.flatten(args)
+        count = sum(isinstance(x, Unranked) for x in leaves)
+        errors = []
+        for guess in islice(product(_TRIAL_RANKS, repeat=count), _MOST_GUESSES):
+            ranks = iter(guess)
+            ranked = [
+                keras.KerasTensor((None,) * next(ranks), x.dtype) if isinstance(x, Unranked) else x
+                for x in leaves
+            ]
+            try:
+                results = self.compute_output_spec(*tree.pack_sequence_as(args, ranked))
+            except Exception as error:
+                errors.append(error)
+            else:
+                return tree.map_structure(lambda y: Unranked(y.dtype), results)
+        raise errors[0]
 
     def _infer(self, args: tuple[Any, ...], pinned: dict[int, int]) -> Any:
         trials = [_with_trial_sizes(args, trial, pinned) for trial in range(len(_TRIAL_SIZES))]

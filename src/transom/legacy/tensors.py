@@ -11,7 +11,8 @@ from transom.legacy import scopes
 from transom.legacy.arguments import alike, dtype_name, dtype_of, full_shape, is_tensor, tensor
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
-from transom.legacy.symbolic import node
+from transom.legacy.reductions import prod
+from transom.legacy.symbolic import Unranked, node
 
 
 @node
@@ -76,12 +77,33 @@ def one_hot(indices: Tensor, num_classes: int) -> Tensor:
 @node
 def cast(x: Tensor, dtype: Any) -> Tensor:
     """`x` in another dtype."""
-    return tensor(x, dtype_name(dtype))
+    y = tensor(x, dtype_name(dtype))
+    # While Keras builds a model, a shape is a NumPy array.
+    return native.reversible(y) if isinstance(x, np.ndarray) and scopes.inferring_shapes() else y
 
 
 def cast_to_floatx(x: Any) -> Any:
-    """`x` in `floatx`: a tensor if it is one, else a NumPy array."""
-    return cast(x, None) if is_tensor(x) else np.asarray(x, keras.config.floatx())
+    """`x` in `floatx`: a tensor if it is one, else a NumPy array. On PyTorch a number stays one."""
+    floatx = keras.config.floatx()
+    return cast(x, floatx) if is_tensor(x) else native.operand(np.asarray(x, floatx))
+
+
+@node
+def identity(x: Tensor, name: str | None = None) -> Tensor:
+    """A copy of `x`, which a later change to `x` leaves alone."""
+    return ops.copy(tensor(x))
+
+
+@node
+def print_tensor(x: Tensor, message: str = "", summarize: int = 3) -> Tensor:
+    """Print `message` and `x` whenever this runs, in compiled code too, and return `x`.
+
+    It shows the first and last `summarize` entries along each axis, or all for -1.
+    """
+    x = tensor(x)
+    if not scopes.inferring_shapes():
+        native.print(x, message, summarize)
+    return x
 
 
 @node
@@ -93,9 +115,15 @@ def shape(x: Tensor) -> Tensor:
     return native.shape(tensor(x))
 
 
+@node
+def size(x: Tensor, name: str | None = None) -> Tensor:
+    """The number of elements that `x` has when the model runs."""
+    return prod(shape(x))
+
+
 def int_shape(x: Tensor) -> tuple[int | None, ...] | None:
-    """The shape as a tuple, with None for an unknown size."""
-    if getattr(x.shape, "rank", 0) is None:  # TensorFlow may not even know the rank.
+    """The shape as a tuple, with None for an unknown size; None for an unknown rank."""
+    if isinstance(x, Unranked) or getattr(x.shape, "rank", 0) is None:
         return None
     return tuple([size if isinstance(size, int) else None for size in x.shape])
 
@@ -146,7 +174,7 @@ def get_value(x: Any) -> Any:
     if not is_tensor(x):
         return x
     if isinstance(x, keras.Variable) and not scopes.stateless():
-        return np.array(x.numpy())[()]
+        return np.array(native.stored(x))[()]
     known = None if isinstance(x, keras.KerasTensor) else native.known(tensor(x))
     if known is None:
         raise ValueError(

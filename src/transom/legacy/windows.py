@@ -3,8 +3,10 @@
 import math
 from typing import Any
 
+import numpy as np
 from keras import ops
 
+from transom.conventions.operation import spatial_letters
 from transom.geometry.arguments import option
 from transom.legacy.arguments import alike, channels_first, check_rank, differ, sizes, tensor
 from transom.legacy.native.base import Tensor
@@ -19,7 +21,7 @@ _PADDINGS = ("valid", "same")
 def _layout(x: Tensor, rank: int, data_format: str | None) -> tuple[str, str]:
     """Transom's layout for `x`, and its spatial letters."""
     check_rank("x", x, rank + 2)
-    spatial = "DHW"[-rank:]
+    spatial = spatial_letters(rank)
     return (f"NC{spatial}" if channels_first(data_format) else f"N{spatial}C"), spatial
 
 
@@ -93,17 +95,38 @@ def depthwise_conv2d(
     dilation_rate: Any = (1, 1),
 ) -> Tensor:
     """Convolve each channel alone, with a kernel `(height, width, in, multiplier)`."""
-    x, kernel = alike(x, depthwise_kernel)
-    layout, _ = _layout(x, 2, data_format)
-    check_rank("depthwise_kernel", kernel, 4)
-    height, width, channels, multiplier = kernel.shape
+    return _depthwise(2, x, depthwise_kernel, strides, padding, data_format, dilation_rate)
+
+
+def _depthwise(
+    rank: int, x: Any, kernel: Any, strides: Any, padding: str, data_format: Any, dilation: Any
+) -> Tensor:
+    x, kernel = alike(x, kernel)
+    layout, _ = _layout(x, rank, data_format)
+    check_rank("depthwise_kernel", kernel, rank + 2)
+    *window, channels, multiplier = kernel.shape
     if differ(x.shape[layout.index("C")], channels):
         raise ValueError(
             f"depthwise_kernel is for {channels} channels, but x has shape {tuple(x.shape)} as "
-            f"{layout}. Give a kernel (height, width, channels, multiplier), or set data_format."
+            f"{layout}. Give a kernel (*window, channels, multiplier), or set data_format."
         )
-    kernel = ops.reshape(kernel, (height, width, 1, channels * multiplier))
-    return _conv(2, x, kernel, strides, padding, data_format, dilation_rate)
+    kernel = ops.reshape(kernel, (*window, 1, channels * multiplier))
+    return _conv(rank, x, kernel, strides, padding, data_format, dilation)
+
+
+@inline
+def separable_conv1d(
+    x: Tensor,
+    depthwise_kernel: Tensor,
+    pointwise_kernel: Tensor,
+    strides: Any = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+) -> Tensor:
+    """`separable_conv2d` for sequences."""
+    x = _depthwise(1, x, depthwise_kernel, strides, padding, data_format, dilation_rate)
+    return conv1d(x, pointwise_kernel, data_format=data_format)
 
 
 @inline
@@ -132,22 +155,40 @@ def conv2d_transpose(
     dilation_rate: Any = (1, 1),
 ) -> Tensor:
     """The adjoint of `conv2d` on an input of `output_shape`; kernel `(height, width, out, in)`."""
+    return _transposed(2, x, kernel, output_shape, strides, padding, data_format, dilation_rate)
+
+
+@inline
+def conv3d_transpose(
+    x: Tensor,
+    kernel: Tensor,
+    output_shape: Any,
+    strides: Any = (1, 1, 1),
+    padding: str = "valid",
+    data_format: str | None = None,
+) -> Tensor:
+    """`conv2d_transpose` for volumes."""
+    return _transposed(3, x, kernel, output_shape, strides, padding, data_format, 1)
+
+
+def _transposed(rank: int, x: Any, kernel: Any, output_shape: Any, *settings: Any) -> Tensor:
+    strides, padding, data_format, dilation = settings
     x, kernel = alike(x, kernel)
-    layout, spatial = _layout(x, 2, data_format)
-    check_rank("kernel", kernel, 4)
+    layout, spatial = _layout(x, rank, data_format)
+    check_rank("kernel", kernel, rank + 2)
     shape = sizes("output_shape", output_shape)
-    if len(shape) != 4 or differ(shape[layout.index("C")], kernel.shape[2]):
+    if len(shape) != rank + 2 or differ(shape[layout.index("C")], kernel.shape[-2]):
         raise ValueError(
-            f"output_shape={shape} is not the shape of a result with {kernel.shape[2]} channels. "
-            f"Give four sizes, as {layout}."
+            f"output_shape={shape} is not the shape of a result with {kernel.shape[-2]} channels. "
+            f"Give {rank + 2} sizes, as {layout}."
         )
     return conv_transpose(
         x,
         kernel,
         layout=layout,
-        kernel_layout="HWOI",
+        kernel_layout=f"{spatial}OI",
         stride=strides,
-        dilation=dilation_rate,
+        dilation=dilation,
         padding=option("padding", padding, _PADDINGS),
         output_size=[shape[layout.index(axis)] for axis in spatial],
     )
@@ -190,15 +231,29 @@ def pool3d(
     return _pool(3, x, pool_size, strides, padding, data_format, pool_mode)
 
 
-def _local_conv(
-    x: Tensor, kernel: Tensor, window: Any, strides: Any, grid: tuple[int, ...], data_format: Any
+@inline
+def local_conv(
+    inputs: Tensor,
+    kernel: Tensor,
+    kernel_size: Any,
+    strides: Any,
+    output_shape: Any,
+    data_format: str | None = None,
 ) -> Tensor:
+    """Convolve with other weights at each position: a kernel `(positions, features, filters)`.
+
+    The positions run row by row through `output_shape`, which has a size for each spatial axis.
+    """
+    x, kernel = alike(inputs, kernel)
+    grid = sizes("output_shape", output_shape)
     layout, spatial = _layout(x, len(grid), data_format)
     check_rank("kernel", kernel, 3)
     first = layout[1] == "C"
     # A kernel's features run through a window in the order of the input's own axes.
     features = f"C{spatial.lower()}" if first else f"{spatial.lower()}C"
-    rows = patches(x, window, layout=layout, stride=strides, patch_layout=f"N{spatial}({features})")
+    rows = patches(
+        x, kernel_size, layout=layout, stride=strides, patch_layout=f"N{spatial}({features})"
+    )
     rows = rows[(slice(None), *map(slice, grid))]
     needed = (math.prod(grid), rows.shape[-1])
     if any(map(differ, rows.shape[1:-1], grid)) or any(map(differ, kernel.shape, needed)):
@@ -216,9 +271,8 @@ def _local_conv(
 def local_conv1d(
     inputs: Tensor, kernel: Tensor, kernel_size: Any, strides: Any, data_format: str | None = None
 ) -> Tensor:
-    """Convolve with other weights at each position: a kernel `(positions, features, filters)`."""
-    inputs, kernel = alike(inputs, kernel)
-    return _local_conv(inputs, kernel, kernel_size, strides, (kernel.shape[0],), data_format)
+    """`local_conv` for sequences."""
+    return local_conv(inputs, kernel, kernel_size, strides, np.shape(kernel)[:1], data_format)
 
 
 @inline
@@ -230,7 +284,5 @@ def local_conv2d(
     output_shape: Any,
     data_format: str | None = None,
 ) -> Tensor:
-    """`local_conv1d` for images, with positions that run row by row through `output_shape`."""
-    inputs, kernel = alike(inputs, kernel)
-    grid = sizes("output_shape", output_shape)
-    return _local_conv(inputs, kernel, kernel_size, strides, grid, data_format)
+    """`local_conv` for images."""
+    return local_conv(inputs, kernel, kernel_size, strides, output_shape, data_format)

@@ -1,7 +1,9 @@
 """The interface to a library, with the behaviour of one that runs each operation at once."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import keras
@@ -14,11 +16,24 @@ Tensor: TypeAlias = Any
 #: Takes the carry and one slice of each sequence; returns the next carry and a nest of outputs.
 Step: TypeAlias = Callable[[Any, list[Tensor]], tuple[Any, Any]]
 
+#: More integers than any shape has are data.
+LONGEST_SHAPE = 8
+
 VJP_REMEDY = (
-    "Differentiate a function instead:\n"
+    "Take the gradients of symbolic tensors, and run them with K.function. Or differentiate a "
+    "function:\n"
     "    value, pullback = transom.transforms.vjp(lambda x: loss_of(x), x)\n"
     "    (gradient,) = pullback(K.ones_like(value))"
 )
+
+#: While it is set, the source of every fresh seed.
+PINNED_STREAM: ContextVar[np.random.Generator | None] = ContextVar("pinned_stream", default=None)
+
+
+def print_values(values: Any, message: str, summarize: int) -> None:
+    """Show the first and last `summarize` entries along each axis, or all for -1."""
+    limit = np.size(values) if summarize < 0 else 0
+    print(message, np.array2string(np.asarray(values), threshold=limit, edgeitems=abs(summarize)))
 
 
 def unrolled_scan(step: Step, carry: Any, sequences: list[Tensor]) -> tuple[Any, Any]:
@@ -52,6 +67,34 @@ class Native:
         """The values of `x`, or None if it has none yet."""
         return ops.convert_to_numpy(x)
 
+    def read(self, x: Tensor) -> Tensor:
+        """`x` as a plain tensor, if the library has variables or gradients that are not."""
+        return x
+
+    def stored(self, variable: keras.Variable) -> np.ndarray:
+        """The values that a variable has now, even if operations are being recorded."""
+        return variable.numpy()
+
+    def lacks_rank(self, x: Any) -> bool:
+        """Whether `x` is a tensor of the library with an unknown rank, or the shape of one."""
+        return False
+
+    def at_any_rank(self, name: str) -> Callable[..., Any] | None:
+        """The library's own function of this name, for tensors that lack a rank."""
+        return None
+
+    def operand(self, x: np.ndarray) -> Any:
+        """A NumPy array in the form that best mixes with tensors in arithmetic."""
+        return x
+
+    def reversible(self, x: Tensor) -> Tensor:
+        """A vector of sizes in a form that takes `[::-1]`."""
+        return x
+
+    def print(self, x: Tensor, message: str, summarize: int) -> None:
+        """`print_values`, each time that even compiled code runs."""
+        print_values(self.known(x), message, summarize)
+
     def writes(self, x: Tensor) -> int:
         """How often `x` has been changed in place, as far as the library tells."""
         return 0
@@ -80,11 +123,30 @@ class Native:
         """
         return unrolled_scan(step, carry, sequences)
 
+    def while_loop(
+        self, cond: Callable[..., Any], body: Callable[..., Any], state: Any, **settings: Any
+    ) -> Any:
+        """Replace the sequence `state` by `body(*state)` for as long as `cond(*state)` holds."""
+        while cond(*state):
+            state = body(*state)
+        return state
+
     def stream(self, seed: int | None) -> np.random.Generator:
         """The generator behind `fresh_seed`. `keras.utils.set_random_seed` fixes unseeded ones."""
+        if (pinned := PINNED_STREAM.get()) is not None:
+            return pinned
         if seed is None:
             return np.random.default_rng(random.getrandbits(64))
         return self.streams.setdefault(seed, np.random.default_rng(seed % 2**64))
+
+    @contextmanager
+    def pinned_draws(self, key: int) -> Iterator[None]:
+        """A context whose fresh seeds follow from `key`, so that its draws can be repeated."""
+        token = PINNED_STREAM.set(np.random.default_rng(key))
+        try:
+            yield
+        finally:
+            PINNED_STREAM.reset(token)
 
     def fresh_seed(self, seed: int | None) -> Tensor:
         """Two integers for `keras.random`, new each time that even compiled code runs."""
@@ -104,6 +166,16 @@ class Native:
             f"K.gradients cannot work on the {keras.backend.backend()} backend, where a tensor "
             f"keeps no record of how it was computed. {VJP_REMEDY}"
         )
+
+    def differentiate(
+        self, function: Callable[[list[Tensor]], Tensor], points: list[Tensor]
+    ) -> list[Tensor]:
+        """The gradients of a scalar `function(points)`, which can be differentiated in turn."""
+        return ops.grad(function)(points)
+
+    def inference(self) -> AbstractContextManager[Any]:
+        """A context that keeps no record for gradients, except within `differentiate`."""
+        return nullcontext()
 
     def is_sparse(self, x: Any) -> bool:
         return False

@@ -1,5 +1,7 @@
 """JAX: pure functions, which reach the host's state only through callbacks."""
 
+import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -8,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import keras
 import numpy as np
+from jax._src.array import ArrayImpl
 from jax.experimental import io_callback
 from jax.experimental.sparse import BCOO, JAXSparse
 from keras import tree
 
 from transom.legacy import scopes
 from transom.legacy.beam_search import search_batch
-from transom.legacy.native.base import Native, Step, Tensor
+from transom.legacy.native.base import Native, Step, Tensor, print_values
 
 #: The counters of the loops that are being traced, outermost first.
 _LOOP_COUNTERS: ContextVar[tuple[Tensor, ...]] = ContextVar("loop_counters", default=())
@@ -65,8 +68,33 @@ class Variable(keras.Variable):
         super()._direct_assign(value)
 
 
+class _Attribute:
+    """An attribute for the instances of a class that has no room for one."""
+
+    def __init__(self) -> None:
+        self.values: dict[int, Any] = {}
+
+    def __get__(self, x: Any, owner: Any = None) -> Any:
+        if id(x) not in self.values:
+            raise AttributeError
+        return self.values[id(x)]
+
+    def __set__(self, x: Any, value: Any) -> None:
+        self.values[id(x)] = value
+        weakref.finalize(x, self.values.pop, id(x), None)
+
+
 class Jax(Native):
     variable_class = Variable
+
+    def __init__(self) -> None:
+        super().__init__()
+        # An activation notes its logits on its result. Only some of JAX's tracers take
+        # attributes, so a loss would have one value under jit and another outside it.
+        for array_class in (ArrayImpl, jax.core.Tracer):
+            array_class._keras_logits = _Attribute()
+        # This only raises, and so keeps `array * symbolic` from reaching the symbolic operand.
+        del keras.KerasTensor.__jax_array__
 
     def tracing(self) -> bool:
         return _tracing()
@@ -76,6 +104,9 @@ class Jax(Native):
 
     def known(self, x: Tensor) -> np.ndarray | None:
         return None if isinstance(x, jax.core.Tracer) else np.asarray(x)
+
+    def print(self, x: Tensor, message: str, summarize: int) -> None:
+        jax.debug.callback(partial(print_values, message=message, summarize=summarize), x)
 
     def held(self, dtype: str) -> str:
         return keras.backend.result_type(dtype) if dtype.endswith("64") else dtype
@@ -112,6 +143,25 @@ class Jax(Native):
         last, rest = jax.lax.scan(body, tree.flatten(carry), later)
         stacked = [jnp.concatenate([y[None], ys]) for y, ys in zip(tree.flatten(first), rest)]
         return tree.pack_sequence_as(carry, last), tree.pack_sequence_as(first, stacked)
+
+    def while_loop(
+        self, cond: Callable[..., Any], body: Callable[..., Any], state: Any, **settings: Any
+    ) -> Any:
+        # A loop that is compiled has no gradient, so unroll it while its condition is known.
+        while (known := self.known(cond(*state))) is not None:
+            if not known:
+                return state
+            state = body(*state)
+
+        def nested(leaves: list[Tensor]) -> Any:
+            return tree.pack_sequence_as(state, leaves)
+
+        last = jax.lax.while_loop(
+            lambda leaves: cond(*nested(leaves)),
+            lambda leaves: tree.flatten(body(*nested(leaves))),
+            tree.flatten(state),
+        )
+        return nested(last)
 
     def fresh_seed(self, seed: int | None) -> Tensor:
         draw = partial(self.stream(seed).integers, 2**32, size=2, dtype="uint32")

@@ -1,12 +1,23 @@
 """TensorFlow: graphs, in which sizes may be unknown."""
 
+import sys
+import warnings
+from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from keras import tree
 
-from transom.legacy.native.base import VJP_REMEDY, Native, Step, Tensor, unrolled_scan
+from transom.legacy.native.base import (
+    PINNED_STREAM,
+    VJP_REMEDY,
+    Native,
+    Step,
+    Tensor,
+    unrolled_scan,
+)
 
 
 class TensorFlow(Native):
@@ -16,6 +27,34 @@ class TensorFlow(Native):
     def known(self, x: Tensor) -> np.ndarray | None:
         value = tf.get_static_value(x)
         return None if value is None else np.asarray(value)
+
+    def read(self, x: Tensor) -> Tensor:
+        return tf.convert_to_tensor(x) if isinstance(x, (tf.Variable, tf.IndexedSlices)) else x
+
+    def stored(self, variable: keras.Variable) -> np.ndarray:
+        with tf.init_scope():
+            return variable.numpy()
+
+    def lacks_rank(self, x: Any) -> bool:
+        if not tf.is_symbolic_tensor(x):
+            return False
+        return x.shape.rank is None or (x.op.type == "Shape" and x.shape[0] is None)
+
+    def at_any_rank(self, name: str) -> Callable[..., Any] | None:
+        # Most of keras.ops reads the rank. TensorFlow still has the functions of Keras 2.
+        return getattr(tf.keras.backend, name, None)
+
+    def print(self, x: Tensor, message: str, summarize: int) -> None:
+        if not self.tracing():
+            super().print(x, message, summarize)
+        elif tf.__internal__.get_enclosing_xla_context() is None:
+            tf.print(message, x, output_stream=sys.stdout, summarize=summarize)
+        else:
+            warnings.warn(
+                "K.print_tensor prints nothing here, since TensorFlow's XLA cannot print. To see "
+                "the values, compile the model with jit_compile=False.",
+                stacklevel=4,
+            )
 
     def shape(self, x: Tensor) -> Tensor:
         return tf.shape(x)
@@ -59,7 +98,14 @@ class TensorFlow(Native):
         ]
         return tree.pack_sequence_as(carry, last), tree.pack_sequence_as(first, stacked)
 
+    def while_loop(
+        self, cond: Callable[..., Any], body: Callable[..., Any], state: Any, **settings: Any
+    ) -> Any:
+        return tf.while_loop(cond, body, state, **settings)
+
     def fresh_seed(self, seed: int | None) -> Tensor:
+        if PINNED_STREAM.get() is not None:
+            return super().fresh_seed(seed).astype("int32")
         return tf.random.uniform([2], maxval=2**31 - 1, dtype="int32", seed=seed)
 
     def beam_search(
@@ -82,6 +128,14 @@ class TensorFlow(Native):
                 f"Compute the loss and its gradients in one tf.function. Or: {VJP_REMEDY}"
             )
         return tf.gradients(losses, variables)
+
+    def differentiate(
+        self, function: Callable[[list[Tensor]], Tensor], points: list[Tensor]
+    ) -> list[Tensor]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(points)
+            value = function(points)
+        return [self.read(g) for g in tape.gradient(value, points, unconnected_gradients="zero")]
 
     def is_sparse(self, x: Any) -> bool:
         return isinstance(x, tf.SparseTensor)
