@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
@@ -53,7 +54,7 @@ def run_without(modules, *arguments):
 @pytest.mark.parametrize("pixels", [RGB, GREY], ids=["rgb", "grey"])
 def test_demo_checks_every_stage_at_any_size(pixels, size, capsys):
     assert main(["demo", str(saved(pixels[: size[0], : size[1]]))]) == 0
-    assert capsys.readouterr().out.count("  ok\n") == 7
+    assert capsys.readouterr().out.count("  ok\n") == 10
     with Image.open("transom-demo.png") as sheet:
         corner = sheet.getpixel((picture.MARGIN, picture.CAPTION))
     assert_array_equal(corner, pixels[0, 0])
@@ -64,7 +65,7 @@ def test_demo_needs_no_extra():
         ["PIL", "torch", "jax", "tensorflow", "keras", "openvino", "skimage"], "demo"
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("  ok\n") == 7
+    assert done.stdout.count("  ok\n") == 10
     with Image.open("transom-demo.png") as sheet:
         assert np.asarray(sheet).std() > 30
 
@@ -129,6 +130,29 @@ def test_deep_grey_keeps_its_shades(dtype, scale, name):
     image = photo.read(saved((GREY * np.float64(scale)).astype(dtype), name))
     assert image.dtype == np.float32
     assert_allclose(image[..., 0], GREY / GREY.max(), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("float64", {}),
+        ("float16", {"planarconfig": "separate"}),
+        (">f4", {"bigtiff": True, "tile": (16, 16)}),
+        ("float32", {"compression": "lzw", "predictor": True}),
+        ("uint16", {"compression": "zlib"}),
+    ],
+)
+def test_a_scientists_tiff_keeps_its_bands(dtype, options):
+    pixels = np.moveaxis(RGB, -1, 0) if "planarconfig" in options else RGB
+    tifffile.imwrite("a.TIFF", pixels.astype(dtype) * 4, photometric="rgb", **options)
+    assert_allclose(photo.read(Path("a.TIFF")), RGB / RGB.max(), atol=1e-6)
+
+
+def test_a_stack_shows_its_first_page_and_no_data_is_black():
+    stack = np.array([[[-9999, -1, 1, 3]], [[5, 5, 5, 5]]], "float64")
+    no_data = ("GDAL_NODATA", "s", 0, "-9999", True)
+    tifffile.imwrite("a.tif", stack, photometric="minisblack", extratags=[no_data])
+    assert_array_equal(photo.read(Path("a.tif")).ravel(), [0, 0, 0.5, 1])
 
 
 def test_non_finite_pixels_become_black():

@@ -55,7 +55,7 @@ def test_a_broken_framework_is_left_out_unless_asked_for(demo, monkeypatch):
     monkeypatch.setattr(frameworks, "installed", lambda: ["jax"])
     monkeypatch.setitem(sys.modules, "jax", None)
     code, table, err = demo()
-    assert (code, len(table)) == (0, 8)
+    assert (code, len(table)) == (0, 11)
     assert "cannot import jax" in err
     code, table, err = demo("--framework", "jax")
     assert (code, table) == (1, [])

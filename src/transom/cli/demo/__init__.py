@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         type=Path,
         metavar="PHOTO",
-        help="an image file, read by Pillow (default: a built-in test image)",
+        help="an image file, which may be a floating-point TIFF (default: a built-in test image)",
     )
     parser.add_argument(
         "-o",

@@ -1,17 +1,13 @@
 """The demo's input: a float32 array of height x width x (1 or 3), with values in [0, 1]."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import BinaryIO
 
 import numpy as np
 
+import transom as tr
 from transom.cli.errors import CommandError
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 #: A larger photograph is shrunk: the demo holds several arrays of four times its size.
 LONGEST_SIDE = 2048
@@ -48,54 +44,66 @@ def read(path: Path) -> np.ndarray:
             f"cannot read {name}: {error.strerror}. Name an image file, or none for the test image."
         ) from error
     with file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Remarks on metadata say nothing about pixels.
         try:
-            import PIL.Image
-            import PIL.ImageOps
+            measured = _measurements(file) if path.suffix.lower() in (".tif", ".tiff") else None
+            pixels = _photograph(file) if measured is None else measured
         except ImportError as error:
             raise CommandError(
-                f"reading {name} needs Pillow, from the extra `images`. "
+                f"reading {name} needs the extra `images`. "
                 'In Transom\'s folder, run: pip install ".[images]"'
             ) from error
-
-        warnings.simplefilter("ignore")  # Pillow's remarks on metadata say nothing about pixels.
-        try:
-            opened = PIL.Image.open(file)
-            return _to_array(PIL.ImageOps.exif_transpose(opened))
-        except PIL.UnidentifiedImageError as error:
+        except Exception as error:  # Decoders raise many types for a damaged file.
             raise CommandError(
-                f"cannot read {name}: it is no image that Pillow knows. Try a PNG or JPEG file."
+                f"cannot read {name}: {str(error).rstrip('.')}. Try a PNG, JPEG or TIFF file."
             ) from error
-        except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-            raise CommandError(
-                f"cannot read {name}: {str(error).rstrip('.')}. Try another image file."
-            ) from error
+    return _shrunk(pixels).astype(np.float32) / (255 if pixels.dtype == np.uint8 else 1)
 
 
-def _to_array(image: Image) -> np.ndarray:
-    import PIL.Image
+def _measurements(file: BinaryIO) -> np.ndarray | None:
+    """The first band, or the first three, of a TIFF whose samples are wider than a byte."""
+    import tifffile
 
-    wide = image.mode[0] in "IF"
-    if wide:
-        image = PIL.Image.fromarray(_stretch(np.asarray(image, np.float64)))
-    elif image.has_transparency_data:
-        white = PIL.Image.new("RGBA", image.size, "white")
-        shown = PIL.Image.alpha_composite(white, image.convert("RGBA"))
-        image = shown.convert("L" if image.mode[0] in "1L" else "RGB")
-    else:
-        image = image.convert("L" if image.mode in ("1", "L") else "RGB")
+    page = tifffile.TiffFile(file).pages.first
+    if page.bitspersample <= 8:
+        return None
+    # (bands stored apart, depth, height, width, bands stored together)
+    samples = page.asarray(squeeze=False)[:, 0]
+    bands = np.concatenate(samples[:3], axis=-1)
+    bands = bands[..., : 3 if bands.shape[-1] >= 3 else 1]
+    gaps = (bands == page.nodata) & ("GDAL_NODATA" in page.tags)
+    return _stretch(np.where(gaps, np.nan, bands.astype(np.float64)))
 
-    if max(image.size) > LONGEST_SIDE:
-        factor = -(-max(image.size) // LONGEST_SIDE)
-        print(f"Shrinking {image.width} x {image.height} by a factor of {factor} for the demo.")
-        image = image.reduce(factor)
-    return np.atleast_3d(np.asarray(image, np.float32) / (1 if wide else 255))
+
+def _photograph(file: BinaryIO) -> np.ndarray:
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    try:
+        image = ImageOps.exif_transpose(Image.open(file))
+    except UnidentifiedImageError as error:
+        raise ValueError("it is no image that Pillow knows") from error
+    if image.mode[0] in "IF":
+        return _stretch(np.atleast_3d(np.asarray(image, np.float64)))
+    mode = "L" if image.mode[0] in "1L" and image.mode != "LAB" else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.atleast_3d(np.asarray(image.convert(mode)))
+
+
+def _shrunk(pixels: np.ndarray) -> np.ndarray:
+    height, width, _ = pixels.shape
+    factor = -(-max(height, width) // LONGEST_SIDE)
+    if factor == 1:
+        return pixels
+    print(f"Shrinking {width} x {height} by a factor of {factor} for the demo.")
+    return tr.avg_pool(pixels, factor, layout="HWC", padding="same")
 
 
 def _stretch(values: np.ndarray) -> np.ndarray:
-    """Map 16-bit, 32-bit or floating grey to [0, 1] by its own range, not its type's.
+    """Map 16-bit, 32-bit or floating samples to [0, 1] by their own range, not their type's.
 
     Cameras often fill only 10 or 12 bits, which would look black. Non-finite values become 0.
     """
-    values = np.where(np.isfinite(values), values, 0)
-    low = min(values.min(), 0)
-    return ((values - low) / (values.max() - low or 1)).astype(np.float32)
+    finite = np.isfinite(values)
+    low, high = values.min(where=finite, initial=0), values.max(where=finite, initial=0)
+    return np.where(finite, (values - low) / (high - low or 1), 0).astype(np.float32)

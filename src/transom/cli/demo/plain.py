@@ -5,6 +5,7 @@ They check Transom's results, so they take none of its geometry.
 
 from collections.abc import Iterator
 from functools import reduce
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -59,6 +60,22 @@ def filter_each_channel(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
 
 def conv(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     return np.tensordot(_windows(x, len(kernel), 1, "edge"), kernel, 3)
+
+
+def median(x: np.ndarray, window: int) -> np.ndarray:
+    # A row at a time, since NumPy copies the windows that it sorts.
+    return np.stack([np.median(row, axis=(1, 2)) for row in _windows(x, window, 1, "edge")])
+
+
+def minimum(x: np.ndarray, footprint: np.ndarray) -> np.ndarray:
+    taps = _taps(_windows(x, len(footprint), 1, "edge"))
+    return reduce(np.minimum, compress(taps, footprint.flat))
+
+
+def deviation(x: np.ndarray, window: int) -> np.ndarray:
+    windows = _windows(x, window, 1, "edge")
+    mean = reduce(np.add, _taps(windows)) / window**2
+    return np.sqrt(reduce(np.add, ((tap - mean) ** 2 for tap in _taps(windows)))) / window
 
 
 def max_pool(x: np.ndarray, window: int, stride: int) -> np.ndarray:

@@ -29,14 +29,14 @@ def stages(x: np.ndarray) -> list[Stage]:
     size, channels = x.shape[:2], x.shape[2]
     same: dict[str, Any] = {"layout": "HWC", "padding": "same"}
 
-    def for_each_channel(kernel: np.ndarray) -> np.ndarray:
-        return np.repeat(kernel[:, :, None, None], channels, axis=3)
-
-    blur = _square(np.exp(-0.5 * (np.arange(-4, 5) / 2) ** 2), total=1)
-    tent = _square(4 - np.abs(np.arange(8) - 3.5), total=16)
+    bell = np.exp(-0.5 * (np.arange(-4, 5) / 2) ** 2, dtype=np.float32)
+    bell /= bell.sum()
+    disk = np.hypot(*np.mgrid[-3:4, -3:4]) <= 3
+    ramp = 1 - np.abs(np.arange(8, dtype=np.float32) - 3.5) / 4
+    tent = np.outer(ramp, ramp)
     sobel = np.outer([1, 2, 1], [-1, 0, 1]).astype(np.float32) / (4 * channels)
     slopes = np.repeat(np.stack([sobel, sobel.T], axis=-1)[:, :, None], channels, axis=2)
-    blurs, tents = for_each_channel(blur), for_each_channel(tent)
+    tents = np.repeat(tent[:, :, None, None], channels, axis=3)
     cut, small = plain.patches(x, 16, 8), plain.avg_pool(x, 4)
 
     return [
@@ -58,12 +58,12 @@ def stages(x: np.ndarray) -> list[Stage]:
             lambda: plain.fold_mean(cut, 8, size),
         ),
         Stage(
-            "conv",
+            "conv_separable",
             "9x9 blur of each channel",
             "blurred",
             x,
-            lambda x: tr.conv(x, blurs, groups=channels, pad_mode="edge", **same),
-            lambda: plain.filter_each_channel(x, blur),
+            lambda x: tr.conv_separable(x, [bell, bell], pad_mode="edge", **same),
+            lambda: plain.filter_each_channel(x, np.outer(bell, bell)),
         ),
         Stage(
             "conv",
@@ -72,6 +72,31 @@ def stages(x: np.ndarray) -> list[Stage]:
             x,
             lambda x: tr.conv(x, slopes, pad_mode="edge", **same),
             lambda: plain.conv(x, slopes),
+            picture.strength,
+        ),
+        Stage(
+            "reduce",
+            "5x5 median",
+            "medians",
+            x,
+            lambda x: tr.reduce(x, 5, "median", pad_mode="edge", **same),
+            lambda: plain.median(x, 5),
+        ),
+        Stage(
+            "reduce",
+            "minimum over a disk",
+            "eroded",
+            x,
+            lambda x: tr.reduce(x, disk, "min", pad_mode="edge", **same),
+            lambda: plain.minimum(x, disk),
+        ),
+        Stage(
+            "reduce",
+            "7x7 standard deviation",
+            "texture",
+            x,
+            lambda x: tr.reduce(x, 7, "std", pad_mode="edge", **same),
+            lambda: plain.deviation(x, 7),
             picture.strength,
         ),
         Stage(
@@ -101,8 +126,3 @@ def stages(x: np.ndarray) -> list[Stage]:
             lambda: plain.upsample(small, tent, 4, size),
         ),
     ]
-
-
-def _square(profile: np.ndarray, total: float) -> np.ndarray:
-    """Make the square kernel with this profile along both axes, and this sum."""
-    return (np.outer(profile, profile) * total / profile.sum() ** 2).astype(np.float32)
