@@ -10,7 +10,7 @@ from transom import cli
 
 ROOT = Path(__file__).parents[1]
 #: The tests of their topics run these, and check what they leave behind.
-ELSEWHERE = ("porting.md", "large-data.md")
+ELSEWHERE = ("porting.md", "large-data.md", "tutorial.md")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -19,7 +19,21 @@ def test_every_row_of_the_table_is_read():
     assert len(ROWS) == len(table.splitlines()) - 2 > 0
 
 
-@pytest.mark.parametrize(("library", "op", "theirs", "ours"), ROWS, ids=range(len(ROWS)))
+@pytest.mark.parametrize(("op", "theirs", "ours"), [r[1:] for r in ROWS if r[0] == "EnCodec"])
+def test_the_causal_layers_of_encodec(op, theirs, ours):
+    import torch
+    from transformers.models.encodec import modeling_encodec as encodec
+
+    kind = encodec.EncodecConv1d if op == "conv" else encodec.EncodecConvTranspose1d
+    for k, s, d, n in [(7, 1, 1, 20), (4, 2, 1, 21), (10, 5, 1, 23), (3, 1, 3, 20), (8, 4, 1, 24)]:
+        names = {"k": k, "s": s, "d": d, "n": n, "e": (k - 1) * d + 1}
+        given, own = [eval(f"dict({text})", names) for text in (theirs, ours)]
+        layer, x = kind(encodec.EncodecConfig(), 2, 3, **given), torch.randn(1, 2, n)
+        y = getattr(tr, op)(x, layer.conv.weight, layout="NCW", bias=layer.conv.bias, **own)
+        torch.testing.assert_close(y, layer(x))
+
+
+@pytest.mark.parametrize(("library", "op", "theirs", "ours"), [r for r in ROWS if r[0].islower()])
 def test_table_of_conventions(library, op, theirs, ours):
     space = "HW" if op == "patches" else "W"
     # Alone among JAX's functions, conv_transpose is channels-last by default.
