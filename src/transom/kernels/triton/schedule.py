@@ -158,11 +158,12 @@ def _quantile(call: Call, own: Statistic, x: _Array, y: _Array) -> Launch:
     picked = tuple([number for number, counts in enumerate(mask) if counts])
     varies = own.skip_nan or any(slide.masked for slide in slides)
     counts = [n for n in range(own.min_count, len(picked) + 1) if varies or n == len(picked)]
+    pairs = sorting_pairs(len(picked), range(len(picked)))
     launch = grid.launch(
         "quantile", grid.SORTING, _runs(call.result_shape, x, y, dims), _numbered(slides),
         [_span(call, dim, x) for dim in dims], x.itemsize, False,
         source=x.dtype, target=y.dtype, partial=_summed_in(x.dtype, y.dtype), skips=own.skip_nan,
-        picked=picked, network=tuple(map(tuple, sorting_pairs(len(picked)).tolist())),
+        picked=picked, network=tuple(map(tuple, pairs.tolist())),
         ranks=tuple([(count, *own.rank(count)) for count in counts]),
     )  # fmt: skip
     return launch._replace(arrays=(x.place, y.place))
