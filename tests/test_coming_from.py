@@ -22,8 +22,8 @@ def names():
     x, w, b = [torch.tensor(rng.normal(size=s)) for s in ((2, 3, 10, 12), (3, 3, 3, 3), 3)]
     series = np.where(rng.random((30, 3)) < 0.1, np.nan, rng.normal(size=(30, 3)))
     return {
-        **dict(np=np, tr=transom, F=torch.nn.functional, ndimage=ndimage, cv2=cv2),
-        **dict(x=x, w=w, b=b, columns=torch.nn.functional.unfold(x, 3)),
+        **{"np": np, "tr": transom, "F": torch.nn.functional, "ndimage": ndimage, "cv2": cv2},
+        **{"x": x, "w": w, "b": b, "columns": torch.nn.functional.unfold(x, 3)},
         "a": rng.normal(size=(11, 14)),
         "k": rng.normal(size=(3, 3)),
         "t": np.float32([0.1, 0.2, 0.4, 0.25, 0.05]),

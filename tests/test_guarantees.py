@@ -192,12 +192,20 @@ KERNEL = ones(3, 3, 32, 32)
 FOOTPRINTS = {
     "conv": (lambda x: tr.conv(x, KERNEL, padding=1, pad_mode="reflect", **LAST), 0, 0),
     "conv_transpose": (lambda x: tr.conv_transpose(x[:1], KERNEL, stride=2, **LAST), 0, 0),
-    "narrow conv": (lambda x: tr.conv(x.view("uint8")[..., :32], KERNEL, dtype="uint8", **LAST), 0, 0),
+    "narrow conv": (
+        lambda x: tr.conv(x.view("uint8")[..., :32], KERNEL, dtype="uint8", **LAST), 0, 0
+    ),
     "half conv": (lambda x: tr.conv(x.view("float16")[..., :32], KERNEL, **LAST), 0, 0),
-    "integer conv": (lambda x: tr.conv(x.view("int8").ravel(), [1, 2], layout="W", dtype="int8"), 0, 0),
+    "integer conv": (
+        lambda x: tr.conv(x.view("int8").ravel(), [1, 2], layout="W", dtype="int8"), 0, 0
+    ),
     "complex conv": (lambda x: tr.conv(x.view("complex64").ravel(), ones(9), layout="W"), 0, 0),
-    "separable": (lambda x: tr.conv_separable(x.view("uint8"), [ones(9)] * 2, dtype="uint8", **LAST), 0, 0),
-    "fft": (lambda x: tr.conv(x.view("uint16").ravel(), ones(999), layout="W", dtype="uint16"), 0, 0),
+    "separable": (
+        lambda x: tr.conv_separable(x.view("uint8"), [ones(9)] * 2, dtype="uint8", **LAST), 0, 0
+    ),
+    "fft": (
+        lambda x: tr.conv(x.view("uint16").ravel(), ones(999), layout="W", dtype="uint16"), 0, 0
+    ),
     "conv_kernel_grad": (lambda x: tr.conv_kernel_grad(x, x, 3, padding=1, **LAST), 0, 0),
     "indices": (lambda x: tr.max_pool(x, 3, return_indices=True, **LAST), 0, 0),
     "avg_pool": (lambda x: tr.avg_pool(x, 21, stride=1, padding="same", **LAST), 0, 0),

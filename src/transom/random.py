@@ -94,7 +94,9 @@ def uniform(
     return b.finish(b.beside(b.cast(b.from_numpy(values), name), like))
 
 
-def _draw(shape: tuple[int, ...], low: float, high: float, seed: Ints, dtype: str) -> np.ndarray:
+def _draw(
+    shape: tuple[int, ...], low: float, high: float, seed: tuple[int, ...], dtype: str
+) -> np.ndarray:
     form = _FORMATS[dtype]
     least, most = _range(low, high, dtype)
     check_fits(shape, np.dtype(form.carrier).itemsize, "The result of shape {}", "Check shape.")

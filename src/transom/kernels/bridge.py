@@ -29,6 +29,9 @@ def engine() -> ModuleType:
 class Bridge(ABC):
     """A library's arrays as addresses, and its threads as a parallel-for."""
 
+    #: Whether its kernels read and write other dtypes than the one that they compute in.
+    converts = True
+
     @abstractmethod
     def signatures(self, arrays: Sequence[Array]) -> Any:
         """The `Signature` or `None` of each array; just `None` if no kernel can be given them."""

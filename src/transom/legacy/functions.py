@@ -13,7 +13,7 @@ from transom.legacy.phase import PHASE
 from transom.legacy.symbolic import BackendCall, Unranked
 from transom.legacy.tensors import eval, get_value, identity
 from transom.legacy.variables import is_variable, set_value, undo_update
-from transom.transforms.trees import leaves, leaves_like
+from transom.ops.trees import leaves, leaves_like
 
 
 def placeholder(

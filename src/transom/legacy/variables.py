@@ -120,7 +120,7 @@ def undo_update(x: Tensor) -> Any:
             f"updates holds the variable {x.path!r} without a new value of its own. Give each "
             "variable once, as K.update(variable, value) or as a pair (variable, value)."
         )
-    before, new_x = vars(x).pop("_last_update")
+    before, new_x = x.__dict__.pop("_last_update")
     x.assign(before)
     return new_x
 

@@ -106,7 +106,7 @@ def in_place(
     op, working = plan.call.op, dtype_to_compute_in(b, plan, dtype) or dtype
     given: list[Any] = [each and b.bridge.operand(each) for each in signatures]
     mixes = op.multiplies or op.reduction is not None
-    by_tiles = mixes and can_convert(op.result, dtype)
+    by_tiles = mixes and b.bridge.converts and can_convert(op.result, dtype)
     if (working != dtype and not by_tiles) or any(plan.spread):
         return None
     if plan.call.statistic is not None:

@@ -99,7 +99,7 @@ def _convolve(
 ) -> Array:
     dtype, sizes = call.working or b.dtype(x), _block_sizes(call.axes)
     spectra = prod(call.kernel_shape) // prod(call.window)
-    b.check_fits([spectra, *sizes], dtype, "The kernel's spectrum")
+    b.check_fits((spectra, *sizes), dtype, "The kernel's spectrum")
     axes = [_block_axis(axis, _windows(axis, size)) for axis, size in zip(call.axes, sizes)]
     transform = fft.Transform(b, axes, sizes, dtype)
     order, written = call.result_order, call.result_dtype or dtype

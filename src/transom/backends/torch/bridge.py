@@ -78,10 +78,10 @@ class TorchBridge(Bridge):
         torch.autograd.graph.increment_version(out)
 
 
-def axes_of(form: Form | None, call: Call, ndim: int) -> tuple[int, ...]:
+def axes_of(form: Form | None, call: Call | None, ndim: int) -> tuple[int, ...]:
     """For each canonical axis of an operand or a result, its place in PyTorch's own order."""
     if form is KERNEL:
-        lead = int(call.per_example)
+        lead = int(call is not None and call.per_example)
         return (*range(lead), *range(lead + 2, ndim), lead + 1, lead)
     return tuple(range(ndim)) if form is None or ndim < 2 else (0, *range(2, ndim), 1)
 
@@ -132,7 +132,7 @@ def launch(call: Call, tensors: Sequence[Tensor | None]) -> Any:
 
 
 def as_operand(
-    dtype: torch.dtype, strides: Sequence[int], form: Form | None, call: Call
+    dtype: torch.dtype, strides: Sequence[int], form: Form | None = None, call: Call | None = None
 ) -> Operand:
     """A tensor whose axes are in PyTorch's order, as a kernel sees it."""
     own = [dtype.itemsize * strides[i] for i in axes_of(form, call, len(strides))]

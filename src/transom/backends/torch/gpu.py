@@ -28,6 +28,8 @@ from transom.spec.engines import AUTO, NATIVE
 class GpuBridge(TorchBridge):
     """For calls on one device."""
 
+    converts = False
+
     def __init__(self, channels_last_ndim: int, device: torch.device) -> None:
         super().__init__(channels_last_ndim)
         self._device = device

@@ -6,7 +6,7 @@ activation may follow, in that order. A group norm takes a residual and an activ
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -78,9 +78,16 @@ class _Fuser:
         self.steps: dict[Value, Step] = {}
 
     def add(self, step: TorchStep) -> None:
-        rules = {WINDOW: self._window, "linear": self._linear, "batch_norm": self._batch_norm}
-        rules |= {"add": self._sum, "mul": self._product, "cat": _join}
-        rules |= dict.fromkeys(["group_norm", "instance_norm"], _group_norm)
+        rules: dict[str, Callable[[TorchStep], Step | None]] = {
+            WINDOW: self._window,
+            "linear": self._linear,
+            "batch_norm": self._batch_norm,
+            "group_norm": _group_norm,
+            "instance_norm": _group_norm,
+            "add": self._sum,
+            "mul": self._product,
+            "cat": _join,
+        }
         dtype, tensors = step.result.dtype, (step.result, *step.reads)
         served = all(x.dtype == dtype and x.shape and all(x.shape) for x in tensors)
         served = served and NAMES[dtype] in FLOATS
@@ -111,7 +118,7 @@ class _Fuser:
         return KernelStep(step.result, call, x, tuple(weights))
 
     def _linear(self, step: TorchStep) -> KernelStep | None:
-        x, kernel, bias = map(step.named.get, ("input", "weight", "bias"))
+        x, kernel, bias = step.named["input"], step.named["weight"], step.named.get("bias")
         *sizes, filters = step.result.shape
         usual = sizes and len(kernel.shape) == 2 and (bias is None or bias.shape == (filters,))
         if not (usual and self._are_frozen([kernel, bias])):
@@ -139,7 +146,7 @@ class _Fuser:
         tensors = [given[name] for name in ("running_mean", "running_var", "weight", "bias")]
         if given["training"] or len(x.shape) < 3 or not self._are_frozen(tensors):
             return None
-        norm = Norm(*map(self._constants.get, tensors, Norm()), given["eps"])  # type: ignore[misc]
+        norm = Norm._make([*map(self._constants.get, tensors, Norm()), given["eps"]])
         return _with_norm(self._open(x), 1, norm) or _with_norm(_identity(x), 1, norm)
 
     def _fold_operand(self, step: TorchStep, role: str) -> KernelStep | None:
@@ -156,7 +163,8 @@ class _Fuser:
                 sizes = other.shape if isinstance(other, Value) else ()
                 axes = [len(x.shape) - i for i, size in enumerate(sizes[::-1], 1) if size > 1]
                 if len(axes) <= 1:
-                    return _with_norm(before, axes[0] if axes else None, Norm(**{role: constant}))
+                    norm = Norm(weight=constant) if role == "weight" else Norm(bias=constant)
+                    return _with_norm(before, axes[0] if axes else None, norm)
         return None
 
     def _sum(self, step: TorchStep) -> KernelStep | None:

@@ -155,7 +155,7 @@ class _Chain:
         dense = {x: x if self._strides[x] == strides else replace(x) for x in images}
         self._strides |= dict.fromkeys(dense.values(), strides)
         reads = [dense[step.x], *step.weights, *([dense[step.residual]] if step.residual else [])]
-        operands = [x and as_operand(dtype, self._strides[x], None, step.call) for x in reads]
+        operands = [x and as_operand(dtype, self._strides[x]) for x in reads]
         arrays = [self._find(x) if x else 0 for x in (*reads, dense[step.result])]
         links = [self._copy(x, y) for x, y in dense.items() if x is not y and x is not step.result]
         links.append(Link(step.call, tuple(operands), (), False, tuple(arrays)))

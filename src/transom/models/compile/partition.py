@@ -137,7 +137,8 @@ def _computes_a_size(node: fx.Node) -> bool:
 
 
 def _replace(graph: fx.Graph, run: _Run, weights: set[fx.Node], settings: Settings) -> None:
-    nodes, gone, outputs = list(run.nodes), set(), []
+    nodes, outputs = list(run.nodes), []
+    gone: set[fx.Node] = set()
     for node in reversed(nodes):
         wanted = not gone.issuperset(node.users)
         if not (wanted and run.nodes[node]):

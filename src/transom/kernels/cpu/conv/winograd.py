@@ -51,12 +51,12 @@ def serves(axes: Sequence[Axis], rank: int) -> bool:
 
 
 class Parts(NamedTuple):
-    """A window as `count` short ones of `side` taps, which start `gap` taps apart.
+    """A window as a `number` of short ones of `side` taps, which start `gap` taps apart.
 
     They are the phases of a stride, or else consecutive pieces.
     """
 
-    count: int
+    number: int
     side: int
     gap: int
 
@@ -95,7 +95,7 @@ class Cells(NamedTuple):
         axes, budget = p.axes[-rank:], _BLOCK_CACHES * target().cache
         parts = list(map(Parts.of, axes))
         outputs = [(7 - part.side) * axis.dilation for part, axis in zip(parts, axes)]
-        count = prod([part.count for part in parts])
+        count = prod([part.number for part in parts])
         taps = count * prod([axis.window for axis in p.axes[:-rank]])
         weight_bytes, depth, filters = 6**rank * taps * p.itemsize, p.depth, p.least_filters
         channel_bytes = weight_bytes * round_up(filters, p.panel)
@@ -223,8 +223,8 @@ def _in_parts(
     """A cell's spans with a run for each part of the window, placed just outside the channels."""
     return [
         span._replace(
-            step=axis.stride, runs=part.count, gap=part.gap * (axis.dilation if dilated else 1),
-            run_pitch=pitch * prod([later.count for later in t.parts[i + 1 :]]),
+            step=axis.stride, runs=part.number, gap=part.gap * (axis.dilation if dilated else 1),
+            run_pitch=pitch * prod([later.number for later in t.parts[i + 1 :]]),
         )
         for i, (span, axis, part) in enumerate(zip(spans, p.axes[-t.rank :], t.parts))
     ]  # fmt: skip
