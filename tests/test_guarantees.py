@@ -122,8 +122,10 @@ def test_complex_numbers_keep_or_give_their_dtype():
         ("avg_pool", "uint8", {}, True),
         ("conv", "int32", {}, True),
         ("max_pool", "int16", {"return_indices": True}, True),
-        ("max_pool", "int16", {}, False),
-        ("max_pool", "int32", {"return_indices": True}, False),
+        ("max_pool", "int16", {}, True),
+        ("max_pool", "int32", {"return_indices": True}, True),
+        ("max_pool", "int64", {}, False),
+        ("avg_pool", "complex64", {}, False),
         ("conv", "complex64", {}, True),
     ],
 )
@@ -219,7 +221,8 @@ FOOTPRINTS = {
         lambda x: tr.conv_transpose(x[:1, :64, :64], ones(16, 16, 8, 32), stride=16, **LAST), 2, 0
     ),
     "wide indices": (lambda x: tr.max_pool(x[:1], 13, stride=1, return_indices=True, **LAST), 3, 0),
-    "integers": (lambda x: tr.avg_pool(x.view("uint16")[..., :32], 2, **LAST), 0, 1),
+    "integers": (lambda x: tr.avg_pool(x.view("uint16")[..., :32], 2, **LAST), 0, 0),
+    "narrow maxima": (lambda x: tr.max_pool(x.view("uint8"), 3, stride=1, **LAST), 0, 0),
 }  # fmt: skip
 
 

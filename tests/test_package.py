@@ -12,8 +12,8 @@ ROOT = Path(__file__).parents[1]
 #: Runs a statement as if only the package's own requirements were installed.
 BARE = """
 import sys
-EXTRAS = "torch jax tensorflow keras openvino onnx onnxruntime dask PIL scipy ml_dtypes".split()
-sys.modules.update(dict.fromkeys(EXTRAS))
+EXTRAS = "torch jax tensorflow keras openvino onnx onnxruntime dask xarray PIL scipy ml_dtypes"
+sys.modules.update(dict.fromkeys(EXTRAS.split()))
 import transom
 assert transom.__file__.startswith(sys.argv[1])
 exec(sys.argv[2])

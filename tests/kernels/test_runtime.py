@@ -152,7 +152,7 @@ def test_an_interrupt_ends_a_call_that_would_take_hours_and_leaves_the_library_u
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(3, os.kill, [os.getpid(), signal.SIGINT]).start()
     try:
-        tr.conv(ones, ones[:400_000], layout="W")
+        tr.conv(ones, ones[:400_000], layout="W", algorithm="direct")
     except KeyboardInterrupt:
         print(np.array_equal(conv(), expected))
     """
@@ -172,7 +172,7 @@ def test_a_second_interrupt_during_the_wait_for_helpers_keeps_no_array_alive():
         ones, left[:] = np.ones(10**7, "f"), [KeyboardInterrupt] * 2
         references.append(weakref.ref(ones))
         try:
-            tr.conv(ones, taps, layout="W")
+            tr.conv(ones, taps, layout="W", algorithm="direct")
         except KeyboardInterrupt:
             del ones
     signal.setitimer(signal.ITIMER_REAL, 0)

@@ -35,7 +35,8 @@ def test_shapes_and_configuration(entry):
 def test_constructors_take_their_operations_arguments(name, op):
     own = inspect.signature(getattr(layers, name).__init__).parameters
     for parameter in inspect.signature(getattr(tr, op)).parameters.values():
-        if parameter.name not in ("x", "patches", "kernel", "bias"):
+        # A layer's `dtype` is that of Keras, which names its policy.
+        if parameter.name not in ("x", "patches", "kernel", "bias", "dtype"):
             assert own[parameter.name].default == parameter.default
 
 

@@ -156,7 +156,7 @@ def test_compile_makes_one_graph():
         (lambda: layers.Conv(1, 3, 3, layout="NCW", kernel_layout="NOIW"), ValueError, "holds one"),
         (lambda: layers.Conv(2, 3, 3, layout="NCW", kernel_layout="OW"), ValueError, "has no I"),
         (lambda: layers.Conv(1, 1, 3, layout="NCW", bias=torch.ones(1)), TypeError, "its own"),
-        (lambda: layers.Conv(1, 1, 3, layout="NCW", algorithm="fft"), ValueError, "'fft'"),
+        (lambda: layers.Conv(1, 1, 3, layout="NCW", algorithm="ntt"), ValueError, "'ntt'"),
         (
             lambda: layers.ConvTranspose(1, 1, 3, layout="NCW", padding="causal"),
             ValueError,

@@ -58,7 +58,12 @@ def test_a_real_model_runs_in_few_launches(name, side, most_launches):
     torch.manual_seed(0)
     build, shape, _ = NETWORKS[name]
     x = torch.randn(2, shape[1], *[side] * len(shape[2:]))
-    model = settled(build(), x)
+    model = build()
+    # Without biases, a deep untrained network is so chaotic that eager float32 is no oracle.
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            torch.nn.init.uniform_(module.bias, 0, 1)
+    model = settled(model, x)
     compiled = torch.compile(model, backend="transom")
     with torch.inference_mode():
         compiled(x)

@@ -172,7 +172,7 @@ REFUSALS = [
     (["conv_kernel_grad"], {"groups": 4}, ValueError, ["groups", "6"]),
     (taking("bias"), {"bias": ones(5)}, ValueError, ["bias", "5", "6"]),
     (taking("bias"), {"bias": ones(2, 3)}, ValueError, ["bias", "6"]),
-    (taking("algorithm"), {"algorithm": "fft"}, ValueError, ["algorithm", "fft", "auto"]),
+    (taking("algorithm"), {"algorithm": "ntt"}, ValueError, ["algorithm", "ntt", "auto"]),
     (["conv"], {"algorithm": "subkernels"}, ValueError, ["algorithm", "subkernels"]),
     (["conv_transpose"], {"algorithm": "winograd"}, ValueError, ["algorithm", "winograd"]),
     (["conv"], {"algorithm": "winograd", "stride": 2}, ValueError, ["winograd"]),

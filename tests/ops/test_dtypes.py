@@ -150,8 +150,8 @@ def test_patches_copies_every_bit(dtype):
         x, window = case.args
         kwargs = {"pad_mode": "wrap"} | case.kwargs
         kwargs.pop("pad_value", None)
-        if kwargs["pad_mode"] == "constant":
-            kwargs["pad_mode"] = "edge"
+        modes = np.array(kwargs["pad_mode"])
+        kwargs["pad_mode"] = np.where(modes == "constant", "edge", modes).tolist()
         raw = np.random.default_rng(0).integers(0, 256, (x.size, dtype.itemsize), np.uint8)
         raw[::3] |= 0x7F  # Among floats, many NaNs with payloads.
         raw[::3, -2:-1] |= 0xF0

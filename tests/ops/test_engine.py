@@ -58,11 +58,12 @@ with tr.engine("auto"):
 def test_kernels_takes_calls_that_are_too_small_to_gain():
     indices = {"dtype": "uint8", "return_indices": True}
     assert "direct lowering" in choice(dtype="int32")
-    assert "separable lowering" in choice("max_pool", **indices)
+    assert choice("max_pool", **indices) == "Transom's kernel: pool"
     with tr.engine("kernels"):
         assert "through floats" in choice(dtype="int32")
-        assert choice("max_pool", **indices) == "Transom's kernel: pool"
-        assert "lowering, because the kernels compute in float32" in choice(dtype="complex64")
+        assert "separable lowering" in choice("max_pool", dtype="int64")
+        refused = choice("avg_pool", dtype="complex64")
+        assert "lowering, because the kernels compute in float32" in refused
 
 
 def test_an_explicit_algorithm_outranks_the_engine():

@@ -27,7 +27,10 @@ def run(options: argparse.Namespace) -> None:
             "Set TRANSOM_CACHE_DIR to a folder that you can write to."
         )
     start = time.perf_counter()
-    steps = kernels.warmup_steps()
+    try:
+        steps = kernels.warmup_steps()
+    except ValueError as error:  # The CPU that was named is unknown.
+        raise CommandError(str(error)) from error
     for done, (name, step) in enumerate(steps):
         if not options.quiet:
             _show_progress(done, len(steps), name)
@@ -38,8 +41,6 @@ def run(options: argparse.Namespace) -> None:
                 f"the kernel {name} could not be written to {folder}: {error.strerror}. "
                 "Make room there, or set TRANSOM_CACHE_DIR to another folder."
             ) from error
-        except ValueError as error:
-            raise CommandError(str(error)) from error
     if not options.quiet:
         _show_progress(len(steps), len(steps), "done")
         print(f"{len(steps)} kernels are ready in {folder} ({time.perf_counter() - start:.1f} s).")

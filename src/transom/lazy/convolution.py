@@ -80,8 +80,10 @@ def _with_taps(
 def _add_bias(y: da.Array, layout: Layout, request: Request) -> da.Array:
     if "bias" not in request.arrays:
         return y
-    shape = [-1 if label == "C" else 1 for label in layout.labels]
-    return y + request.arrays["bias"].rechunk(-1).reshape(shape).astype(y.dtype)
+    # Arrays of Dask's query planner cannot be reshaped.
+    index = tuple(slice(None) if label == "C" else None for label in layout.labels)
+    bias = request.arrays["bias"].rechunk(-1)
+    return y + bias[index if "C" in layout.labels else 0].astype(y.dtype)
 
 
 def _shared(array: da.Array, leading: Sequence[str], cuts: Cuts) -> Source:

@@ -4,8 +4,8 @@ import torch
 
 from tests.backends.libraries.torch import Torch
 
-# The tolerances are those of float32.
-torch.backends.cudnn.allow_tf32 = False
+if torch.cuda.is_available():
+    torch.backends.cudnn.allow_tf32 = False  # The tolerances are those of float32.
 
 
 class TorchCuda(Torch):

@@ -48,7 +48,5 @@ def in_pieces(
     call, x = with_counted_padding(b, call, x)
     if not (gathers or (b.cpu and steps.in_place)):
         return lowering(run, b, call, x)
-    if b.xp is not np:
-        return compute(call, x)
     with np.errstate(invalid="ignore", over="ignore"):  # Infinities are data like any other.
         return compute(call, x)
