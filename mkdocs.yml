@@ -1,23 +1,38 @@
 site_name: Transom
-theme: readthedocs
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      permalink: true
 use_directory_urls: false
 nav:
-  - index.md
-  - models.md
-  - layouts.md
-  - filters.md
-  - prepared.md
-  - guarantees.md
-  - performance.md
-  - frameworks.md
-  - porting.md
-  - curvature.md
-  - deploying.md
-  - legacy-keras.md
-  - tiles.md
-  - large-data.md
-  - api.md
-  - architecture.md
+  - Start:
+      - Overview: index.md
+      - Tutorial: tutorial.md
+      - Coming from another library: coming-from.md
+      - layouts.md
+  - Tasks:
+      - models.md
+      - filters.md
+      - tiles.md
+      - large-data.md
+      - prepared.md
+      - curvature.md
+      - porting.md
+      - deploying.md
+      - legacy-keras.md
+  - Reference:
+      - frameworks.md
+      - platforms.md
+      - guarantees.md
+      - performance.md
+      - benchmarks.md
+      - api.md
+  - Contributing:
+      - architecture.md
 validation:
   anchors: warn
   omitted_files: warn

@@ -26,7 +26,9 @@ def gaussian(shape: tuple[int, ...], dtype: str, sigma: float = 2, radius: int =
     taps = (taps / taps.sum()).astype("float32")
     settings = {"layout": "HWC"[: x.ndim], "padding": "same", "pad_mode": "reflect", "dtype": dtype}
     ours = Runner(partial(tr.conv_separable, x, [taps, taps], **settings))
-    return Contest(ours, peer(OPENCV).gaussian(x, taps, sigma), tolerance=rounding(dtype))
+    # In uint8, GaussianBlur rounds its taps too, and is up to 1.7 from the exact result.
+    tolerance = 0.015 if dtype == "uint8" else rounding(dtype)
+    return Contest(ours, peer(OPENCV).gaussian(x, taps, sigma), tolerance=tolerance)
 
 
 def reduced(x: np.ndarray, window: int | np.ndarray, reduction: str, pad_mode: str) -> Runner:

@@ -1,4 +1,4 @@
-"""Transom on PyTorch tensors on a GPU, beside PyTorch's own operation or a plain composition."""
+"""The Triton kernels on a GPU, beside PyTorch's own operation or a plain composition."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -52,13 +52,18 @@ def runner(function: Callable[[], Any]) -> Runner:
 
 def contest(ours: Callable, peers: dict[str, Callable], x: Any, moved: int = 0) -> Contest:
     """`moved` is how many elements the call must read and write, if a copy is its limit."""
+
+    def on_kernels() -> Any:
+        with tr.engine("kernels"):
+            return ours()
+
     runners = {name: runner(each) for name, each in peers.items()}
     limit = None
     if moved:
         source, target = x.new_empty((2, moved // 2)).normal_()
         limit = Limit(runner(partial(target.copy_, source)).call)
     # Convolutions are in TF32, and a peer may round each term of a sum to bfloat16.
-    return Contest(runner(ours), runners, limit, 1e-3 if x.itemsize == 4 else 3e-2)
+    return Contest(runner(on_kernels), runners, limit, 1e-3 if x.itemsize == 4 else 3e-2)
 
 
 def normal(shape: tuple[int, ...], dtype: str, channels_last: bool = False) -> Any:

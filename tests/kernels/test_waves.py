@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import transom as tr
 from tests import reference
 from transom.kernels import Operand
+from transom.kernels.cpu import executable
 from transom.kernels.cpu.conv import kernel_grad
 from transom.kernels.cpu.conv.programs import kernel_gradient
 from transom.spec import operations
@@ -31,6 +32,17 @@ def gradient_job(shape, grad_shape, window, **settings):
 def test_no_task_keeps_ctrl_c_waiting(shape, grad_shape, window):
     job = gradient_job(shape, grad_shape, window, layout="N*C")
     assert job.cycles > 10**11 and job.cycles / job.tasks < 10**9
+
+
+@pytest.mark.parametrize("patch_layout", ["DHWdhw", "dhwDHW"])
+def test_a_huge_window_does_not_cut_a_fold_into_crumbs(patch_layout, monkeypatch):
+    jobs, schedule = [], executable.fold
+    monkeypatch.setattr(executable, "fold", lambda *a: jobs.append(schedule(*a)) or jobs[-1])
+    settings = {"layout": "DHW", "stride": 32, "patch_layout": patch_layout}
+    x = np.random.default_rng(0).integers(0, 9, (64, 64, 96)).astype("float32")
+    y = tr.fold(tr.patches(x, 64, **settings), 64, output_size=x.shape, **settings)
+    assert_array_equal(y, x * np.repeat([1, 2, 1], 32))
+    assert 0 < sum(job.tasks for job in jobs) < 1000
 
 
 @pytest.mark.parametrize(("channels", "filters", "groups"), [(5, 7, 1), (6, 36, 2), (19, 19, 19)])

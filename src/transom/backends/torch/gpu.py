@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transom.backends.torch import gpu_costs
 from transom.backends.torch.bridge import (
     TorchBridge,
     as_operand,
@@ -22,7 +21,7 @@ from transom.kernels.triton import gram, schedule, support
 from transom.lowering.padding import pad_image
 from transom.spec.cache import recall
 from transom.spec.call import Call
-from transom.spec.engines import AUTO, NATIVE
+from transom.spec.engines import KERNELS
 
 
 class GpuBridge(TorchBridge):
@@ -84,11 +83,9 @@ def launch(call: Call, tensors: Sequence[Any]) -> Any:
 def patch_products(b: Any, call: Call, x: Tensor) -> Tensor | None:
     """`Steps.patch_products`, on a copy that is padded and channels-last."""
     context = b.context
-    if b.engine == NATIVE or context.platform != "cuda" or context.tracked:
+    if b.engine != KERNELS or context.platform != "cuda" or context.tracked:
         return None
     if not is_ordinary([x], cpu=False) or support.unsupported_products(call, b.dtype(x)):
-        return None
-    if b.engine == AUTO and not gpu_costs.products_gain(context, call):
         return None
     x = pad_image(b, call, x).contiguous()
     executable, shape = recall(_prepare_products, call, x.dtype, x.stride(), x.device)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from transom import kernels
-from transom.backends.torch import autograd, costs, gpu_costs, operator
+from transom.backends.torch import autograd, costs, operator
 from transom.backends.torch.bridge import in_format, is_tracked, launch, on_canonical
 from transom.backends.torch.context import Context, can_launch, can_take_operator, is_ordinary
 from transom.kernels.cpu.support import FLOATS
@@ -104,7 +104,7 @@ _KERNELS = {
 }
 _GPU_KERNELS = {
     op: Implementation(
-        op, "Triton kernel", _run, _unsupported_on_gpu, Cost.TUNED, gpu_costs.gains,
+        op, "Triton kernel", _run, _unsupported_on_gpu, Cost.ON_REQUEST,
         delegates=True, compiled=True, preparable=True, widens=True,
         describe=lambda b, call, dtype: "Transom's Triton kernel",
     )
@@ -120,5 +120,5 @@ IMPLEMENTATIONS = [
         Cost.TUNED, run=_run_separable, unsupported=_separates, delegates=True, converts=False
     ),
     *_GPU_KERNELS.values(),
-    *[padded(_GPU_KERNELS[op]).costing(Cost.TUNED, gpu_costs.gains) for op in _PADDED_ON_GPU],
+    *[padded(_GPU_KERNELS[op]).costing(Cost.ON_REQUEST) for op in _PADDED_ON_GPU],
 ]

@@ -27,6 +27,8 @@ _LANE_SUM = 4
 _LINE, JOB = 100, 10_000
 #: Winograd's planes overflow the level 2 cache, where the direct kernel's operands stay inside.
 _WINOGRAD_PENALTY = {1: 1.1, 2: 1.3}
+#: It transposes each phase of a strided channels-first input by itself.
+_PHASE_PENALTY = 1.45
 #: Cycles to write an element of its result, which the direct kernel does while it multiplies.
 _UNHIDDEN = 1.5
 
@@ -107,6 +109,7 @@ def planar(p: Problem) -> float:
     vectors = max(pieces(positions, p.lanes), 1.3) * (p.batch if p.per_example else 1)
     product = round_up(p.filters, GEMM_ROWS) * (p.taps * p.depth + 4) * vectors
     reading = _reading_rows(p) if p.taps > 1 or p.axes[-1].stride > 1 else _RUN
+    reading *= 2 if p.taps > 1 and p.axes[-1].stride == 2 else 1  # Lines are fetched for each tap.
     patches = p.batch * prod(p.positions) * p.taps * p.depth * reading
     weights = packing(p, True) / 2 if p.interleaved else 0
     return p.groups * (product + patches) + _copies(p, 0, _RUN) + weights
@@ -134,6 +137,7 @@ def winograd(p: Problem, rank: int) -> float:
     writing = 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
     product = t.points * chunks * _gemm(p, cells, t.terms)
     work = p.groups * (product + cycles + writing) + _dense_copies(p)
+    work *= _PHASE_PENALTY if p.planar and p.axes[-1].stride > 1 else 1
     return _WINOGRAD_PENALTY[rank] * work + packing(p, p.planar)
 
 

@@ -106,12 +106,13 @@ def fold(
     nest = memory_order(loops, position_strides + tap_strides)
     slots = [(nest.index(i), nest.index(i + len(axes))) for i in range(len(axes))]
     order = sorted(range(len(axes)), key=lambda i: max(slots[i]))
+    rectangles = prod([_rectangles(axis, tap < at) for axis, (at, tap) in zip(axes, slots)])
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         read = [pieces(count * n, size) for count, n, size in zip(counts, blocks[1:], sizes)]
         cycles = 2 * traffic(read + loops[len(axes) :], loops, itemsize, nest)
         cycles += traffic(blocks[1:], sizes, itemsize, out_order)
-        cycles += TASK_CYCLES + 200 * prod(call.window)
+        cycles += TASK_CYCLES + 200 * rectangles
         return prod(blocks) * itemsize, count_tasks(totals, blocks) * cycles
 
     blocks, cycles = cut(totals, totals, {i + 1: 1 for i in order}, measure, target().cache / 4)
@@ -127,6 +128,11 @@ def fold(
     sums = region(spans, base, workspace.take(size), itemsize)
     row = FoldTable(as_grid(totals, blocks), rows, sums, size, weights is not None)
     return workspace.job(Unit("fold", patches.dtype), row, count_tasks(totals, blocks), cycles)
+
+
+def _rectangles(axis: Axis, by_tap: bool) -> int:
+    """About how many a tile has: one for each tap, or for each window that its edges cut."""
+    return axis.window if by_tap else min(axis.output_size, 2 * axis.extent // axis.stride + 1)
 
 
 def _sources(axis: Axis) -> list[Source]:

@@ -108,8 +108,8 @@ def cut(
                         log(new_cycles / cycles * (1 if shrink else uneven)) / log(gain), 3
                     )
                     options.append((price, len(options), trial, new_size, new_cycles))
-        # More tasks help only as far as they even out the threads' shares.
-        if not options or (not needed and min(options)[0] > 0.5 / tasks):
+        # More tasks help only as far as they even out the threads' shares, or get shorter.
+        if not options or (not shrink and min(options)[0] > (0.8 if needed else 0.5 / tasks)):
             return blocks, cycles
         blocks, size, cycles = min(options)[2:]
 
