@@ -227,6 +227,38 @@ def test_a_saved_state_resumes_the_same_trajectory(dtype, tmp_path):
     assert_equal(train(twin, resumed, range(3, 9)), train(model, optimizer, range(3, 9)))
 
 
+def test_later_steps_leave_a_state_dict_as_it_was():
+    model = network()
+    optimizer = KFAC(model, **SETTINGS)
+    train(model, optimizer, [0])
+    held = optimizer.state_dict()["state"]
+    before = copy.deepcopy(held)
+    train(model, optimizer, [1, 2])
+    assert_equal(held, before)
+
+
+def test_a_step_that_overflows_half_precision_raises():
+    model = nn.Linear(2, 2, bias=False, dtype=torch.float16)
+    optimizer, before = KFAC(model, 0.03, damping=0, kl_clip=None), model.weight.clone()
+    model(torch.eye(2).half() / 1024).backward(torch.eye(2).half() / 1024)
+    with pytest.raises(ValueError, match="preconditioned gradient of the parameter 'weight'"):
+        optimizer.step()
+    assert_equal(model.weight, before)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+def test_an_exported_graph_holds_nothing_of_the_optimizer():
+    def operations():
+        exported, traced = torch.export.export(model, (x,)), torch.jit.trace(model, x)
+        return [n.target for n in exported.graph.nodes], len(list(traced.inlined_graph.nodes()))
+
+    model, x = network(), batch(0)[0]
+    plain = operations()
+    optimizer = KFAC(model, **SETTINGS)
+    train(model, optimizer, [0])
+    assert operations() == plain
+
+
 def test_a_state_of_version_1_resumes():
     """The file was written once, after steps 0 to 2, and must never be written again."""
     saved = torch.load(Path(__file__).parent / "data" / "kfac-1.pt")

@@ -181,12 +181,14 @@ class KFAC(torch.optim.Optimizer):
                 directions |= own
         self._check_finite("preconditioned gradient", directions.items())
         clip = _clip(directions, grads, groups, self.param_groups[0]["kl_clip"])
+        directions = {p: (v * clip).to(p.dtype) for p, v in directions.items()}
+        halves = [(p, v) for p, v in directions.items() if p.dtype == torch.float16]
+        self._check_finite("preconditioned gradient", halves)
 
         # Nothing has changed up to here, and nothing fails from here on.
         self.state.update(states)
         for p, grad in grads.items():
-            direction = (directions[p] * clip).to(p.dtype) if p in directions else grad
-            _descend(p, direction, self.state[p], groups[p])
+            self.state[p] = _descend(p, directions.get(p, grad), self.state[p], groups[p])
 
     def _check_finite(self, what: str, tensors: Iterable[tuple[Tensor, Tensor]]) -> None:
         for p, tensor in tensors:
@@ -280,13 +282,15 @@ def _clip(
     return math.sqrt(kl_clip / max(sum(terms), kl_clip))
 
 
-def _descend(p: Tensor, direction: Tensor, state: dict[str, Any], group: Mapping[str, Any]) -> None:
-    """The step of `torch.optim.SGD`, but with a new buffer, since a `state_dict` holds the old."""
+def _descend(
+    p: Tensor, direction: Tensor, state: dict[str, Any], group: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The step of `torch.optim.SGD`. It returns a new state, since a `state_dict` holds the old."""
     velocity = torch.add(direction, p, alpha=group["weight_decay"])
     if "momentum_buffer" in state:
         velocity.add_(state["momentum_buffer"], alpha=group["momentum"])
-    state["momentum_buffer"] = velocity
     p.sub_(velocity, alpha=group["lr"])
+    return state | {"momentum_buffer": velocity}
 
 
 def _setting(name: str, value: Any, most: float, usual: float) -> float:

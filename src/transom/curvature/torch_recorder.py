@@ -122,6 +122,7 @@ class Recorder:
 class ForwardHook:
     """Passes a module's calls to a recorder. In a copy or a pickle of the module, it does nothing.
 
+    Nor does it while the module is exported, or the graph would compute factors too.
     Pickled models hold this class's name, so that may not change.
     """
 
@@ -133,6 +134,6 @@ class ForwardHook:
 
     @torch.compiler.disable
     def __call__(self, module: nn.Module, args: tuple, kwargs: dict[str, Any], y: Tensor) -> Tensor:
-        if self._recorder is None:
+        if self._recorder is None or torch.jit.is_tracing() or torch.compiler.is_exporting():
             return y
         return self._recorder.on_forward(module, (*args, *kwargs.values())[0], y)
