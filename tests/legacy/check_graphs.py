@@ -53,6 +53,13 @@ def test_gradients_for_an_input_a_layers_output_and_weights_at_once():
             assert_allclose(got, want, 1e-4, 1e-5)
 
 
+def test_an_output_that_the_loss_does_not_read_has_no_gradient():
+    x = keras.Input((2, 3))
+    y, scores = layers.MultiHeadAttention(1, 2)(x, x, return_attention_scores=True)
+    for_scores, for_y = K.gradients(K.sum(y), [scores, y])
+    assert for_scores is None and for_y.shape == y.shape
+
+
 def test_gradients_of_gradients():
     x, w = K.placeholder((None, 3)), K.variable(2.0)
     (first,) = K.gradients(w * K.pow(x, 3), x)

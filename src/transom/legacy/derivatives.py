@@ -61,9 +61,10 @@ def _as_used(x: Any, nodes: list[graph.Node], losses: list[Any]) -> Any:
         return None
     if isinstance(x, keras.Variable):
         return x if any(_reads(node, {id(x)}) for node in nodes) else None
-    if any(x is y for y in [*losses, *[y for node in nodes for y in node.input_tensors]]):
+    used = {id(y) for y in [*losses, *[y for node in nodes for y in node.input_tensors]]}
+    if id(x) in used:
         return x
-    return next(iter(graph.twins(x, nodes)), None)
+    return next((y for y in graph.twins(x, nodes) if id(y) in used), None)
 
 
 def _reads(node: graph.Node, variables: set[int]) -> bool:
