@@ -75,6 +75,24 @@ def test_a_variable_of_a_dataset_rolls_along_the_dimensions_that_it_has(keep_att
     assert_same(ours.std(keep_attrs, ddof=1), theirs.std(keep_attrs, ddof=1))
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("method", METHODS[:-1])
+@pytest.mark.parametrize("skipna", [None, True, False])
+def test_skipna_means_what_it_does_in_xarray(method, skipna):
+    array = cube()
+    ours, theirs = [each.rolling(time=4, min_periods=2) for each in (array.transom, array)]
+    assert_same(getattr(ours, method)(skipna=skipna), getattr(theirs, method)(skipna=skipna))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("method", ["var", "std"])
+def test_the_spread_of_complex_values_is_real(method):
+    array = cube("float64") + 1j * cube("float64") ** 2
+    ours, theirs = [getattr(each.rolling(time=3), method)() for each in (array.transom, array)]
+    assert_same(ours, theirs)
+    assert ours.dtype == theirs.dtype == "float64"
+
+
 def test_the_option_keep_attrs_holds():
     with xr.set_options(keep_attrs=False):
         assert cube().transom.rolling(time=2).mean().attrs == {}

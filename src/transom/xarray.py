@@ -25,38 +25,39 @@ class Rolling:
     """Windows along named dimensions. A NaN takes no part, and results of integers are float64.
 
     What it does not define itself, such as `construct`, is that of xarray's own rolling object.
+    So is a reduction with any further keyword but `skipna=True`.
     """
 
     def __init__(self, own: Any, min_periods: int | None) -> None:
         self._own, self._min_periods = own, min_periods
 
-    def sum(self, keep_attrs: bool | None = None) -> Any:
+    def sum(self, keep_attrs: bool | None = None, **kwargs: Any) -> Any:
         """The sum of each window."""
-        return self._reduce("sum", keep_attrs)
+        return self._method("sum", keep_attrs, kwargs)
 
-    def mean(self, keep_attrs: bool | None = None) -> Any:
+    def mean(self, keep_attrs: bool | None = None, **kwargs: Any) -> Any:
         """The mean of each window."""
-        return self._reduce("mean", keep_attrs)
+        return self._method("mean", keep_attrs, kwargs)
 
-    def min(self, keep_attrs: bool | None = None) -> Any:
+    def min(self, keep_attrs: bool | None = None, **kwargs: Any) -> Any:
         """The least element of each window."""
-        return self._reduce("min", keep_attrs)
+        return self._method("min", keep_attrs, kwargs)
 
-    def max(self, keep_attrs: bool | None = None) -> Any:
+    def max(self, keep_attrs: bool | None = None, **kwargs: Any) -> Any:
         """The greatest element of each window."""
-        return self._reduce("max", keep_attrs)
+        return self._method("max", keep_attrs, kwargs)
 
-    def var(self, keep_attrs: bool | None = None, *, ddof: int = 0) -> Any:
+    def var(self, keep_attrs: bool | None = None, *, ddof: int = 0, **kwargs: Any) -> Any:
         """The variance of each window, which divides by the number of elements less `ddof`."""
-        return self._reduce("var", keep_attrs, ddof=ddof)
+        return self._method("var", keep_attrs, kwargs, ddof=ddof)
 
-    def std(self, keep_attrs: bool | None = None, *, ddof: int = 0) -> Any:
+    def std(self, keep_attrs: bool | None = None, *, ddof: int = 0, **kwargs: Any) -> Any:
         """The square root of `var`."""
-        return self._reduce("std", keep_attrs, ddof=ddof)
+        return self._method("std", keep_attrs, kwargs, ddof=ddof)
 
-    def median(self, keep_attrs: bool | None = None) -> Any:
+    def median(self, keep_attrs: bool | None = None, **kwargs: Any) -> Any:
         """The median of each window."""
-        return self._reduce("median", keep_attrs)
+        return self._method("median", keep_attrs, kwargs)
 
     def quantile(self, q: float, keep_attrs: bool | None = None) -> Any:
         """The quantile `q`, from 0 to 1, of each window. Xarray's own rolling has none."""
@@ -84,11 +85,17 @@ class Rolling:
     def __repr__(self) -> str:
         return f"<Transom's {self._own!r}>"
 
+    def _method(self, name: str, keep_attrs: bool | None, kwargs: Any, **more: Any) -> Any:
+        if kwargs in ({}, {"skipna": None}, {"skipna": True}):
+            return self._reduce(name, keep_attrs, **more)
+        return getattr(self._own, name)(keep_attrs, **kwargs, **more)
+
     def _reduce(self, name: str, keep_attrs: bool | None, **more: Any) -> Any:
         def reduced(array: xr.DataArray) -> Any:
             dtype = "float64" if array.dtype.kind in "biu" else None
             settings = self._settings(array) | more
-            return reduce(array.data, reduction=name, skip_nan=True, dtype=dtype, **settings)
+            y = reduce(array.data, reduction=name, skip_nan=True, dtype=dtype, **settings)
+            return y.real if name in ("var", "std") and array.dtype.kind == "c" else y
 
         return self._map(reduced, keep_attrs)
 
