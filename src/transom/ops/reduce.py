@@ -109,10 +109,21 @@ def _with_function(reduction: Callable[[Any, int], Any], x: Any, settings: tuple
 
 def _axis_second(function: Callable[..., Any]) -> Callable[[Any, int], Any]:
     """An axis that has a name goes by it: in `partial(np.percentile, q=90)` it is not second."""
+    for builtin in (sum, min, max):  # `sum(windows, 1)` would start at 1, and add the other axis.
+        if function is builtin:
+            name = builtin.__name__
+            raise TypeError(f"reduction is Python's {name}, which has no axis. Pass {name!r}.")
     try:
         parameter = inspect.signature(function).parameters.get("axis")
     except (TypeError, ValueError):  # Compiled functions may have no signature.
         return function
-    if parameter is None or parameter.kind is parameter.POSITIONAL_ONLY:
-        return function
-    return lambda windows, axis: function(windows, axis=axis)
+    if parameter is not None and parameter.kind is not parameter.POSITIONAL_ONLY:
+        return lambda windows, axis: function(windows, axis=axis)
+    code = function.__code__ if inspect.isfunction(function) else None
+    if code and code.co_argcount < 2 and not code.co_flags & inspect.CO_VARARGS:
+        raise TypeError(
+            "reduction takes no axis, but is called as f(windows, axis) on many windows at once. "
+            "For a function g of one window, pass "
+            "lambda windows, axis: np.apply_along_axis(g, axis, windows)."
+        )
+    return function
