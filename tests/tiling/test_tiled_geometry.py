@@ -126,3 +126,14 @@ def test_a_loss_that_looks_like_a_scale_gets_one_warning():
 def test_trim_and_scale_are_checked(fn, settings, message):
     with pytest.raises(ValueError, match=message):
         tr.tiled(fn, normal(48), **{"window": 16, "layout": "W"} | settings)
+
+
+def test_a_network_that_rounds_a_short_tile_up_is_pointed_to_pad_mode():
+    def down_and_up(tiles):
+        return tiles[:, ::2].repeat(2, axis=1)
+
+    x, settings = np.arange(13.0), {"layout": "W", "align": 2}
+    with pytest.raises(ValueError, match="pass a pad_mode"):
+        tr.tiled(down_and_up, x, 8, **settings)
+    result = tr.tiled(down_and_up, x, 8, pad_mode="edge", **settings)
+    assert result.tolist() == (x // 2 * 2).tolist()

@@ -46,6 +46,16 @@ def test_a_list_with_an_item_for_each_tile_is_one_batch():
     assert_array_equal(tr.tiled(lambda tiles: [-tiles], x, **SETTINGS), [-x])
 
 
+def test_the_outputs_in_a_dict_may_share_a_scale_for_each_axis():
+    def halves(x):
+        return {"even": x[:, ::2], "odd": x[:, 1::2]}
+
+    x = normal(2, 20, 14)
+    result = tr.tiled(halves, x, scale=(0.5, 1), **SETTINGS)
+    for key, expected in halves(x).items():
+        assert_array_equal(result[key], expected)
+
+
 def test_the_order_of_keys_may_change():
     results = iter([{"a": np.zeros((1, 1)), "b": np.ones((1, 1))}])
     later = {"b": np.ones((1, 1)), "a": np.zeros((1, 1))}

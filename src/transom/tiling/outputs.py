@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,13 @@ class Outputs:
 
     def _each(self, name: str, setting: Any) -> list[Any]:
         """A setting's value for each output. For a single one, a sequence has other meanings."""
-        if isinstance(self._structure, _BRANCHES) and isinstance(setting, _BRANCHES):
+        per_axis = (  # Numbers in a sequence cannot be meant for the keys of a dict.
+            isinstance(self._structure, dict)
+            and isinstance(setting, tuple | list)
+            and all(isinstance(entry, Real) for entry in setting)
+        )
+        nested = isinstance(self._structure, _BRANCHES) and isinstance(setting, _BRANCHES)
+        if nested and not per_axis:
             return [v for _, v in leaves_like(name, setting, self._structure, "the result of fn")]
         return [setting] * len(leaves("", self._structure))
 

@@ -50,7 +50,10 @@ class Placement:
                 self._sizes[i], lengths[i] = (most, most), most - start
         expected = (count, *grid.in_tile(lengths, self.channels))
         if shape != expected:
-            self._refuse(given, shape, f"not {expected}. Treat all tiles as fn treated the first.")
+            remedy = "Treat all tiles as fn treated the first"
+            if tuple(sizes) != grid.window:
+                remedy += ", or pass a pad_mode, which gives all tiles one size"
+            self._refuse(given, shape, f"not {expected}. {remedy}.")
         self._checked = count, sizes, shape
 
     def _learn(self, given: Shape, shape: Shape) -> None:
