@@ -6,6 +6,7 @@ import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -143,6 +144,19 @@ class ThroughData(torch.optim.SGD):
             x.data.sub_(x.grad.sign(), alpha=0.05)
 
 
+def compiled_step(model):
+    model(image()).sum().backward()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, fused=True)
+    torch.compile(lambda: optimizer.step(), backend="eager")()
+
+
+def step_on_aliases(model):
+    aliases = [x.detach() for x in model.parameters()]
+    for x in aliases:
+        x.grad = torch.randn_like(x)
+    torch.optim.SGD(aliases, lr=0.05, fused=True).step()
+
+
 def gather_statistics(model):
     model.train()(3 * image() + 1)
     model.eval()
@@ -159,6 +173,8 @@ CHANGES = {
     "SGD": lambda model: step(model, torch.optim.SGD),
     "fused Adam": lambda model: step(model, torch.optim.Adam, fused=True),
     "an optimiser that writes through data": lambda model: step(model, ThroughData),
+    "a compiled fused step": compiled_step,
+    "a fused step on aliases": step_on_aliases,
     "a part in place": lambda model: model.first.weight.detach()[0].zero_(),
     "a buffer in place": lambda model: model.norm.running_var.mul_(4),
     "statistics from training": gather_statistics,
@@ -175,6 +191,41 @@ def test_a_change_of_the_weights_is_noticed(change):
     check(fast, model, x)
     CHANGES[change](model)
     assert check(fast, model, x) == 1
+
+
+def test_statistics_in_the_rows_of_a_buffer_are_noticed():
+    model, x = nn.Conv2d(8, 8, 1), image()
+    model.register_buffer("rows", torch.ones(2, 8))
+
+    def normed(x, training=False):
+        return functional.batch_norm(model(x), model.rows[0], model.rows[1], training=training)
+
+    fast = compiled(normed)
+    check(fast, normed, x)
+    normed(x, training=True)
+    assert check(fast, normed, x) == 1
+
+
+SIZED = {
+    "pad": lambda x, n: functional.pad(x, (n, n)),
+    "narrow": lambda x, n: x.narrow(2, 1, n),
+    "interpolate": lambda x, n: functional.interpolate(x, size=(n, n)),
+    "stride": lambda x, n: torch.conv2d(x, x.new_ones(8, 8, 1, 1), None, (n, n)),
+}
+
+
+@pytest.mark.parametrize("name", SIZED)
+@pytest.mark.parametrize("number", [torch.tensor, np.int64])
+def test_a_size_that_comes_as_a_tensor_may_change(name, number):
+    layer, x = nn.Conv2d(8, 8, 1), image()
+
+    def model(x, n):
+        return layer(SIZED[name](layer(x), n))
+
+    fast = compiled(model)
+    with torch.no_grad():
+        for n in map(number, (2, 3)):
+            assert_close(fast(x, n), model(x, n))
 
 
 def test_without_freezing_a_write_through_data_is_seen():

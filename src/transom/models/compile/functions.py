@@ -35,6 +35,9 @@ _BUILT_IN = {
     "pad": ("input", "pad", "mode", "value"),
 }
 WINDOW, UNCHANGED, RESHAPE, VIEW = "window", "unchanged", "reshape", "view"
+#: Besides arithmetic, the functions and methods that take further tensors as operands or weights.
+_BINARY = "_weight_norm expand_as matmul maximum minimum prelu to type_as view_as".split()
+_WEIGHTED = (WINDOW, "batch_norm", "group_norm", "instance_norm", "layer_norm", "linear")
 
 
 class Meaning(NamedTuple):
@@ -89,11 +92,8 @@ def meaning(node: fx.Node) -> Meaning | None:
         isinstance(x, torch.SymInt | torch.SymFloat) for x in examples
     ):
         return None  # That number may change with every call, and each value would need a plan.
-    if node.target is operator.getitem:
-        index: list[Any] = []
-        fx.map_arg(node.args[1], lambda each: index.append(example(each)))
-        if any(isinstance(x, torch.Tensor) for x in index):
-            return None  # The values of a mask decide the shape.
+    if _has_tensor_for_setting(node, found.name):
+        return None
     if found.name == RESHAPE and _dtype(node) != _dtype(node.args[0]):
         return None
     given = named(node.target, found.name, node.args, node.kwargs)
@@ -103,6 +103,19 @@ def meaning(node: fx.Node) -> Meaning | None:
     if updates and given.get("running_mean") is not None:
         return None
     return found._replace(in_place=True) if given.get("inplace") else found
+
+
+def _has_tensor_for_setting(node: fx.Node, name: str) -> bool:
+    """A plan knows no tensor's values, such as those of a mask or a size. NumPy's scalars, too,
+    reach a graph as tensors.
+    """
+    further: list[Any] = []
+    fx.map_arg((node.args[1:], node.kwargs), lambda each: further.append(example(each)))
+    tensors = [x for x in further if isinstance(x, torch.Tensor)]
+    if name in _WEIGHTED:
+        return not all(x.ndim and x.is_floating_point() for x in tensors)
+    takes_operands = name in _ARITHMETIC or name in _BINARY or node.target in _BINARY
+    return bool(tensors) and not takes_operands
 
 
 def _dtype(node: Any) -> Any:

@@ -18,28 +18,30 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from transom.backends.torch.context import is_ordinary
 
 _version = attrgetter("_version")
+#: Statistics may be the rows of a buffer, one for each domain. Up to this size, one is watched.
+_MOST_STATISTICS = 1 << 14
 
 
 class Frozen:
     """All that has been made of some weights in one state. It holds none of their memory."""
 
     def __init__(self, weights: Sequence[Tensor], on_death: Any = None) -> None:
-        self.identities, self._versions = list(map(id, weights)), list(map(_version, weights))
+        self._identities, self._versions = list(map(id, weights)), list(map(_version, weights))
         self.signature = repr([(x.dtype, x.shape, x.stride()) for x in weights])
         #: For each folding, those forms of its kernel and bias that some executable uses.
         self.forms: dict[Any, Any] = defaultdict(weakref.WeakValueDictionary)
         #: For each executable, the addresses of its weights and the arrays that lie there.
         self.bound: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         # An address stands for a tensor only until that is freed.
-        self._watchers = [weakref.ref(x.untyped_storage(), on_death) for x in weights]
+        self.storages = [weakref.ref(x.untyped_storage(), on_death) for x in weights]
         # Training changes a batch norm's statistics without a new version, so their bytes count.
-        self._statistics = [_memory(x) for x in weights if x.ndim == 1 and not x.requires_grad]
+        self._statistics = [_memory(x) for x in weights if _may_be_statistics(x)]
         self._bytes = b"".join(self._statistics)
 
     def is_of(self, weights: Sequence[Tensor]) -> bool:
         """Whether weights that lie at the same addresses are in the same state."""
         return (
-            list(map(id, weights)) == self.identities
+            list(map(id, weights)) == self._identities
             and list(map(_version, weights)) == self._versions
             and b"".join(self._statistics) == self._bytes
         )
@@ -63,27 +65,35 @@ class Freezer:
         found = kept[key] = Frozen(weights, lambda _: kept.pop(key, None))
         return found
 
-    def forget(self, optimizer: torch.optim.Optimizer) -> None:
+    def forget(self, storages: set[int]) -> None:
+        """Drop what was made of the storages with these identities."""
         for key, frozen in list(self._kept.items()):
-            changed = [id(x) for group in optimizer.param_groups for x in group["params"]]
-            if not set(frozen.identities).isdisjoint(changed):
+            if any(id(storage()) in storages for storage in frozen.storages):
                 self._kept.pop(key, None)
 
 
+def _may_be_statistics(x: Tensor) -> bool:
+    small_buffer = not isinstance(x, torch.nn.Parameter) and x.numel() <= _MOST_STATISTICS
+    return not x.requires_grad and (x.ndim == 1 or small_buffer)
+
+
 def _memory(x: Tensor) -> Any:
-    """The bytes from a vector's first element to its last, as a buffer that does not own them."""
-    size = ((len(x) - 1) * x.stride(0) + 1) * x.itemsize if len(x) else 0
+    """The bytes from a tensor's first element to its last, as a buffer that does not own them."""
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride()))
+    size = (last + 1) * x.itemsize if x.numel() else 0
     return (ctypes.c_char * size).from_address(x.data_ptr())
 
 
 _freezers: weakref.WeakSet[Freezer] = weakref.WeakSet()
 
 
+@torch.compiler.disable  # It must run after a compiled step too.
 def _after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     """Fused optimisers count no versions, and neither do those that write through `.data`."""
-    if not torch.compiler.is_compiling():
-        for freezer in list(_freezers):
-            freezer.forget(optimizer)
+    changed = [x for group in optimizer.param_groups for x in group["params"]]
+    storages = {id(x.untyped_storage()) for x in changed if torch._C._has_storage(x)}
+    for freezer in list(_freezers):
+        freezer.forget(storages)
 
 
 register_optimizer_step_post_hook(_after_step)
