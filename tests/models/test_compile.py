@@ -193,6 +193,16 @@ def test_a_change_of_the_weights_is_noticed(change):
     assert check(fast, model, x) == 1
 
 
+def test_an_optimiser_may_hold_parameters_without_memory():
+    model, x = Block(), image()
+    fast = compiled(model)
+    check(fast, model, x)
+    others = [nn.LazyLinear(2).weight, torch.eye(2).to_sparse(), torch.ones(2, device="meta")]
+    model(x).sum().backward()
+    torch.optim.SGD([*others, *model.parameters()], lr=1e-3).step()
+    assert check(fast, model, x) == 1
+
+
 def test_statistics_in_the_rows_of_a_buffer_are_noticed():
     model, x = nn.Conv2d(8, 8, 1), image()
     model.register_buffer("rows", torch.ones(2, 8))

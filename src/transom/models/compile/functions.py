@@ -36,7 +36,7 @@ _BUILT_IN = {
 }
 WINDOW, UNCHANGED, RESHAPE, VIEW = "window", "unchanged", "reshape", "view"
 #: Besides arithmetic, the functions and methods that take further tensors as operands or weights.
-_BINARY = "_weight_norm expand_as matmul maximum minimum prelu to type_as view_as".split()
+_BINARY = "_weight_norm expand_as matmul maximum minimum prelu to type_as view_as"
 _WEIGHTED = (WINDOW, "batch_norm", "group_norm", "instance_norm", "layer_norm", "linear")
 
 
@@ -114,8 +114,7 @@ def _has_tensor_for_setting(node: fx.Node, name: str) -> bool:
     tensors = [x for x in further if isinstance(x, torch.Tensor)]
     if name in _WEIGHTED:
         return not all(x.ndim and x.is_floating_point() for x in tensors)
-    takes_operands = name in _ARITHMETIC or name in _BINARY or node.target in _BINARY
-    return bool(tensors) and not takes_operands
+    return bool(tensors) and {name, node.target}.isdisjoint([*_ARITHMETIC, *_BINARY.split()])
 
 
 def _dtype(node: Any) -> Any:

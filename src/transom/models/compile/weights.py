@@ -91,7 +91,9 @@ _freezers: weakref.WeakSet[Freezer] = weakref.WeakSet()
 def _after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     """Fused optimisers count no versions, and neither do those that write through `.data`."""
     changed = [x for group in optimizer.param_groups for x in group["params"]]
-    storages = {id(x.untyped_storage()) for x in changed if torch._C._has_storage(x)}
+    # Subclasses are never frozen, and a lazy parameter refuses any question.
+    plain = [x for x in changed if type(x) in (Tensor, torch.nn.Parameter)]
+    storages = {id(x.untyped_storage()) for x in plain if torch._C._has_storage(x)}
     for freezer in list(_freezers):
         freezer.forget(storages)
 
