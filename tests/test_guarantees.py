@@ -167,6 +167,16 @@ def test_a_limit_is_reached_and_not_passed(row, limit, call, monkeypatch):
         call(limit + 1)
 
 
+@pytest.mark.parametrize(
+    ("reduction", "name"), [("var", "ddof"), *[(r, "min_count") for r in ("sum", "max", "median")]]
+)
+@pytest.mark.parametrize("skip_nan", [False, True])
+def test_no_window_has_a_count_beyond_32_bits(framework, reduction, name, skip_nan):
+    settings = {"layout": "W", "padding": 1, "skip_nan": skip_nan, name: 2**32 + 1}
+    y = tr.reduce(framework.array(ones(4)), 3, reduction, **settings)
+    assert_array_equal(framework.numpy(y), np.full(4, np.nan))
+
+
 def test_indices_have_64_bits():
     x = np.broadcast_to(np.arange(2**17, dtype="float32"), (2**17, 2**17))
     y, indices = tr.max_pool(x, 2, layout="HW", stride=2**17 - 2, return_indices=True)

@@ -39,6 +39,14 @@ def test_each_axis_needs_one_known_mode():
     assert remedy(r"Use pad_mode='(\w+)'", tr.patches, x, 2, pad_mode=modes, **settings) == "wrap"
 
 
+def test_padding_cannot_be_masked():
+    settings = {"layout": "W", "padding": 1, "pad_mode": "constant", "pad_value": np.ma.masked}
+    with pytest.raises(TypeError, match="pad_value=masked is not a number"):
+        tr.patches(np.ones(4), 2, **settings)
+    with pytest.raises(TypeError, match="pad_value=masked is not a number"):
+        tr.reduce(GAP, 2, "mean", **settings)
+
+
 def test_an_amount_of_padding_is_no_mode():
     assert remedy(r"padding='(\w+)'", tr.patches, [1], 1, layout="W", pad_mode="SAME") == "same"
     assert (

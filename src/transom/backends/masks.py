@@ -10,7 +10,8 @@ _MOST_AXES = 64
 #: No number is a safe advice: zeros, say, would pull every mean towards 0.
 REMEDY = (
     "Fill the gaps with NaN, in a floating dtype, which marks each result that reads one. "
-    "Any other fill value counts as data. Only transom.reduce can leave masked elements out."
+    "Any other fill value counts as data. Only transom.reduce can leave masked elements out, "
+    "of an x that is one masked array."
 )
 
 

@@ -170,7 +170,7 @@ def fill_value(value: Any, dtype: str) -> Any:
     if dtype not in _INTEGERS and not dtype.startswith(("float", "bfloat", "complex")):
         return value  # Dates, strings and records are NumPy's alone, and it converts the value.
     if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0:
-        value = value.item()
+        value = value if getattr(value, "mask", False) else value.item()
     if not isinstance(value, int | float | complex):
         raise TypeError(f"pad_value={show(value)} is not a number. Pass a single number.")
     if isinstance(value, complex):

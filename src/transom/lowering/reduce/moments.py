@@ -27,7 +27,8 @@ def variances(run: Runner, b: Backend, call: Call, x: Array) -> Array:
     zeros = x * 0  # An infinity has no variance, and makes a NaN here.
     items = count, x, zeros, _squared(b, zeros)
     count, _, _, squares = presence.combined(b, call, items, partial(_merge, b))
-    y = squares / b.where(count > own.ddof, count - own.ddof, 1)
+    ddof = float(own.ddof)  # JAX refuses an integer beyond 32 bits.
+    y = squares / b.where(count > ddof, count - ddof, 1)
     return presence.finish(b, call, power(b, y, 0.5) if own.reduction is STD else y, count)
 
 

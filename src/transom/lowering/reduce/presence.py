@@ -84,7 +84,8 @@ def finish(b: Backend, call: Call, y: Array, count: Array | int | None) -> Array
     dtype, least = call.result_dtype or b.dtype(y), statistic_of(call).min_count
     if count is None or not may_fall_short(call) or (isinstance(count, int) and count >= least):
         return convert(b, y, dtype)
-    enough = b.arange(1) > 0 if isinstance(count, int) else count >= least
+    never = isinstance(count, int) or least > tap_count(call)
+    enough = b.arange(1) > 0 if never else count >= least
     if is_integer(b.dtype(y)):
         return b.where(enough, convert(b, y, dtype), 0 if is_integer(dtype) else nan)
     return convert(b, b.where(enough, y, nan), dtype)
