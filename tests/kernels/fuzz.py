@@ -214,7 +214,9 @@ def fuzz(count, seed, vector, ops):
 
             def choose(problem, algorithm, name=name, kernel=kernel):
                 taken = name in choice.KERNELS and kernel.serves(problem) and algorithm != "direct"
-                return name if taken else usual(problem, algorithm)
+                # Only the runs of Winograd's kernels allow for its rounding.
+                exact = algorithm == "auto" and name not in choice.WINOGRAD_RANKS
+                return name if taken else usual(problem, "direct" if exact else algorithm)
 
             def choose_gradient(problem, name=name, kernel=kernel):
                 return name if kernel.serves(problem) else usual_gradient(problem)

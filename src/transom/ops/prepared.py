@@ -190,7 +190,7 @@ class Step:
             self._activation.check(sums)
         elif not residual:
             return plan, dtype
-        epilogue = Epilogue(bool(residual), self._activation)
+        epilogue = Epilogue(len(residual) > 0, self._activation)
         return replace(plan, call=replace(plan.call, epilogue=epilogue)), dtype
 
     def _constants(self, b: Backend, dtype: str | None = None) -> list[Array]:

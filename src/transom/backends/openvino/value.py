@@ -141,6 +141,9 @@ class Value:
         return 0 - self
 
     def __abs__(self) -> "Value":
+        if self.dtype == "int64":
+            # OpenVINO 2025.4 to 2026.4 drop the absolute value of some constant indices.
+            return Value.of(ops.maximum(self.output, (-self).output), self.shape)
         return Value.of(ops.absolute(self.output), self.shape)
 
 
