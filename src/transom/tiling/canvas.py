@@ -21,6 +21,8 @@ _KEPT_SHARES, _KEPT_BOXES = 24, 256
 _FEW_CHANNELS = 32
 #: Up to so many elements, one step for a whole tile is faster than one for each overlap.
 _SMALL_TILE = 1 << 13
+#: The same holds where earlier tiles cover all but this part of a tile.
+_LITTLE_FRESH = 1 / 8
 
 Box: TypeAlias = tuple[slice, ...]
 #: A tile's neighbours along some axes.
@@ -117,8 +119,9 @@ class _Brush:
         self.channels = placement.channels
         small = self.channels * prod([axis.window for axis in self.axes]) <= _SMALL_TILE
         overlaps = blend != "crop" and sum([axis.depth > 1 for axis in self.axes]) > 1
+        crowded = prod([a.step / a.window for a in self.axes if a.count > 1]) <= _LITTLE_FRESH
         #: Whether all of a tile is blended in, so that what is fresh must be zeros first.
-        self.whole_tiles = isinstance(blend, TileWeights) or (small and overlaps)
+        self.whole_tiles = isinstance(blend, TileWeights) or (overlaps and (small or crowded))
         self.boxes = lru_cache(_KEPT_BOXES)(self._boxes)
         self.shares = lru_cache(_KEPT_SHARES)(self._shares)
         self.weights = lru_cache(_KEPT_BOXES)(weights)
