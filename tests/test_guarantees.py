@@ -232,6 +232,8 @@ FOOTPRINTS = {
     ),
     "wide indices": (lambda x: tr.max_pool(x[:1], 13, stride=1, return_indices=True, **LAST), 3, 0),
     "integers": (lambda x: tr.avg_pool(x.view("uint16")[..., :32], 2, **LAST), 0, 0),
+    "narrow reduce": (lambda x: tr.reduce(x.view("uint8"), 3, "mean", dtype="uint8", **LAST), 0, 0),
+    "masked": (lambda x: tr.reduce(np.ma.array(x.view("int32")), 3, "max", **LAST), 0, 4.25),
     "narrow maxima": (lambda x: tr.max_pool(x.view("uint8"), 3, stride=1, **LAST), 0, 0),
 }  # fmt: skip
 

@@ -61,6 +61,7 @@ def test_kernels_takes_calls_that_are_too_small_to_gain():
     assert choice("max_pool", **indices) == "Transom's kernel: pool"
     with tr.engine("kernels"):
         assert "through floats" in choice(dtype="int32")
+        assert choice("max_pool", **indices) == "Transom's kernel: pool"
         assert "separable lowering" in choice("max_pool", dtype="int64")
         refused = choice("avg_pool", dtype="complex64")
         assert "lowering, because the kernels compute in float32" in refused

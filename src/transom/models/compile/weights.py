@@ -65,6 +65,10 @@ class Freezer:
         found = kept[key] = Frozen(weights, lambda _: kept.pop(key, None))
         return found
 
+    @property
+    def keeps_any(self) -> bool:
+        return bool(self._kept)
+
     def forget(self, storages: set[int]) -> None:
         """Drop what was made of the storages with these identities."""
         for key, frozen in list(self._kept.items()):
@@ -90,11 +94,14 @@ _freezers: weakref.WeakSet[Freezer] = weakref.WeakSet()
 @torch.compiler.disable  # It must run after a compiled step too.
 def _after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     """Fused optimisers count no versions, and neither do those that write through `.data`."""
+    holding = [freezer for freezer in list(_freezers) if freezer.keeps_any]
+    if not holding:  # This runs after every step of every optimiser in the process.
+        return
     changed = [x for group in optimizer.param_groups for x in group["params"]]
     # Subclasses are never frozen, and a lazy parameter refuses any question.
     plain = [x for x in changed if type(x) in (Tensor, torch.nn.Parameter)]
     storages = {id(x.untyped_storage()) for x in plain if torch._C._has_storage(x)}
-    for freezer in list(_freezers):
+    for freezer in holding:
         freezer.forget(storages)
 
 
