@@ -43,21 +43,25 @@ def test_traced_squares_hold_their_documented_range(framework, scale):
     assert_allclose(framework.numpy(y), [5 * scale], rtol=1e-6)
 
 
+def full_precision(framework):
+    return re.search(rf"^\| {framework} \| `(.*)` \|$", PAGE, re.MULTILINE)[1]
+
+
 def turn_off_reduced_precision(framework, **modules):
-    exec(re.search(rf"^\| {framework} \| `(.*)` \|$", PAGE, re.MULTILINE)[1], modules)
+    exec(full_precision(framework), modules)
 
 
 def test_pytorch_s_precision_is_its_own_to_set():
-    import torch
-
-    flags = torch.backends.cudnn, torch.backends.cuda.matmul
-    assert [flag.allow_tf32 for flag in flags] == [True, False]
-    try:
-        turn_off_reduced_precision("PyTorch", torch=torch)
-        tr.conv(torch.ones(1, 5, 5, 2), ones(3, 3, 2, 2), **LAST)
-        assert not any(flag.allow_tf32 for flag in flags)
-    finally:
-        torch.backends.cudnn.allow_tf32 = True
+    """In a new process, since importing PyTorch's own test suite locks these flags."""
+    code = f"""
+import torch, transom as tr
+flags = torch.backends.cudnn, torch.backends.cuda.matmul
+assert [flag.allow_tf32 for flag in flags] == [True, False]
+{full_precision("PyTorch")}
+tr.conv(torch.ones(1, 5, 5, 2), torch.ones(3, 3, 2, 2).numpy(), layout="NHWC")
+assert not any(flag.allow_tf32 for flag in flags)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_tensorflow_s_precision_is_its_own_to_set():
