@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from transom.geometry.arguments import Size, Symbolic, known
+from transom.geometry.arguments import Size, Symbolic, is_one, known
 from transom.spec.backend import Array
 
 
@@ -67,12 +67,12 @@ class RuntimeSize(Symbolic):
         return self._combine(operator.mul, self, other)
 
     def __floordiv__(self, other: Any) -> Size:
-        if known(other) and other == 1:
+        if is_one(other):
             return self
         return self._combine(operator.floordiv, self, other)
 
     def __mod__(self, other: Any) -> Size:
-        return 0 if known(other) and other == 1 else self._combine(operator.mod, self, other)
+        return 0 if is_one(other) else self._combine(operator.mod, self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -13,10 +13,9 @@ from transom.conventions import onnx as convention
 from transom.conventions.operation import OperationSpec, Shapes, image_layout
 from transom.conventions.settings import constant, each_axis, switch
 from transom.extras import needs
-from transom.geometry.arguments import known, product, show
+from transom.geometry.arguments import known, product, same_shape, show
 from transom.ops import pooling
 from transom.ops.canonical import ArrayT
-from transom.spec.plan_windows import same_shape
 
 __all__ = [
     "OPERATORS",

@@ -22,7 +22,7 @@ from transom.conventions.settings import constant, each_axis, number, switch
 from transom.geometry.arguments import known, product, show
 from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.canonical import ArrayT
-from transom.transforms.arrays import Common
+from transom.transforms.arrays import CommonLibrary
 
 __all__ = [
     "cartesian_add",
@@ -208,7 +208,7 @@ def cartesian_add(xs: Sequence[Any]) -> Any:
         [[1, 2, 3], [11, 12, 13]]
     """
     named = [(f"xs[{i}]", x) for i, x in enumerate(xs)]
-    common, total = Common(named), 0
+    common, total = CommonLibrary(named), 0
     for i, (name, value) in enumerate(named):
         x = common.convert(name, value)
         total = total + reshape(x, (product(shape_of(name, x)), *[1] * (len(named) - 1 - i)))

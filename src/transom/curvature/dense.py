@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from transom.geometry.arguments import Shape, is_sequence, show
+from transom.geometry.arguments import Shape, is_sequence, same_shape, show
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import expand_layout
 from transom.spec.backend import Array, Backend
-from transom.spec.plan_windows import same_shape
 
 
 def pointwise(layout: str, groups: int) -> tuple[Any, ...]:

@@ -17,11 +17,11 @@ from transom.curvature.dense import as_convolution
 from transom.curvature.libraries import fails_somewhere
 from transom.curvature.pieces import cut, divide, part, runs, settle_padding
 from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
-from transom.geometry.arguments import Ints, flag, known
+from transom.geometry.arguments import Ints, flag, is_zero, known
 from transom.geometry.axis import Axis
 from transom.geometry.padding import Padding, PadMode
 from transom.geometry.runs import Run
-from transom.lowering.axes import is_zero, resplit
+from transom.lowering.axes import resplit
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
 from transom.ops.choice import run
 from transom.ops.wrappers import wrappable

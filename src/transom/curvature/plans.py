@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from transom.curvature.dense import pointwise
-from transom.geometry.arguments import Ints, Shape, integer, known, option, show
+from transom.geometry.arguments import Ints, Shape, integer, is_zero, known, option, show
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding, PadMode
 from transom.geometry.window import Window
@@ -42,7 +42,7 @@ def plan_outputs(grad: Shape, layout: str, groups: int) -> Plan:
     """Plan the vectors of `grad`, which are its patches under a window of one element."""
     _, spatial, channels = Layout.of(layout, len(grad), "grad").split(grad)
     _check_channels("grad", grad, channels, groups)
-    if any(known(size) and size == 0 for size in spatial):
+    if any(is_zero(size) for size in spatial):
         raise ValueError(
             f"grad has shape {show(grad)}, with no positions in layout={show(layout)}, so it has "
             "no factor. Pass the gradient of a convolution's whole result."
@@ -64,7 +64,7 @@ def _check_channels(name: str, shape: Shape, channels: Any, groups: int) -> None
 
 
 def check_batch(name: str, plan: Plan) -> None:
-    if known(plan.call.batch) and plan.call.batch == 0:
+    if is_zero(plan.call.batch):
         raise ValueError(
             f"{name} has shape {show(plan.inputs[0].shape)}, an empty batch, and a mean over no "
             "examples is undefined. Pass at least one example, or skip this batch."

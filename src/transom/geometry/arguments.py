@@ -1,4 +1,4 @@
-"""Checks that turn a caller's settings into plain integers."""
+"""Sizes that may be unknown, and checks that turn a caller's settings into plain integers."""
 
 import operator
 from abc import ABC
@@ -28,6 +28,14 @@ def known(*sizes: Size) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
 
+def is_zero(size: Size) -> bool:
+    return known(size) and size == 0
+
+
+def is_one(size: Size) -> bool:
+    return known(size) and size == 1
+
+
 def fixed(size: Size) -> Size:
     """A size that has to be known, as a plain integer if the framework can settle on its value."""
     settles = isinstance(size, (int, Fixable))
@@ -42,6 +50,23 @@ def product(sizes: Iterable[Size]) -> Size:
             return None
         total = total * size
     return total
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    """Whether two shapes agree as far as they are known."""
+    return len(a) == len(b) and all(not known(m, n) or m == n for m, n in zip(a, b))
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape | None:
+    """The common shape, or `None` if there is none. A known size wins over an unknown one."""
+    common = []
+    for axis in range(-max([0, *[len(shape) for shape in shapes]]), 0):
+        given = [shape[axis] for shape in shapes if len(shape) >= -axis and not is_one(shape[axis])]
+        numbers = [size for size in given if known(size)]
+        if any(size != numbers[0] for size in numbers):
+            return None
+        common.append([*numbers, *given, 1][0])
+    return tuple(common)
 
 
 def show(value: object) -> str:

@@ -9,6 +9,7 @@ from transom.geometry.arguments import (
     Size,
     flag,
     integers,
+    is_zero,
     known,
     option,
     show,
@@ -99,7 +100,7 @@ class Window:
         wanted = None if output_size is None else sizes("output_size", output_size, len(shape))
         axes = []
         for i, count, name in self._each(shape, names):
-            if known(count) and count == 0:
+            if is_zero(count):
                 raise ValueError(
                     f"axis {name} has 0 elements, so no window of extent {self.extent[i]} is "
                     "placed and the output is empty. Pass at least one element."

@@ -2,13 +2,9 @@
 
 from collections.abc import Sequence
 
-from transom.geometry.arguments import Size, known
+from transom.geometry.arguments import Size, is_zero
 from transom.geometry.axis import Axis
 from transom.spec.backend import Array, Backend
-
-
-def is_zero(size: Size) -> bool:
-    return known(size) and size == 0
 
 
 def resplit(b: Backend, x: Array, dim: int, count: int, sizes: Sequence[Size]) -> Array:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from transom.geometry.arguments import known
+from transom.geometry.arguments import is_zero, known
 from transom.geometry.axis import Axis
 from transom.geometry.padding import positive_part, source_index
-from transom.lowering.axes import is_zero, pad_axes
+from transom.lowering.axes import pad_axes
 from transom.spec.backend import Array, Backend
 from transom.spec.call import IMAGE, Call
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from transom.geometry.arguments import known, product
+from transom.geometry.arguments import is_zero, known, product
 from transom.geometry.axis import Axis
-from transom.lowering.axes import along, is_zero, resplit, tap
+from transom.lowering.axes import along, resplit, tap
 from transom.lowering.padding import pad_constant
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call

@@ -12,7 +12,7 @@ import numpy as np
 
 from transom.backends import backend_of, companion, transfer
 from transom.backends.masks import is_masked_type
-from transom.geometry.arguments import Shape, show
+from transom.geometry.arguments import Shape, same_shape, show
 from transom.geometry.layout import Layout
 from transom.kernels import Prepared
 from transom.ops import executable
@@ -24,7 +24,6 @@ from transom.spec.dtypes import check_numeric, is_integer
 from transom.spec.epilogue import Activation, Epilogue
 from transom.spec.operations import OPERATIONS, REDUCE
 from transom.spec.plan_separable import each_array
-from transom.spec.plan_windows import same_shape
 
 #: A step remembers what it has prepared for so many kinds of input.
 _MOST_INPUTS = 64

@@ -5,13 +5,15 @@ from dataclasses import replace
 from transom.geometry.arguments import (
     Ints,
     Shape,
-    Size,
+    broadcast_shapes,
     fixed,
     flag,
     integer,
+    is_one,
     known,
     option,
     product,
+    same_shape,
     show,
 )
 from transom.geometry.arrangement import Arrangement
@@ -20,7 +22,7 @@ from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding, PadMode
 from transom.geometry.window import Window
 from transom.spec.call import Call, Operation, Plan
-from transom.spec.plan_windows import same_shape, with_pad_mode
+from transom.spec.plan_windows import with_pad_mode
 
 
 def plan_convolution(
@@ -100,7 +102,7 @@ def plan_convolution(
         filters,
         with_pad_mode(axes, pad_mode),
         groups=groups,
-        per_example=not all(known(size) and size == 1 for size in kernel_batch),
+        per_example=not all(is_one(size) for size in kernel_batch),
         algorithm=option("algorithm", algorithm, op.algorithms),
     )
     result_form = Layout.of(layout, len(x) + len(common) - len(batch))
@@ -205,29 +207,19 @@ def _each_channel_alike(layout: Layout) -> str:
 
 
 def _broadcast(batch: Shape, kernels: Shape, layout: Layout) -> Shape:
-    """The result's batch sizes. A known size other than 1 wins over an unknown one."""
-    rank = max(len(batch), len(kernels))
-    common: list[Size] = []
-    fits = rank == len(batch) or "..." in layout.tokens
-    for a, b in zip(_widen(batch, rank), _widen(kernels, rank)):
-        fits = fits and (not known(a, b) or a == b or 1 in (a, b))
-        single = [known(size) and size == 1 for size in (a, b)]
-        common.append(b if single[0] or (known(b) and not single[1]) else a)
-    if not fits:
+    """The result's batch sizes."""
+    common = broadcast_shapes([batch, kernels])
+    if common is None or (len(common) > len(batch) and "..." not in layout.tokens):
         raise ValueError(
             f"kernel has batch sizes {show(kernels)}, which do not broadcast against the "
             f"{show(batch)} of x in layout={show(layout.text)}. Pass one kernel, or one for each "
             "example; '...' in the layout lets the result gain batch axes."
         )
-    return tuple(common)
-
-
-def _widen(batch: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(batch)) + batch
+    return common
 
 
 def _spread(own: Shape, common: Shape) -> tuple[Shape, Shape] | None:
     same = len(own) == len(common) and all(
         a is b or (known(a, b) and a == b) for a, b in zip(own, common)
     )
-    return None if same else (_widen(own, len(common)), common)
+    return None if same else ((1,) * (len(common) - len(own)) + own, common)

@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from transom.geometry.arguments import Ints, Shape, flag, known, product, show, sizes
+from transom.geometry.arguments import (
+    Ints,
+    Shape,
+    flag,
+    is_zero,
+    known,
+    product,
+    same_shape,
+    show,
+    sizes,
+)
 from transom.geometry.axis import Axis, Bins
 from transom.geometry.layout import Layout
 from transom.geometry.padding import PAD_MODES, Padding, PadMode, read_modes
@@ -20,7 +30,7 @@ def with_pad_mode(
     for axis, mode in zip(axes, read_modes(pad_mode, len(axes), choices)):
         if mode != "constant" and not (known(*axis.pad) and max(axis.pad) <= 0):
             axis = replace(axis, pad_mode=mode)
-        if axis.repeats and known(axis.size) and axis.size == 0:
+        if axis.repeats and is_zero(axis.size):
             raise ValueError(
                 f"pad_mode={mode!r} repeats elements, but axis {axis.name} has none. "
                 "Use pad_mode='constant'."
@@ -121,7 +131,7 @@ def plan_adaptive_pool(
     batch, spatial, channels = form.split(x)
     counts = sizes("output_size", output_size, form.rank)
     for name, size in zip(form.spatial, spatial):
-        if known(size) and size == 0:
+        if is_zero(size):
             raise ValueError(
                 f"axis {name} of x has 0 elements, so the bins of output_size="
                 f"{show(output_size)} would be empty. Pass at least one element."
@@ -155,8 +165,3 @@ def plan_max_unpool(
     order = result.memory_order
     call = Call(op, product(batch), channels, channels, bins=bins, memory_order=order)
     return Plan(call, (form.arrangement(batch, counts, channels),) * 2, result)
-
-
-def same_shape(a: Shape, b: Shape) -> bool:
-    """Whether two shapes agree as far as they are known."""
-    return len(a) == len(b) and all(not known(m, n) or m == n for m, n in zip(a, b))

@@ -16,7 +16,7 @@ def is_floating(dtype: str) -> bool:
     return dtype.startswith(("float", "bfloat", "complex"))
 
 
-class Common:
+class CommonLibrary:
     """The library of some named values: that of the first which is not NumPy's or Python's."""
 
     def __init__(self, values: Named) -> None:

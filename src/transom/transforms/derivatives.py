@@ -5,12 +5,11 @@ from typing import Any
 
 from transom.backends import backend_of
 from transom.backends.foreign import unconverted
-from transom.geometry.arguments import flag, show
+from transom.geometry.arguments import flag, same_shape, show
 from transom.ops.trees import leaves, leaves_like, rebuild
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array
-from transom.spec.plan_windows import same_shape
-from transom.transforms.arrays import Common, is_floating
+from transom.transforms.arrays import CommonLibrary, is_floating
 
 
 @unconverted
@@ -99,7 +98,7 @@ class _FlatFunction:
         named = leaves("primals", primals)
         if not named:
             raise ValueError(f"primals={show(primals)} holds no array. Pass at least one.")
-        self.common = Common(named)
+        self.common = CommonLibrary(named)
         b = self.common.backend
         self.library = b.transforms
         if self.library is None:

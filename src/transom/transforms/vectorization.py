@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from transom.backends.foreign import unconverted
-from transom.geometry.arguments import Shape, known, show
+from transom.geometry.arguments import Shape, broadcast_shapes, is_one, show
 from transom.spec.backend import Array
-from transom.transforms.arrays import Common
+from transom.transforms.arrays import CommonLibrary
 from transom.transforms.signature import Core, Signature, match_core, parse
 
 
@@ -47,7 +47,7 @@ def vectorize(
     @unconverted
     @wraps(fun, updated=())
     def vectorized(*args: Any, **kwargs: Any) -> Any:
-        return _Call(fun, skipped, parsed, args, kwargs).run()
+        return _VectorizedCall(fun, skipped, parsed, args, kwargs).run()
 
     return vectorized
 
@@ -77,7 +77,7 @@ def _read_excluded(fun: Callable[..., Any], excluded: Any) -> set[int | str]:
     return skipped
 
 
-class _Call:
+class _VectorizedCall:
     """One call of a vectorized function, with its arguments checked against the signature."""
 
     def __init__(
@@ -102,7 +102,9 @@ class _Call:
                 f"signature={self.text!r} has {len(cores)} inputs, but the call has {len(given)} "
                 "arguments that are not excluded. Give each of them its core dimensions."
             )
-        self.common = Common([(_name(key), value) for key, value in given if value is not None])
+        self.common = CommonLibrary(
+            [(_name(key), value) for key, value in given if value is not None]
+        )
         #: For each array: its position or name, the array, and its sizes before the core.
         self.keys: list[int | str] = []
         self.arrays: list[Array] = []
@@ -128,20 +130,14 @@ class _Call:
         self.batches.append(shape[: len(shape) - len(core)])
 
     def _broadcast(self) -> Shape:
-        """The common batch sizes. A known size other than 1 wins over an unknown one."""
-        common: list[Any] = []
-        for axis in range(-max([0, *map(len, self.batches)]), 0):
-            sizes = [batch[axis] for batch in self.batches if len(batch) >= -axis]
-            sizes = [size for size in sizes if not _is_one(size)]
-            fixed = [size for size in sizes if known(size)]
-            if any(size != fixed[0] for size in fixed):
-                shapes = [f"{show(b)} of {_name(key)}" for key, b in zip(self.keys, self.batches)]
-                raise ValueError(
-                    "The arguments' shapes, without any core dimensions, do not broadcast: "
-                    f"{', '.join(shapes)}. Make the sizes on each axis equal or 1."
-                )
-            common.append([*fixed, *sizes, 1][0])
-        return tuple(common)
+        common = broadcast_shapes(self.batches)
+        if common is None:
+            shapes = [f"{show(b)} of {_name(key)}" for key, b in zip(self.keys, self.batches)]
+            raise ValueError(
+                "The arguments' shapes, without any core dimensions, do not broadcast: "
+                f"{', '.join(shapes)}. Make the sizes on each axis equal or 1."
+            )
+        return common
 
     def run(self) -> Any:
         b = self.common.backend
@@ -164,7 +160,7 @@ class _Call:
         for i, batch in enumerate(self.batches):
             if len(batch) < rank:
                 continue
-            if _is_one(batch[-rank]) and not _is_one(self.batch[-rank]):
+            if is_one(batch[-rank]) and not is_one(self.batch[-rank]):
                 arrays[i] = arrays[i][0]
             else:
                 mapped.append(i)
@@ -257,7 +253,3 @@ class _Call:
 
 def _name(key: int | str) -> str:
     return f"argument {key!r}"
-
-
-def _is_one(size: Any) -> bool:
-    return known(size) and size == 1

@@ -11,7 +11,7 @@ from jax import lax
 
 from transom.backends.jax.context import Context
 from transom.backends.jax.sharding import is_sharded, on_mesh_of
-from transom.geometry.arguments import known
+from transom.geometry.arguments import is_zero, known
 from transom.geometry.padding import Pair
 from transom.lowering.narrowing import too_long_for_eigen
 from transom.spec.backend import Array
@@ -37,7 +37,7 @@ def unsupported_kernel_grad(context: Context, call: Call, dtype: str) -> str | N
 def _unsupported(context: Context, call: Call, dtype: str, pads: list[Pair]) -> str | None:
     if not context.cpu and (dtype not in FLOATS or call.rank > 3):
         return "XLA convolves real floating types, over at most 3 spatial axes"
-    if any(known(n) and n == 0 for n in (call.batch, call.channels, call.filters, *call.sizes)):
+    if any(is_zero(n) for n in (call.batch, call.channels, call.filters, *call.sizes)):
         return "XLA's convolution takes no empty axis"
     if call.repeats or not all(known(*pad) and min(pad) >= 0 for pad in pads):
         return "XLA's convolution adds a known number of zeros"

@@ -12,9 +12,8 @@ import numpy as np
 from transom.backends.jax import convolution, kernels, windows
 from transom.backends.jax.context import Context
 from transom.backends.jax.gradients import with_direct_kernel_gradient, with_gradient_of
-from transom.geometry.arguments import known
+from transom.geometry.arguments import is_zero, known
 from transom.lowering import catalog
-from transom.lowering.axes import is_zero
 from transom.lowering.padded import padded
 from transom.spec import operations as ops
 from transom.spec.call import Call
