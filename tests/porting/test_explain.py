@@ -146,3 +146,11 @@ def test_large_inputs_stay_legible(op, window):
 def test_refusals(op, shape, settings, error, words):
     with pytest.raises(error, match=words):
         tr.explain(op, shape, 3, layout="NWC", **settings)
+
+
+def test_an_unknown_setting_lists_each_known_one_once():
+    with pytest.raises(TypeError, match="is not a setting") as refusal:
+        tr.explain("conv", (1, 9, 3), 3, layout="NWC", strides=2)
+    names = str(refusal.value).partition("Use ")[2].rstrip(".").split(", ")
+    assert "dtype" in names
+    assert len(names) == len(set(names))

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from transom.cli.settings import add_settings, as_json, collect, refusals_as_errors, value
 from transom.porting import translate
-from transom.porting.request import CONVENTIONS, OPERATIONS
+from transom.porting.request import CONVENTIONS, TRANSLATABLE
 
 EXAMPLES = """\
   transom translate conv_transpose keras torch --kernel-shape 3,3,8,16 strides=2 padding=same
@@ -19,7 +19,7 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     libraries = ", ".join(CONVENTIONS)
-    parser.add_argument("op", choices=OPERATIONS, metavar="OP", help=", ".join(OPERATIONS))
+    parser.add_argument("op", choices=TRANSLATABLE, metavar="OP", help=", ".join(TRANSLATABLE))
     parser.add_argument("source", choices=CONVENTIONS, metavar="SOURCE", help=libraries)
     parser.add_argument("target", choices=CONVENTIONS, metavar="TARGET", help="one of the same")
     add_settings(parser, "the source's keyword arguments, such as stride=2,1", EXAMPLES)

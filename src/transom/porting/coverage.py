@@ -29,6 +29,7 @@ class Coverage:
         self.start, self.stop = min(-low, 0), max(axis.size + max(high, 0), axis.reach - low)
         self.padded_stop = axis.size + max(high, 0)
         self._axis = axis
+        #: Where the elements that are left out begin, beyond any window that touches the padding.
         self._middle = axis.extent + abs(low) + abs(high) + 2 * axis.stride
         spare = axis.size - 2 * self._middle - axis.stride
         self.skipped = max(spare, 0) // axis.stride * axis.stride
@@ -98,7 +99,7 @@ class BinCoverage:
         self.name, self.size, self.output_size = bins.name, bins.size, bins.output_size
         self.start, self.stop, self.padded_stop = 0, bins.size, bins.size
         self.unread: list[int] = []
-        # The bins that hold an element are themselves a bin, of the bins cut into `size`.
+        # The bins that hold an element are a range, which is a bin with the two sizes swapped.
         self._bins, self._dual = bins, Bins(bins.name, bins.output_size, bins.size)
         self.overlap = self.inner_overlap = (self.taps(0), self._dual.longest)
 
@@ -109,7 +110,7 @@ class BinCoverage:
         return range(*self._bins.bounds(index))
 
 
-Cover: TypeAlias = Coverage | BinCoverage
+AnyCoverage: TypeAlias = Coverage | BinCoverage
 
 
 def _ends(places: list[int]) -> list[int]:

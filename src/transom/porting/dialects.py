@@ -21,6 +21,7 @@ class Dialect:
     """The spelling of a library whose functions are NumPy's, under the name `module`."""
 
     convention: ModuleType
+    #: The imports of the generated module.
     header: str
     module: str
     #: The settings beyond a zero-padded window that the library's own calls take.
@@ -128,7 +129,7 @@ def returning(steps: list[str]) -> list[str]:
     return [*steps[:-1], steps[-1].replace("x = ", "return ", 1)]
 
 
-class Torch(Dialect):
+class TorchDialect(Dialect):
     convention, module, extras = torch, "torch", ("divisor",)
     header = "import torch\nimport torch.nn.functional as F"
     pad_modes: ClassVar = {mode: name for name, mode in torch.PAD_MODES.items()}
@@ -155,7 +156,7 @@ class Torch(Dialect):
         return f"{x}.permute{literal(tuple(order))}"
 
 
-class TensorFlow(Dialect):
+class TensorFlowDialect(Dialect):
     convention, module, header = tensorflow, "tf", "import tensorflow as tf"
     pad_modes: ClassVar = {"reflect": "REFLECT", "symmetric": "SYMMETRIC"}
     traces_without_sizes = True
@@ -193,7 +194,7 @@ class TensorFlow(Dialect):
         return f"tf.shape({x})"
 
 
-class Keras(Dialect):
+class KerasDialect(Dialect):
     convention, module, header = keras, "ops", "from keras import ops"
     pad_modes: ClassVar = {"reflect": "reflect"}
     traces_without_sizes = True
@@ -214,7 +215,7 @@ class Keras(Dialect):
         return f"ops.shape({x})"
 
 
-class Jax(Dialect):
+class JaxDialect(Dialect):
     convention, module, header = jax, "jnp", "import jax.numpy as jnp\nfrom jax import lax"
     pad_modes: ClassVar = {mode: mode for mode in ("reflect", "symmetric", "edge", "wrap")}
     pads_any_width = True
@@ -239,7 +240,7 @@ class Jax(Dialect):
         return operation.op == "conv"
 
 
-class Transom(Dialect):
+class TransomDialect(Dialect):
     convention, header = transom, "import transom as tr"
     extras = ("pad_mode", "pad_value", "patch_layout")
     traces_without_sizes = True
@@ -277,7 +278,7 @@ def apply({operands}):
 '''
 
 
-class Onnx(Dialect):
+class OnnxDialect(Dialect):
     """Here `x` is the name of a value in a graph, and each step adds nodes."""
 
     convention = onnx
@@ -357,10 +358,10 @@ def _number(value: float) -> str:
 
 
 DIALECTS: dict[str, Dialect] = {
-    "torch": Torch(),
-    "tensorflow": TensorFlow(),
-    "keras": Keras(),
-    "jax": Jax(),
-    "onnx": Onnx(),
-    "transom": Transom(),
+    "torch": TorchDialect(),
+    "tensorflow": TensorFlowDialect(),
+    "keras": KerasDialect(),
+    "jax": JaxDialect(),
+    "onnx": OnnxDialect(),
+    "transom": TransomDialect(),
 }

@@ -9,16 +9,18 @@ import numpy as np
 
 from transom.backends import backend_of
 from transom.conventions.settings import constant, number
-from transom.geometry.arguments import Shape, integer, integers, known, option, show
+from transom.geometry.arguments import Shape, integers, known, option, show
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
+from transom.geometry.shapes import read_shape
 from transom.ops.choice import candidates, choose
 from transom.ops.executable import dtype_to_compute_in
 from transom.ops.wrappers import FUNCTIONS
 from transom.porting import picture, wording
-from transom.porting.coverage import BinCoverage, Cover, Coverage
+from transom.porting.coverage import AnyCoverage, BinCoverage, Coverage
 from transom.spec.backend import Backend
 from transom.spec.call import INDICES, Call, Operation, Plan
+from transom.spec.dtypes import NUMERIC
 from transom.spec.engines import NATIVE
 from transom.spec.implementation import Cost
 from transom.spec.operations import CONV, CONV_TRANSPOSE, FOLD, OPERATIONS, infer, plan_from_shapes
@@ -26,17 +28,6 @@ from transom.spec.plan_convolutions import kernel_arrangement
 
 #: The cost models count in floats, and list a transposed convolution's phases one by one.
 _MOST_BITS, _MOST_PHASES = 256, 4096
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_DTYPES = (
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-    "complex64",
-    "complex128",
-    *_INTEGERS,
-    "bool",
-)
 
 
 @dataclass(frozen=True)
@@ -88,7 +79,7 @@ class Explanation:
     bytes: dict[str, int]
     library: str
     algorithm: str
-    _coverage: tuple[Cover, ...] = field(compare=False)
+    _coverage: tuple[AnyCoverage, ...] = field(compare=False)
 
     @property
     def transposed(self) -> bool:
@@ -142,7 +133,7 @@ def explain(op: str, input_shape: Any, window: Any, *, layout: str, **settings: 
 def _explain(
     op: Operation, input_shape: Any, window: Any, layout: str, settings: dict[str, Any]
 ) -> Explanation:
-    shape = _read_shape(input_shape)
+    shape = read_shape("input_shape", constant("input_shape", input_shape))
     like, dtype, filters = [settings.pop(name, None) for name in ("like", "dtype", "filters")]
     b, like = backend_of("like", np.float32(0) if like is None else like)
     dtype = _read_dtype(b.dtype(like) if dtype is None else dtype)
@@ -167,7 +158,7 @@ def _explain(
             "or operations, too many to explain. Check the sizes."
         )
     if call.bins:
-        coverage: list[Cover] = [BinCoverage(bins) for bins in call.bins]
+        coverage: list[AnyCoverage] = [BinCoverage(bins) for bins in call.bins]
     else:
         coverage = [Coverage(axis) for axis in call.axes]
     return Explanation(
@@ -176,7 +167,7 @@ def _explain(
         dtype,
         shape,
         plan.result.shape,
-        tuple([_report(call, i, cover) for i, cover in enumerate(coverage)]),
+        tuple([_report(call, i, each) for i, each in enumerate(coverage)]),
         *operations,
         sizes,
         b.name,
@@ -185,22 +176,15 @@ def _explain(
     )
 
 
-def _read_shape(input_shape: Any) -> Shape:
-    shape = constant("input_shape", input_shape)
-    if not isinstance(shape, tuple):
-        raise TypeError(f"input_shape={show(input_shape)} is not a shape. Pass a tuple of sizes.")
-    return tuple([None if n is None else integer("input_shape", n, 0, shape) for n in shape])
-
-
 def _read_dtype(dtype: Any) -> str:
     name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
-    return option("dtype", name.rpartition(".")[2], _DTYPES)
+    return option("dtype", name.rpartition(".")[2], NUMERIC)
 
 
 def _check_names(op: Operation, settings: dict[str, Any], filters: Any) -> None:
     parameters = inspect.signature(FUNCTIONS[op.name]).parameters.values()
     names = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.name != "layout"]
-    names += ["filters"] * op.convolves + ["like", "dtype"]
+    names += ["filters"] * op.convolves + ["like"] + ["dtype"] * ("dtype" not in names)
     for name in [*settings, *["filters"] * (filters is not None)]:
         if name not in names:
             raise TypeError(f"{show(name)} is not a setting of {op.name}. Use {', '.join(names)}.")
@@ -211,7 +195,7 @@ def _check_names(op: Operation, settings: dict[str, Any], filters: Any) -> None:
 def _arguments(
     op: Operation, shape: Shape, window: Any, filters: Any, settings: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The shapes of the operation's arrays, a convolution's second made up, and its settings."""
+    """The shapes of the operation's arrays, with one made up for a kernel, and its settings."""
     if "taps" in op.operands:
         sizes = integers("window", window, Layout.of(settings["layout"], len(shape)).rank)
         return {"x": shape, "taps": tuple([(size,) for size in sizes])}, settings
@@ -229,9 +213,8 @@ def _arguments(
             f"groups={groups} does not divide both the {channels} input channels and "
             f"filters={filters}. Use a number of groups that does."
         )
-    transposed = op.transposed
-    order = KernelLayout.of(settings.get("kernel_layout"), form, transposed)
-    source, target = (filters, channels) if transposed else (channels, filters)
+    order = KernelLayout.of(settings.get("kernel_layout"), form, op.transposed)
+    source, target = (filters, channels) if op.transposed else (channels, filters)
     leading = (batch if order.batch == "..." else (batch or (1,))[-1:]) if order.batch else None
     size = integers("window", window, form.rank)
     kernel = kernel_arrangement(order, leading, size, source // groups, target).shape
@@ -242,12 +225,13 @@ def _arguments(
     return {"x": shape, "grad": grad}, {**settings, "window": window}
 
 
-def _report(call: Call, i: int, cover: Cover) -> AxisReport:
-    sizes = (cover.size, cover.output_size)
+def _report(call: Call, i: int, counts: AnyCoverage) -> AxisReport:
+    sizes = (counts.size, counts.output_size)
     given, made = sizes[::-1] if call.op.transposed else sizes
-    found: Any = cover.unread_count, tuple(cover.unread), cover.overlap, cover.inner_overlap
+    found: Any = counts.unread_count, tuple(counts.unread), counts.overlap, counts.inner_overlap
     if call.bins:
-        return AxisReport(cover.name, given, made, call.bins[i].longest, None, 1, (0, 0), 0, *found)
+        bins = call.bins[i]
+        return AxisReport(bins.name, given, made, bins.longest, None, 1, (0, 0), 0, *found)
     axis = call.axes[i]
     low, high = axis.pad
     if call.op is CONV_TRANSPOSE:
@@ -300,14 +284,14 @@ def _algorithm(b: Backend, call: Call, dtype: str) -> str:
         return f"a kernel for each of {phases:,} output phases"
     if chosen.describe is not None:
         return chosen.describe(b, call, dtype)
-    reason = None
-    for usual in candidates(b.tuning, call) if call.algorithm == "auto" else ():
+    reason = _why_lowered(b, call, dtype) if call.algorithm == "auto" else None
+    return f"the {chosen.name} lowering" + (f", because {reason}" if reason else "")
+
+
+def _why_lowered(b: Backend, call: Call, dtype: str) -> str | None:
+    """Why the library's usual implementation does not serve the call, if it does not."""
+    for usual in candidates(b.tuning, call):
         if usual.cost is Cost.USUAL:
             barred = usual.compiled and b.engine == NATIVE
-            reason = "the engine is 'native'" if barred else usual.refusal(b.context, call, dtype)
-            break
-    else:
-        reason = (
-            f"{b.name} has no operation of its own for it" if call.algorithm == "auto" else None
-        )
-    return f"the {chosen.name} lowering" + (f", because {reason}" if reason else "")
+            return "the engine is 'native'" if barred else usual.refusal(b.context, call, dtype)
+    return f"{b.name} has no operation of its own for it"

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from transom.geometry.axis import Axis
 from transom.porting import wording
-from transom.porting.coverage import Cover, Coverage
+from transom.porting.coverage import AnyCoverage, Coverage
 
 CELL, MARGIN, LINE = 22, 16, 18
 #: The most cells along an axis. A longer one keeps its ends and its windows' ends.
@@ -69,26 +69,26 @@ class Canvas:
 class Ruler:
     """The positions that one side of a grid shows, with `None` for each run that is left out."""
 
-    cover: Cover
+    coverage: AnyCoverage
     places: list[int | None]
 
     @classmethod
-    def of(cls, cover: Cover, most: int = MOST_CELLS) -> "Ruler":
-        if cover.stop - cover.start <= most:
-            return cls(cover, list(range(cover.start, cover.stop)))
-        first, last = cover.window(0), cover.window(cover.output_size - 1)
-        marks = [cover.start, 0, first[0], first[-1], last[0], last[-1], cover.size - 1]
-        marks.append(cover.stop - 1)
+    def of(cls, coverage: AnyCoverage, most: int = MOST_CELLS) -> "Ruler":
+        if coverage.stop - coverage.start <= most:
+            return cls(coverage, list(range(coverage.start, coverage.stop)))
+        first, last = coverage.window(0), coverage.window(coverage.output_size - 1)
+        marks = [coverage.start, 0, first[0], first[-1], last[0], last[-1], coverage.size - 1]
+        marks.append(coverage.stop - 1)
         for radius in range(most // 2, -1, -1):
             near = {mark + step for mark in marks for step in range(-radius, radius + 1)}
-            kept = sorted(place for place in near if cover.start <= place < cover.stop)
+            kept = sorted(place for place in near if coverage.start <= place < coverage.stop)
             places: list[int | None] = [kept[0]]
             for before, place in pairwise(kept):
                 places += {1: [], 2: [place - 1]}.get(place - before, [None])
                 places.append(place)
             if len(places) <= most:
                 break
-        return cls(cover, places)
+        return cls(coverage, places)
 
     def cells(self) -> list[tuple[int, int]]:
         """The offset in pixels and the position of each cell."""
@@ -104,7 +104,7 @@ class Ruler:
 
     def labelled(self, every: int) -> list[tuple[int, int]]:
         """Cells of the axis itself to number: its ends, then others that have `every` to spare."""
-        cells = [cell for cell in self.cells() if 0 <= cell[1] < self.cover.size]
+        cells = [cell for cell in self.cells() if 0 <= cell[1] < self.coverage.size]
         chosen: list[tuple[int, int]] = []
         for cell in cells[:1] + cells[-1:] + cells:
             if all(abs(cell[0] - other) >= every for other, _ in chosen):
@@ -112,7 +112,7 @@ class Ruler:
         return chosen
 
 
-def draw(found: Mapping[str, Any], coverage: Sequence[Cover], transposed: bool) -> str:
+def draw(found: Mapping[str, Any], coverages: Sequence[AnyCoverage], transposed: bool) -> str:
     """Draw the findings of `Explanation.to_dict`, on the last two of the axes."""
     canvas = Canvas()
     canvas.add("title", wording.title(found))
@@ -122,12 +122,12 @@ def draw(found: Mapping[str, Any], coverage: Sequence[Cover], transposed: bool) 
         canvas.text(MARGIN, top, line, fill=FAINT)
         top += LINE
 
-    shown, left = list(coverage[-2:]), float(MARGIN)
+    shown, left = list(coverages[-2:]), float(MARGIN)
     if transposed:
-        inputs = [Coverage(Axis(cover.name, cover.output_size, 1)) for cover in shown]
+        inputs = [Coverage(Axis(coverage.name, coverage.output_size, 1)) for coverage in shown]
         left, _ = _grid(canvas, left, top, "input", [Ruler.of(c, 9) for c in inputs], plain=True)
     heading = "output" if transposed else "input"
-    _, kinds = _grid(canvas, left, top, heading, [Ruler.of(cover) for cover in shown])
+    _, kinds = _grid(canvas, left, top, heading, [Ruler.of(coverage) for coverage in shown])
     _legend(canvas, kinds, transposed)
     return canvas.document()
 
@@ -152,14 +152,14 @@ def _grid(
     canvas: Canvas, left: float, top: float, heading: str, rulers: list[Ruler], plain: bool = False
 ) -> tuple[float, set[str]]:
     """Draw a grid, and return where the next may start and the kinds of cell in this one."""
-    names = " by ".join([ruler.cover.name for ruler in rulers])
+    names = " by ".join([ruler.coverage.name for ruler in rulers])
     canvas.text(left, top + 8, f"{heading} ({names})", font_weight="bold")
     columns, flat = rulers[-1], len(rulers) == 1
     rows = Ruler.of(Coverage(Axis("", 1, 1))) if flat else rulers[0]
-    x0 = left + (0 if flat else len(str(rows.cover.size)) * 6 + 6)
+    x0 = left + (0 if flat else len(str(rows.coverage.size)) * 6 + 6)
     y0 = top + 8 + LINE + 4
     small = {"font_size": 9, "fill": FAINT}
-    for x, place in columns.labelled(len(str(columns.cover.size)) * 6 + 4):
+    for x, place in columns.labelled(len(str(columns.coverage.size)) * 6 + 4):
         canvas.text(x0 + x + CELL / 2, y0 - 5, str(place), text_anchor="middle", **small)
     for y, place in [] if flat else rows.labelled(CELL):
         canvas.text(x0 - 5, y0 + y + 14, str(place), text_anchor="end", **small)
@@ -179,16 +179,16 @@ def _grid(
 def _cells(
     canvas: Canvas, x0: float, y0: float, rows: Ruler, columns: Ruler, plain: bool
 ) -> set[str]:
-    most, kinds = rows.cover.overlap[1] * columns.cover.overlap[1], set()
+    most, kinds = rows.coverage.overlap[1] * columns.coverage.overlap[1], set()
     for y, row in rows.cells():
         for x, column in columns.cells():
-            pairs, count = [(rows.cover, row), (columns.cover, column)], 0
-            if any(place >= cover.padded_stop for cover, place in pairs):
+            pairs, count = [(rows.coverage, row), (columns.coverage, column)], 0
+            if any(place >= coverage.padded_stop for coverage, place in pairs):
                 kind = "overhang"
-            elif not all(0 <= place < cover.size for cover, place in pairs):
+            elif not all(0 <= place < coverage.size for coverage, place in pairs):
                 kind = "padding"
             else:
-                count = rows.cover.taps(row) * columns.cover.taps(column)
+                count = rows.coverage.taps(row) * columns.coverage.taps(column)
                 kind = "plain" if plain else "read" if count else "unread"
             kinds.add(kind)
             style = STYLES.get(kind) or {"fill": _shade(count / most), "stroke": "#ffffff"}
@@ -207,7 +207,7 @@ def _shade(share: float) -> str:
 def _window(canvas: Canvas, x0: float, y0: float, rows: Ruler, columns: Ruler, first: bool) -> None:
     """Outline the first or last window, and mark its taps if it has gaps."""
     down, across = [
-        r.cover.window(0 if first else r.cover.output_size - 1) for r in (rows, columns)
+        r.coverage.window(0 if first else r.coverage.output_size - 1) for r in (rows, columns)
     ]
     (y, height), (x, width) = rows.extent(down), columns.extent(across)
     # The last is drawn a little smaller, so that both show where they coincide.

@@ -6,21 +6,14 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from transom.conventions import jax, keras, onnx, tensorflow, torch, transom
-from transom.conventions.operation import Arguments, OperationSpec, Shapes, image_layout
+from transom.conventions.operation import Arguments, OperationSpec, Shapes, spatial_letters
 from transom.conventions.settings import constant, each_axis, number
 from transom.geometry.arguments import Shape, integer, known, show
 from transom.porting.checks import Given, check_channels, check_sizes
+from transom.porting.dialects import DIALECTS
 
-CONVENTIONS: dict[str, ModuleType] = {
-    "torch": torch,
-    "tensorflow": tensorflow,
-    "keras": keras,
-    "jax": jax,
-    "onnx": onnx,
-    "transom": transom,
-}
-OPERATIONS = ("conv", "depthwise_conv", "conv_transpose", "max_pool", "avg_pool", "patches")
+CONVENTIONS = {library: dialect.convention for library, dialect in DIALECTS.items()}
+TRANSLATABLE = ("conv", "depthwise_conv", "conv_transpose", "max_pool", "avg_pool", "patches")
 #: Libraries whose depthwise kernels are (*window, channels, multiplier). The others use groups.
 OWN_DEPTHWISE = ("tensorflow", "keras")
 
@@ -30,11 +23,12 @@ def read(
 ) -> tuple[OperationSpec, Shapes, Shape]:
     """What `source` computes, in its simplest form; what is known of shapes; and `kernel_shape`.
 
-    A depthwise convolution comes as one in groups, with the kernel that such a one has.
+    A depthwise convolution is read as a grouped one, whose kernel has one input channel a group.
     """
     convention, convolves = CONVENTIONS[source], "conv" in op
     reader = getattr(convention, op.removeprefix("depthwise_"))
     kernel: Shape = ()
+    # The source's own setting for the window, where the caller gave it as `kernel_shape`.
     stand_in: Arguments = {}
     if convolves:
         kernel = _read_shape("kernel_shape", kernel_shape, f"of the kernel array in {source}")
@@ -84,7 +78,7 @@ def _shapes(convention: ModuleType, given: Given, settings: Arguments) -> Shapes
         batch, *rest = given.input_shape
         channels = rest.pop(0 if convention.CHANNELS_FIRST else -1)
         shapes = Shapes(tuple(rest), channels, batch, kernel)
-    image_layout(shapes.rank, True)  # Refuses an absurd rank.
+    spatial_letters(shapes.rank)  # Refuses an absurd rank.
     if hasattr(convention, "check_layout"):
         convention.check_layout(settings, shapes.rank)
     return shapes

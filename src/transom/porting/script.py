@@ -16,7 +16,7 @@ from transom.geometry.layout import Layout
 from transom.geometry.padding import PAD_MODES, Pair, read_modes, source_index
 from transom.geometry.patch_layout import PatchLayout
 from transom.geometry.window import Window
-from transom.porting.dialects import Dialect, returning
+from transom.porting.dialects import DIALECTS, returning
 from transom.porting.spelling import indent, literal
 
 #: The most padding, on one side, that is written out as a list of indices.
@@ -29,21 +29,20 @@ class Script:
     Attributes:
         native: The operation that is left to the library's own call, if there is such a call.
         arguments: That call's arguments.
-        periods: For each axis, by how much the input's size may differ from the given one with the
-            steps still right: a multiple of this, so 1 for any size and 0 for that size alone.
+        periods: For each axis, the steps stay right if the input's size differs from the given one
+            by a multiple of this. So 1 allows any size, and 0 the given size alone.
         least: For each axis, the least input size that the steps can pad.
+        first_spatial: The index of the first spatial axis of `x`.
     """
 
-    def __init__(
-        self, dialect: Dialect, target: str, operation: OperationSpec, shapes: Shapes
-    ) -> None:
-        self.dialect, self.target, self.shapes = dialect, target, shapes
+    def __init__(self, target: str, operation: OperationSpec, shapes: Shapes) -> None:
+        self.dialect, self.target, self.shapes = DIALECTS[target], target, shapes
         self.steps: list[str] = []
         self.native: OperationSpec | None = None
         self.arguments: Arguments = {}
         self.periods = [0 if operation.output_size else 1] * shapes.rank
         self.least = [0] * shapes.rank
-        self.first = 2 if dialect.convention.CHANNELS_FIRST else 1
+        self.first_spatial = 2 if self.dialect.convention.CHANNELS_FIRST else 1
         operation = replace(operation, output_size=None)
         if operation.op.startswith("conv"):
             self._convolution(operation)
@@ -75,25 +74,25 @@ class Script:
         crop = operation.pads or ()
         even = [(max(min(pair), 0),) * 2 for pair in crop]
         for inner in (crop, even, [(0, 0)] * len(crop)):
-            if self._call(_with(operation, padding=tuple(inner))):
-                self._frame([(a - low, b - high) for (low, high), (a, b) in zip(crop, inner)])
+            if self._call(_with_window(operation, padding=tuple(inner))):
+                self._pad_or_crop([(a - low, b - high) for (low, high), (a, b) in zip(crop, inner)])
                 return
         raise self._no_such_call(operation)
 
     def _padded(self, operation: OperationSpec) -> None:
         """A convolution, maximum or patches whose padding the library's call does not take."""
-        axes = self._settle(operation)
+        axes = self._bind(operation)
         if self._call_equivalent(operation, axes):
             return
         pads, overhang = _pads(axes)
         if operation.op == "max_pool":
-            self._frame_twice(pads, overhang, -inf)
+            self._pad_with_overhang(pads, overhang, -inf)
         else:
             modes = read_modes(operation.pad_mode, operation.rank)
             for mode in dict.fromkeys(modes):
                 own = [pair if each == mode else (0, 0) for pair, each in zip(pads, modes)]
                 if mode == "constant":
-                    self._frame(own, operation.pad_value)
+                    self._pad_or_crop(own, operation.pad_value)
                 else:
                     self._repeat_edges(own, mode)
         self._unpadded(operation)
@@ -102,28 +101,27 @@ class Script:
         taps = prod(operation.window.shape)
         counted = replace(operation, count_padding=True)
         if operation.divisor is not None:
-            pads, overhang = _pads(self._settle(operation))
-            whole = [(low, high + more) for (low, high), more in zip(pads, overhang)]
-            rest = replace(_with(counted, padding=tuple(whole), ceil=False), divisor=None)
+            whole = _whole_pads(self._bind(operation))
+            rest = replace(_with_window(counted, padding=whole, ceil=False), divisor=None)
             if not self._call(replace(rest, count_padding=rest.padded)):
-                self._frame(whole)
+                self._pad_or_crop(whole)
                 self._unpadded(rest)
             self._assign(self.dialect.scale("x", taps, operation.divisor))
             return
 
-        # A mean that counts the padding, over the same mean of ones, is one that does not.
+        # To leave the padding out, count it, and divide by the same mean of an array of ones.
         start = len(self.steps)
         if not operation.count_padding and self._call(counted):
             self._divide_by_ones(start, operation)
             return
-        axes = self._settle(operation)
+        axes = self._bind(operation)
         if self._call_equivalent(operation, axes):
             return
         pads, overhang = _pads(axes)
         if operation.count_padding or max(map(max, pads)) <= 0:
-            self._frame(pads)
+            self._pad_or_crop(pads)
             pads, start = [(0, 0)] * len(pads), len(self.steps)
-        self._frame_twice(pads, overhang, 0)
+        self._pad_with_overhang(pads, overhang, 0)
         divides = len(self.steps) > start
         self._unpadded(operation)
         if divides:
@@ -138,23 +136,25 @@ class Script:
             depthwise=operation.depthwise,
             patch_layout=operation.patch_layout,
         )
-        # These cut patches by a convolution, whose zeros would turn such padding into NaN.
+        # These cut patches by a convolution, whose zero taps spread inf or NaN from the padding.
         spoiled = self.target in ("jax", "keras") and not abs(operation.pad_value) < inf
         unsized = replace(self.shapes, sizes=(None,) * operation.rank)
         if not (spoiled and operation.op == "patches") and self._call(bare, unsized):
             return
         if operation.op == "conv":
             raise self._no_such_call(operation)
+        # The library has no such call, so stack a slice for each tap, one axis at a time.
         window = operation.window
         for i, (extent, stride) in enumerate(zip(window.extent, window.stride)):
             cut = ("j", self.dialect.stop(f"j - {extent - 1}"), stride)
             loop = f"for j in range(0, {extent}, {window.dilation[i]})"
-            self._assign(self.dialect.stack(self.dialect.slice("x", {self.first + i: cut}), loop))
+            tap = self.dialect.slice("x", {self.first_spatial + i: cut})
+            self._assign(self.dialect.stack(tap, loop))
             if operation.op != "patches":
                 self._assign(self.dialect.reduce("x", "max" if "max" in operation.op else "mean"))
         if operation.op == "patches":
-            layout = image_layout(operation.rank, self.first == 2) + self.shapes.letters.lower()
-            self._rearrange(layout, operation)
+            layout = image_layout(operation.rank, self.dialect.convention.CHANNELS_FIRST)
+            self._rearrange(layout + self.shapes.letters.lower(), operation)
 
     # The library's own call
 
@@ -188,7 +188,7 @@ class Script:
         return True
 
     def _call_equivalent(self, operation: OperationSpec, axes: Sequence[Axis]) -> bool:
-        """Add a call whose padding differs, but places the same windows at the settled sizes."""
+        """Add a call whose padding differs, but places the same windows at the sizes of `axes`."""
         unknown = [None] * operation.rank
         free = operation.window.bind(unknown)
         for window in _other_paddings(operation.window, axes):
@@ -216,7 +216,7 @@ class Script:
 
     # Sizes
 
-    def _settle(self, operation: OperationSpec) -> tuple[Axis, ...]:
+    def _bind(self, operation: OperationSpec) -> tuple[Axis, ...]:
         """Bind the window, noting on which axes the padding depends on the input's size."""
         window, sizes = operation.window, []
         for i, axis in enumerate(window.bind([None] * operation.rank)):
@@ -249,36 +249,38 @@ class Script:
     def _every_axis(self, pads: Sequence[Pair]) -> list[Pair]:
         """The added elements of spatial padding, for all of the axes of `x`."""
         added = [(max(low, 0), max(high, 0)) for low, high in pads]
-        return [(0, 0)] * self.first + added + [(0, 0)] * (2 - self.first)
+        return [(0, 0)] * self.first_spatial + added + [(0, 0)] * (2 - self.first_spatial)
 
-    def _frame(self, pads: Sequence[Pair], value: float = 0, mode: str = "") -> None:
+    def _pad_or_crop(self, pads: Sequence[Pair], value: float = 0, mode: str = "") -> None:
         """Pad the spatial axes, then crop where a width is negative."""
         if max(map(max, pads)) > 0:
             self._assign(self.dialect.pad("x", self._every_axis(pads), value, mode))
         cuts = {
             axis: (str(max(-low, 0)), str(high) if high < 0 else "", 1)
-            for axis, (low, high) in enumerate(pads, self.first)
+            for axis, (low, high) in enumerate(pads, self.first_spatial)
             if min(low, high) < 0
         }
         if cuts:
             self._assign(self.dialect.slice("x", cuts))
 
-    def _frame_twice(self, pads: Sequence[Pair], overhang: Sequence[int], value: float) -> None:
-        """`_frame`, then the overhang, which must not give back what a crop took."""
+    def _pad_with_overhang(
+        self, pads: Sequence[Pair], overhang: Sequence[int], value: float
+    ) -> None:
+        """Add the overhang with the padding, but after any crop, which it would otherwise undo."""
         late = [more if high < 0 else 0 for (_, high), more in zip(pads, overhang)]
-        self._frame([(a, b + m - n) for (a, b), m, n in zip(pads, overhang, late)], value)
-        self._frame([(0, more) for more in late], value)
+        self._pad_or_crop([(a, b + m - n) for (a, b), m, n in zip(pads, overhang, late)], value)
+        self._pad_or_crop([(0, more) for more in late], value)
 
     def _repeat_edges(self, pads: Sequence[Pair], mode: str) -> None:
         """Pad with the input's own elements."""
         sizes, name = self.shapes.sizes, self.dialect.pad_modes.get(mode)
         if name and self.dialect.pads_any_width:
-            self._frame(pads, mode=name)
+            self._pad_or_crop(pads, mode=name)
             return
         once = all(size is None or max(pair) < size for size, pair in zip(sizes, pads))
         if name and once and len(pads) <= 3:
             self.least = [max(least, max(pair) + 1) for least, pair in zip(self.least, pads)]
-            self._frame(pads, mode=name)
+            self._pad_or_crop(pads, mode=name)
             return
         self._fix_sizes("This kind of padding becomes a list of indices there")
         if max(map(max, pads)) > _MOST_INDICES:
@@ -287,7 +289,7 @@ class Script:
                 f"indices in {self.target}. Pad by at most {_MOST_INDICES}, or call Transom on its "
                 "arrays."
             )
-        for axis, (size, (low, high)) in enumerate(zip(sizes, pads), self.first):
+        for axis, (size, (low, high)) in enumerate(zip(sizes, pads), self.first_spatial):
             before, after = [
                 [literal(source_index(place, size, PAD_MODES.index(mode))) for place in side]
                 for side in (range(-low, 0), range(size, size + high))
@@ -295,7 +297,7 @@ class Script:
             if before or after:
                 indices = ", ".join([*before, f"*range({size})", *after])
                 self._assign(self.dialect.take("x", f"[{indices}]", axis))
-        self._frame([(min(low, 0), min(high, 0)) for low, high in pads])
+        self._pad_or_crop([(min(low, 0), min(high, 0)) for low, high in pads])
 
     def _spread_kernel(self, operation: OperationSpec) -> OperationSpec:
         """Put zeros between a channels-last kernel's taps, in place of dilation."""
@@ -306,7 +308,7 @@ class Script:
             if d > 1:
                 taps = f"[{k} if j % {d} else j // {d} for j in range({extent})]"
                 self.steps.append(f"kernel = {self.dialect.take('kernel', taps, axis)}")
-        return _with(operation, shape=window.extent, dilation=(1,) * operation.rank)
+        return _with_window(operation, shape=window.extent, dilation=(1,) * operation.rank)
 
     def _divide_by_ones(self, start: int, operation: OperationSpec) -> None:
         """Make a function of the steps from `start` on, and divide by what it gives for ones."""
@@ -328,7 +330,7 @@ class Script:
         size = {letter.lower(): str(k) for letter, k in zip(letters, window.shape)}
         if letters in own:
             for i, pair in enumerate(operation.pads or ()):
-                room = f"x.shape[{self.first + i}] + {sum(pair)} - {window.extent[i]}"
+                room = f"x.shape[{self.first_spatial + i}] + {sum(pair)} - {window.extent[i]}"
                 size[letters[i]] = f"count_{letters[i].lower()}"
                 self.steps.append(f"{size[letters[i]]} = ({room}) // {window.stride[i]} + 1")
         for axis, group in enumerate(own):
@@ -352,7 +354,7 @@ class Script:
             self.steps += self.dialect.merge(runs)
 
 
-def _with(operation: OperationSpec, **changes: Any) -> OperationSpec:
+def _with_window(operation: OperationSpec, **changes: Any) -> OperationSpec:
     return replace(operation, window=replace(operation.window, **changes))
 
 
@@ -374,10 +376,14 @@ def _pads(axes: Sequence[Axis]) -> tuple[list[Pair], list[int]]:
     return pads, [axis.overhang for axis in axes]
 
 
+def _whole_pads(axes: Sequence[Axis]) -> tuple[Pair, ...]:
+    """The padding with the overhang added to its high side."""
+    return tuple([(low, high + more) for (low, high), more in zip(*_pads(axes))])
+
+
 def _other_paddings(window: Window, axes: Sequence[Axis]) -> Iterator[Window]:
-    pads, overhang = _pads(axes)
-    even = tuple([(low, low) for low, _ in pads])
-    whole = tuple([(low, high + more) for (low, high), more in zip(pads, overhang)])
+    whole = _whole_pads(axes)
+    even = tuple([(low, low) for low, _ in whole])
     for padding in (whole, even, "same"):
         yield replace(window, padding=padding, ceil=False)
     yield replace(window, padding=even, ceil=True)

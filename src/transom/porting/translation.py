@@ -55,7 +55,7 @@ class Translation:
         for axis in self.flipped_axes:
             kernel = b.flip(kernel, axis)
         kernel = b.reshape(kernel, self.converted_shape or b.shape(kernel))
-        return b.finish(b.concat([kernel], 0))
+        return b.finish(b.concat([kernel], 0))  # A copy, where the steps above gave views.
 
     def __str__(self) -> str:
         return self.code
@@ -92,32 +92,33 @@ def translate(
         >>> up.convert_kernel(np.ones((3, 8, 4))).shape
         (4, 8, 3)
     """
-    op = option("op", op, request.OPERATIONS)
-    source = option("source", source, tuple(request.CONVENTIONS))
+    op = option("op", op, request.TRANSLATABLE)
+    source = option("source", source, tuple(DIALECTS))
     target = option("target", target, tuple(DIALECTS))
-    operation, shapes, given = request.read(op, source, kernel_shape, input_shape, settings)
+    operation, shapes, source_shape = request.read(op, source, kernel_shape, input_shape, settings)
     dialect, rank = DIALECTS[target], operation.rank
 
-    own = dialect.convention.kernel_layout(operation.op, rank) if shapes.kernel else ""
-    axes = tuple([operation.kernel_layout.index(letter) for letter in own])
-    flips = tuple([i for i, letter in enumerate(own) if operation.flipped and letter not in "IO"])
+    order = dialect.convention.kernel_layout(operation.op, rank) if shapes.kernel else ""
+    axes = tuple([operation.kernel_layout.index(letter) for letter in order])
+    flips = tuple([i for i, letter in enumerate(order) if operation.flipped and letter not in "IO"])
     converted = replace(shapes, kernel=tuple([shapes.kernel[axis] for axis in axes]))
-    held = converted.kernel
-    if operation.depthwise and source in request.OWN_DEPTHWISE and own.startswith("O"):
+    target_shape = converted.kernel
+    if operation.depthwise and source in request.OWN_DEPTHWISE and order.startswith("O"):
         axes = (rank, rank + 1, *range(rank))  # Its two channel axes stay in their order.
     if operation.depthwise and target in request.OWN_DEPTHWISE:
-        held = (*held[:rank], operation.groups, held[-1] // operation.groups)
+        *window, _, outputs = target_shape
+        target_shape = (*window, operation.groups, outputs // operation.groups)
     else:
         operation = replace(operation, depthwise=False)
-    script = Script(dialect, target, operation, converted)
+    script = Script(target, operation, converted)
 
-    reshaped = held if held != tuple([given[axis] for axis in axes]) else ()
+    reshaped = target_shape if target_shape != tuple([source_shape[axis] for axis in axes]) else ()
     opening = [_docstring(dialect, operation, axes, flips, reshaped), *_guard(script, shapes)]
-    code = dialect.program(["x", "kernel"] if own else ["x"], opening, script.steps)
+    code = dialect.program(["x", "kernel"] if order else ["x"], opening, script.steps)
     function = None if script.native is None else dialect.function(script.native)
     direct = function is not None and len(script.steps) == 1
     found = function, script.arguments, direct, code
-    return Translation(op, source, target, *found, given, axes, flips, held)
+    return Translation(op, source, target, *found, source_shape, axes, flips, target_shape)
 
 
 def _docstring(
@@ -140,7 +141,7 @@ def _guard(script: Script, shapes: Shapes) -> list[str]:
     """Statements that refuse the input sizes for which the steps would be wrong."""
     tests, wanted = [], []
     for i, (size, period, least) in enumerate(zip(shapes.sizes, script.periods, script.least)):
-        given, text = f"x.shape[{script.first + i}]", "any"
+        given, text = f"x.shape[{script.first_spatial + i}]", "any"
         if script.dialect.traces_without_sizes:
             given = f"({given} or {size or least})"
         if period == 0:
