@@ -142,10 +142,8 @@ def conv_transpose(
     layout = shapes.letters + "IO"
     if dimension_numbers is not None:
         layout = layouts(dimension_numbers, shapes.rank)[1]
-    size, dilation = (
-        shapes.window(layout),
-        each_axis_or(1, "rhs_dilation", rhs_dilation, shapes.rank),
-    )
+    size = shapes.window(layout)
+    dilation = each_axis_or(1, "rhs_dilation", rhs_dilation, shapes.rank)
     named = isinstance(padding, str) and padding in ("SAME", "VALID")
     window = keras.transposed_window(size, strides, padding if named else "valid", None, dilation)
     if not named:
@@ -156,10 +154,9 @@ def conv_transpose(
                 "Use 'SAME' or 'VALID' in capitals, or (low, high) pairs."
             )
         # Whatever else is given goes to the convolution of the spread input.
-        given: Any = OperationSpec(
-            "conv", replace(window, padding=_padding(padding, shapes.rank))
-        ).pads
-        window = replace(window, padding=given)
+        window = replace(window, padding=_padding(padding, shapes.rank))
+        pads: Any = OperationSpec("conv", window).pads
+        window = replace(window, padding=pads)
         window = window if crops else replace(window, padding=tuple(transposed_padding(window)))
     if switch("transpose_kernel", transpose_kernel):
         return OperationSpec("conv_transpose", window, layout.translate(str.maketrans("IO", "OI")))

@@ -9,18 +9,17 @@ from transom.conventions.operation import (
     Arguments,
     OperationSpec,
     Shapes,
-    cut,
     layout_refusal,
-    spatial_letters,
+    split_crop,
 )
 from transom.conventions.settings import constant, each_axis, each_axis_or, longest, number
+from transom.conventions.tensorflow import PADDINGS
 from transom.geometry.arguments import option, per_axis
 from transom.geometry.padding import Pair
 from transom.geometry.window import Window
 
 CHANNELS_FIRST = False
 WINDOW = {"max_pool": "pool_size", "avg_pool": "pool_size", "patches": "size"}
-_PADDINGS = ("valid", "same")
 #: Left out, it would be whatever Keras's global setting is.
 _LAYOUT = {"data_format": "channels_last"}
 
@@ -51,7 +50,7 @@ def conv(
     groups: Any = None,
 ) -> OperationSpec:
     layout = kernel_layout("conv", shapes.rank)
-    padding = option("padding", padding, _PADDINGS + ("causal",) * (shapes.rank == 1))
+    padding = option("padding", padding, PADDINGS + ("causal",) * (shapes.rank == 1))
     window = _window(shapes.window(layout), strides, dilation_rate, padding)
     count = shapes.groups_filling(shapes.channels) if groups is None else number("groups", groups)
     return OperationSpec("conv", window, layout, count)
@@ -75,7 +74,7 @@ def transposed_window(
     size: tuple[int, ...], strides: Any, padding: Any, output_padding: Any, dilation_rate: Any
 ) -> Window:
     """The window of a transposed convolution, with its crop as pairs."""
-    name = option("padding", padding, _PADDINGS)
+    name = option("padding", padding, PADDINGS)
     window = _window(size, strides, dilation_rate, name)
     given = per_axis("output_padding", constant("output_padding", output_padding), len(size))
     extra = [None if entry is None else number("output_padding", entry, 0) for entry in given]
@@ -86,7 +85,7 @@ def transposed_window(
 def _crop(padding: str, extent: int, stride: int, output_padding: int | None) -> Pair:
     if padding == "valid":
         return 0, -(max(stride - extent, 0) if output_padding is None else output_padding)
-    return cut(extent - (stride if output_padding is None else extent % 2 + output_padding))
+    return split_crop(extent - (stride if output_padding is None else extent % 2 + output_padding))
 
 
 def max_pool(
@@ -99,7 +98,7 @@ def max_pool(
     size = each_axis("pool_size", pool_size, shapes.rank)
     strides = each_axis_or(size, "strides", strides, shapes.rank)
     return OperationSpec(
-        "max_pool", _window(size, strides, 1, option("padding", padding, _PADDINGS))
+        "max_pool", _window(size, strides, 1, option("padding", padding, PADDINGS))
     )
 
 
@@ -123,8 +122,8 @@ def patches(
 ) -> OperationSpec:
     size = each_axis("size", size, shapes.rank)
     strides = each_axis_or(size, "strides", strides, shapes.rank)
-    window = _window(size, strides, dilation_rate, option("padding", padding, _PADDINGS))
-    space = spatial_letters(shapes.rank)
+    window = _window(size, strides, dilation_rate, option("padding", padding, PADDINGS))
+    space = shapes.letters
     first = is_channels_first(data_format)
     layout = f"N({space.lower()}C){space}" if first else patch_layout(shapes.rank)
     return OperationSpec("patches", window, patch_layout=layout)

@@ -6,9 +6,9 @@ from math import inf
 from typing import Any
 
 from transom.conventions import torch
-from transom.conventions.operation import Arguments, OperationSpec, Shapes, cut
+from transom.conventions.operation import Arguments, OperationSpec, Shapes, split_crop
 from transom.conventions.settings import constant, each_axis, each_axis_or, longest, number, switch
-from transom.geometry.arguments import option, show
+from transom.geometry.arguments import known, option, show
 from transom.geometry.window import Window
 
 CHANNELS_FIRST = True
@@ -54,7 +54,7 @@ def conv_transpose(
         wanted = wanted[2:] or None
     if wanted is not None:
         wanted = each_axis("output_shape", wanted, rank)
-        if not all(isinstance(size, int) for size in shapes.sizes):
+        if not known(*shapes.sizes):
             raise ValueError(
                 f"output_shape={show(wanted)} crops by an amount that depends on the input's "
                 "size, which is unknown. Give input_shape, or pads in place of output_shape."
@@ -69,7 +69,7 @@ def conv_transpose(
             low, high = (0, 0) if isinstance(window.padding, str) else window.padding[i]
             crop.append((low, high - extra[i]))
             continue
-        low = cut(max(total, 0))[0 if window.padding == "same" else 1]
+        low = split_crop(max(total, 0))[0 if window.padding == "same" else 1]
         crop.append((low, total - low - extra[i]))
     window = replace(window, padding=tuple(crop))
     return OperationSpec(

@@ -28,7 +28,7 @@ def image_layout(rank: int, channels_first: bool, batch: str = "N") -> str:
     return f"{batch}C{space}" if channels_first else f"{batch}{space}C"
 
 
-def cut(total: int) -> Pair:
+def split_crop(total: int) -> Pair:
     """Share out a crop as "same" does: the odd element, and all of a negative total, go high."""
     low = max(total, 0) // 2
     return low, total - low

@@ -1,4 +1,8 @@
-"""Reads settings that may come as tensors, in the forms that the libraries share."""
+"""Reads settings that may come as tensors, in the forms that the libraries share.
+
+`number`, `switch` and `each_axis` are `integer`, `flag` and `integers` of `geometry.arguments`, for
+values that go through `constant` first.
+"""
 
 from collections.abc import Iterable, Mapping
 from itertools import islice

@@ -9,10 +9,10 @@ from transom.conventions.operation import (
     Arguments,
     OperationSpec,
     Shapes,
-    cut,
     image_layout,
     layout_refusal,
     spatial_letters,
+    split_crop,
 )
 from transom.conventions.settings import constant, each_axis, each_axis_or, longest, number, pairs
 from transom.geometry.arguments import known, option, show
@@ -21,6 +21,7 @@ from transom.geometry.window import Window
 
 CHANNELS_FIRST = False
 WINDOW = {"max_pool": "ksize", "avg_pool": "ksize", "patches": "sizes"}
+PADDINGS = ("valid", "same")
 
 
 def rank_of(settings: Mapping[str, Any]) -> int | None:
@@ -28,12 +29,14 @@ def rank_of(settings: Mapping[str, Any]) -> int | None:
         return len(settings["data_format"]) - 2
     names = ["ksize", "sizes", "ksizes", "strides"]
     count = longest(settings, names)
+    if count is None or count == 1:
+        return None
     if count == 3:
         # [1, k, 1] is the long form for one axis; any other three entries are three axes.
         values = [constant(name, settings.get(name)) for name in names]
         triples = [value for value in values if isinstance(value, tuple) and len(value) == 3]
         return 1 if all(value[::2] == (1, 1) for value in triples) else 3
-    return None if count in (None, 1) else 2 if count == 2 else (count or 0) - 2
+    return 2 if count == 2 else count - 2
 
 
 def check_layout(settings: Mapping[str, Any], rank: int) -> None:
@@ -122,7 +125,7 @@ def max_pool(
 def avg_pool(
     shapes: Shapes, ksize: Any, strides: Any, padding: Any, data_format: Any = None
 ) -> OperationSpec:
-    padding = option("padding", padding, ("valid", "same"))
+    padding = option("padding", padding, PADDINGS)
     return replace(max_pool(shapes, ksize, strides, padding, data_format), op="avg_pool")
 
 
@@ -138,7 +141,7 @@ def patches(
         raise TypeError("Give the window once: as sizes or as ksizes.")
     name, value = ("ksizes", ksizes) if sizes is None else ("sizes", sizes)
     size = _spatial(name, value, shapes.rank, None)
-    padding = option("padding", padding, ("valid", "same"))
+    padding = option("padding", padding, PADDINGS)
     window = _window(size, ("strides", strides), ("rates", rates), padding, None)
     return OperationSpec("patches", window, patch_layout=patch_layout(shapes.rank))
 
@@ -187,7 +190,7 @@ def _write_transposed(
     if all(low == 0 <= -high < s for (low, high), s, _ in steps):
         return {"output_shape": shape, **rest, "padding": "VALID"}
     # Under SAME the result has from (n - 1) * stride + 1 to n * stride elements.
-    if all(pad == cut(sum(pad)) and 0 < e - sum(pad) <= s and s <= e for pad, s, e in steps):
+    if all(pad == split_crop(sum(pad)) and 0 < e - sum(pad) <= s and s <= e for pad, s, e in steps):
         return {"output_shape": shape, **rest, "padding": "SAME"}
     return None
 
@@ -223,9 +226,9 @@ def _window(
     rank = len(size)
     pads: str | tuple[Pair, ...]
     if isinstance(padding, str):
-        pads = option("padding", padding, ("valid", "same"))
+        pads = option("padding", padding, PADDINGS)
     else:
         every = pairs("padding", padding, rank + 2, 0)
         pads = _without_batch_and_channels("padding", every, (0, 0), data_format)
-    steps = [_spatial(name, value, rank, data_format) for name, value in (stride, dilation)]
-    return Window(size, steps[0], steps[1], pads)
+    strides, dilations = [_spatial(*named, rank, data_format) for named in (stride, dilation)]
+    return Window(size, strides, dilations, pads)

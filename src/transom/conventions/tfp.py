@@ -1,9 +1,8 @@
 """The conventions of TensorFlow Probability's convolutions, whose kernels are matrices."""
 
-from dataclasses import replace
 from typing import Any
 
-from transom.conventions import keras
+from transom.conventions import keras, tensorflow
 from transom.conventions.operation import OperationSpec, spatial_letters
 from transom.conventions.settings import constant, each_axis, each_axis_or
 from transom.geometry.arguments import option
@@ -15,7 +14,7 @@ def window(
 ) -> Window:
     """`shape` and `step` come with their names, which differ between functions."""
     size = each_axis(*shape, rank)
-    padding = option("padding", padding, ("valid", "same"))
+    padding = option("padding", padding, tensorflow.PADDINGS)
     return Window(size, _step(*step, rank), _step("dilations", dilations, rank), padding)
 
 
@@ -25,8 +24,7 @@ def convolution(
     """Either direction, for kernels whose rows are split into taps and input channels."""
     slide = window(rank, ("filter_shape", filter_shape), ("strides", strides), dilations, padding)
     if op == "conv_transpose":
-        crop = keras.transposed_window(slide.shape, slide.stride, padding, None, slide.dilation)
-        slide = replace(slide, padding=crop.padding)
+        slide = keras.transposed_window(slide.shape, slide.stride, padding, None, slide.dilation)
     return OperationSpec(op, slide, f"...{spatial_letters(rank)}IO")
 
 

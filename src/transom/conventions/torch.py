@@ -7,7 +7,6 @@ from typing import Any
 from transom.conventions.operation import Arguments, OperationSpec, Shapes, spatial_letters
 from transom.conventions.settings import constant, each_axis, each_axis_or, longest, number, switch
 from transom.geometry.arguments import LARGEST, Shape, known, option, show
-from transom.geometry.padding import Pair
 from transom.geometry.window import Window
 
 CHANNELS_FIRST = True
@@ -167,7 +166,7 @@ def write(operation: OperationSpec, shapes: Shapes) -> Arguments | None:
     if op == "conv_transpose":
         exact = transposed_padding(window)
         return exact and {**result, "output_padding": tuple(exact[1]), **convolution}
-    if not _symmetric(pads):
+    if not all(0 <= low == high for low, high in pads):
         same = op == "conv" and max(window.stride) == 1 and operation.padding_among("same")
         return {**result, "padding": "same", **convolution} if same else None
     if op == "conv":
@@ -187,10 +186,6 @@ def write(operation: OperationSpec, shapes: Shapes) -> Arguments | None:
     if operation.divisor is None:
         return result
     return {**result, "divisor_override": operation.divisor} if operation.rank > 1 else None
-
-
-def _symmetric(pads: tuple[Pair, ...]) -> bool:
-    return all(0 <= low == high for low, high in pads)
 
 
 def _window(size: tuple[int, ...], stride: Any, padding: Any, dilation: Any) -> Window:

@@ -118,7 +118,7 @@ def patches(
         raise TypeError(
             f"pad_value={show(value)} is not a real number that a float holds. Pass one."
         )
-    if layout is not None and patch_layout is None:
+    if patch_layout is None:
         layout = None  # The default order does not depend on the axes' names.
     form = _layout(layout, shapes.rank)
     names = dict(zip(form.labels, image_layout(shapes.rank, False)))
