@@ -2,6 +2,9 @@
 
 Keras is not a backend. A call on symbolic tensors becomes a node of the model's graph, and one on
 real tensors or variables goes to the library that Keras runs on.
+
+This is a wrapper, as `ops/wrappers.py` describes. It also has `call_compat`, `reshape` and `cast`
+for `compat`, which lies below it and so reaches them through `wrapper_of`.
 """
 
 import inspect
@@ -24,7 +27,8 @@ with needs("keras", __name__):
     import keras
 
     # Importing it also registers its node, which saved models may hold too.
-    from transom.compat._keras_node import ON_OPENVINO, as_tensors, call_compat  # noqa: F401
+    from transom.compat._keras_node import ON_OPENVINO, as_tensors, own_copy
+    from transom.compat._keras_node import call_compat as call_compat
 
 __all__: list[str] = []
 
@@ -36,22 +40,17 @@ def call(op: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not any(isinstance(value, keras.KerasTensor) for value in (*args, *kwargs.values())):
         return _compute(op, args, kwargs)
     given = inspect.signature(op).bind(*args, **kwargs).arguments
+    if op.__name__ not in OPERATIONS:  # Without a plan there is no shape to give a node.
+        return op(**{name: underlying(name, value) for name, value in given.items()})
     arrays = {
-        name: each_array(_own_copy, name, value)
+        name: each_array(own_copy, name, value)
         for name, value in given.items()
         if name in ARRAYS and value is not None
     }
-    if op.__name__ not in OPERATIONS:  # Without a plan there is no shape to give a node.
-        return op(**{name: underlying(name, value) for name, value in given.items()})
     settings = {name: value for name, value in given.items() if name not in ARRAYS}
     if "dtype" in settings:  # A saved model can hold only its name.
         settings["dtype"] = dtype_name(settings["dtype"])
     return WindowOperation(op.__name__, settings)(**arrays)
-
-
-def _own_copy(name: str, value: Any) -> Any:
-    on_host = type(value) in (list, tuple, np.ndarray)
-    return np.array(backend_of(name, value)[1]) if on_host else value
 
 
 def underlying(name: str, value: Any) -> Any:
@@ -65,7 +64,7 @@ def underlying(name: str, value: Any) -> Any:
 
 
 def finish(y: Any, residual: Any, activation: Activation | None) -> Any:
-    """In Keras's own operations, which a saved model can hold."""
+    """Apply an epilogue with Keras's own operations, which a saved model can hold."""
     y = y if residual is None else keras.ops.add(y, keras.ops.cast(residual, y.dtype))
     if activation is None:
         return y

@@ -13,6 +13,7 @@ from transom.compat import jax, keras, ndimage, onnx, tensorflow, tfp, torch
 
 __all__ = ["jax", "keras", "ndimage", "onnx", "tensorflow", "tfp", "torch"]
 
+# TensorFlow's AutoGraph is to leave every public function alone.
 for _module in (jax, keras, ndimage, onnx, tensorflow, tfp, torch):
     for _name in vars(_module).keys() & _module.__all__:
         _unconverted(getattr(_module, _name))

@@ -32,13 +32,17 @@ def call_compat(function: str, *args: Any, **kwargs: Any) -> Any:
     arrays = {name: given.pop(name) for name in _ARRAYS if name in given}
     if not any(isinstance(array, keras.KerasTensor) for array in arrays.values()):
         return _compute(function, arrays, given)
-    for name, array in arrays.items():
-        if isinstance(array, list | tuple | np.ndarray):
-            arrays[name] = np.array(backend_of(name, array)[1])  # The caller may change its own.
-    # A model that states no precision is stored as it always was.
+    # `precision=None` is left out, which keeps the saved configuration of such a call stable.
     unused = ("name",) if given.get("precision") is not None else ("name", "precision")
     settings = {name: _storable(name, given[name]) for name in given if name not in unused}
-    return CompatCall(function, settings)(**arrays)
+    copies = {name: own_copy(name, array) for name, array in arrays.items()}
+    return CompatCall(function, settings)(**copies)
+
+
+def own_copy(name: str, value: Any) -> Any:
+    """A constant for a node to keep, copied if the caller could still change it."""
+    on_host = isinstance(value, list | tuple | np.ndarray)
+    return np.array(backend_of(name, value)[1]) if on_host else value
 
 
 def _find(function: str) -> Any:
@@ -72,7 +76,7 @@ def _compute(function: str, arrays: dict[str, Any], settings: dict[str, Any]) ->
 
 
 def as_tensors(result: Any) -> Any:
-    """One or several results as Keras's own tensors, which on OpenVINO a node is not."""
+    """One or several results as tensors of Keras. Only OpenVINO's nodes need converting."""
     if not ON_OPENVINO or isinstance(result, np.ndarray):
         return result
     if isinstance(result, tuple):

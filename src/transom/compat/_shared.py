@@ -10,21 +10,17 @@ from transom.backends import backend_of
 from transom.backends.foreign import is_keras
 from transom.conventions.operation import OperationSpec, Shapes, image_layout
 from transom.geometry.arguments import Shape, Size, known, show
-from transom.ops.convolution import conv, conv_transpose
-from transom.ops.patches import fold, patches
-from transom.ops.pooling import avg_pool, max_pool
-from transom.ops.wrappers import wrapper_of
-
-_CONVOLUTIONS: dict[str, Any] = {"conv": conv, "conv_transpose": conv_transpose}
-_WINDOWS: dict[str, Any] = {"max_pool": max_pool, "avg_pool": avg_pool, "patches": patches}
+from transom.ops.patches import fold
+from transom.ops.wrappers import FUNCTIONS, wrapper_of
 
 
 def of_keras(*arrays: Any) -> bool:
+    """Whether any of them is a symbolic tensor or a variable of Keras."""
     return any(is_keras(x) for x in arrays)
 
 
 def in_keras(function: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Hand a whole call, of a function such as "torch.lp_pool2d", to Keras."""
+    """Hand a whole call, of a function such as "torch.lp_pool2d", to `_keras_node.call_compat`."""
     tensor = next(value for value in (*args, *kwargs.values()) if is_keras(value))
     return wrapper_of(tensor).call_compat(function, *args, **kwargs)
 
@@ -58,7 +54,7 @@ def cast(x: Any, dtype: str) -> Any:
 
 
 def dtype_name(name: str, dtype: Any) -> str:
-    """The name of any library's data type."""
+    """The name of any library's dtype, even one that no operation takes, such as a float8."""
     text = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
     text = text.rpartition(".")[2]
     if text == "bfloat16":
@@ -102,15 +98,15 @@ def describe(
 def run(operation: OperationSpec, x: Any, layout: str, kernel: Any = None, **more: Any) -> Any:
     """Compute an operation on `x`, which has `layout`."""
     keywords = {**operation.keywords(), **more}
-    if operation.op in _WINDOWS:
+    if operation.op not in ("conv", "conv_transpose"):
         if operation.patch_layout:
             keywords["patch_layout"] = _with_batch(operation.patch_layout, layout)
-        return _WINDOWS[operation.op](x, operation.window.shape, layout=layout, **keywords)
+        return FUNCTIONS[operation.op](x, operation.window.shape, layout=layout, **keywords)
     if operation.flipped:
         b, kernel = backend_of("kernel", kernel)
         for axis, letter in enumerate(operation.kernel_layout):
             kernel = kernel if letter in "IO" else b.flip(kernel, axis)
-    y = _CONVOLUTIONS[operation.op](x, kernel, layout=layout, **keywords)
+    y = FUNCTIONS[operation.op](x, kernel, layout=layout, **keywords)
     # Transom widens sums of integers; the other libraries keep the operands' type.
     dtype = dtype_of("x", x)
     return cast(y, dtype) if "int" in dtype and dtype == dtype_of("kernel", kernel) else y

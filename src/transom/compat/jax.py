@@ -168,7 +168,7 @@ def _reordered(operation: OperationSpec, layout: str) -> OperationSpec:
 
 
 def _without_space(lhs: Any, rhs: Any, dimension_numbers: Any, *options: Any) -> Any:
-    """With no spatial axes the convolution is a matrix product; lend it one of a single element."""
+    """With no spatial axes the convolution is a matrix product, so give it an axis of size 1."""
     x, kernel = [reshape(array, (*shape_of("rhs", array), 1)) for array in (lhs, rhs)]
     numbers = dimension_numbers and [
         spec + "W" if isinstance(spec, str) else (*spec, 2) for spec in dimension_numbers

@@ -243,7 +243,7 @@ def max_pool(
     shapes, layout = _describe(input, None, data_format)
     ksize, strides = constant("ksize", ksize), constant("strides", strides)
     if isinstance(ksize, tuple) and len(ksize) == len(layout) and ksize[layout.index("C")] != 1:
-        padding = option("padding", padding, ("valid", "same"))
+        padding = option("padding", padding, convention.PADDINGS)
         return pooling.max_pool(input, ksize, layout="*", stride=strides, padding=padding)
     return run(convention.max_pool(shapes, ksize, strides, padding, data_format), input, layout)
 
@@ -307,18 +307,10 @@ def _describe(
     return describe("input", input, rank, first, filters, batch_axes)
 
 
-def _conv(
-    rank: int,
-    input: Any,
-    filters: Any,
-    strides: Any,
-    padding: Any,
-    data_format: Any,
-    dilations: Any,
-) -> Any:
+def _conv(rank: int, input: Any, filters: Any, *settings: Any) -> Any:
+    _, _, data_format, _ = settings
     shapes, layout = _describe(input, rank, data_format, filters, batch_axes=None)
-    operation = convention.conv(shapes, strides, padding, data_format, dilations)
-    return run(operation, input, layout, filters)
+    return run(convention.conv(shapes, *settings), input, layout, filters)
 
 
 def _conv_transpose(rank: int | None, input: Any, filters: Any, *settings: Any) -> Any:

@@ -56,8 +56,9 @@ def im2row(
     block = constant("block_shape", block_shape)
     if rank is None:
         rank = len(block) if isinstance(block, tuple) else 2
-    _, layout = describe("x", x, number("rank", rank), False, batch_axes=None)
-    return run(_patches(number("rank", rank), block, slice_step, dilations, padding), x, layout)
+    rank = number("rank", rank)
+    _, layout = describe("x", x, rank, False, batch_axes=None)
+    return run(_patches(rank, block, slice_step, dilations, padding), x, layout)
 
 
 def im2row_index(
