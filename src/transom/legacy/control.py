@@ -194,7 +194,7 @@ def while_loop(
         _, last = step(*start)  # The condition may need values, and one step shows every shape.
     else:
         invariants = shape_invariants and (tensor(0).shape, shape_invariants)
-        _, last = native.while_loop(proceeds, step, start, shape_invariants=invariants)
+        _, last = native.while_loop(proceeds, step, start, invariants)
     last = tree.map_structure(lambda x: tensor(x) if np.isscalar(x) else x, last)
     if not back_prop:
         last = tree.map_structure(lambda x: ops.stop_gradient(x) if is_tensor(x) else x, last)

@@ -6,7 +6,7 @@ import keras
 from keras import tree
 
 from transom.legacy import graph, recipes, scopes
-from transom.legacy.arguments import differ, dtype_name, is_tensor, sizes, tensor
+from transom.legacy.arguments import dtype_name, is_tensor, sizes, tensor
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
 from transom.legacy.phase import PHASE
@@ -14,6 +14,7 @@ from transom.legacy.symbolic import BackendCall, Unranked
 from transom.legacy.tensors import eval, get_value, identity
 from transom.legacy.variables import is_variable, set_value, undo_update
 from transom.ops.trees import leaves, leaves_like
+from transom.spec.plan_windows import same_shape
 
 
 def placeholder(
@@ -165,8 +166,7 @@ def _converted(x: keras.KerasTensor, value: Any) -> Tensor:
     if not is_tensor(value) and hasattr(value, "toarray"):  # One of SciPy's sparse matrices.
         value = value.toarray()
     value = tensor(value, x.dtype)
-    fits = len(value.shape) == len(x.shape) and not any(map(differ, value.shape, x.shape))
-    if not (fits or isinstance(x, Unranked)):
+    if not (same_shape(value.shape, x.shape) or isinstance(x, Unranked)):
         raise ValueError(
             f"The input {x.name!r} has shape {x.shape}, but its value has {tuple(value.shape)}. "
             "Pass the values in the order of inputs, each with its batch axis."

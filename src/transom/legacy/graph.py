@@ -125,7 +125,7 @@ def run(
 
     def keep(key: int, value: Tensor) -> None:
         if key in offsets:
-            value = scopes.masked(value + offsets[key], scopes.mask_of(value))
+            value = scopes.masked(value + offsets[key], scopes.get_keras_mask(value))
         values.setdefault(key, value)
 
     for key, value in given.items():

@@ -17,6 +17,7 @@ from transom.legacy.elementwise import clip, pow
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
 from transom.legacy.symbolic import node
+from transom.spec.plan_windows import same_shape
 
 
 def _prediction(output: Any, from_logits: bool) -> tuple[Tensor, bool]:
@@ -41,7 +42,7 @@ def _distribution(weights: Tensor, axis: int) -> Tensor:
 
 
 def _check_same_shape(target: Tensor, output: Tensor, remedy: str) -> None:
-    if len(target.shape) != len(output.shape) or any(map(differ, target.shape, output.shape)):
+    if not same_shape(target.shape, output.shape):
         raise ValueError(
             f"target has shape {tuple(target.shape)}, but output has {tuple(output.shape)}. "
             f"{remedy}."
@@ -132,10 +133,8 @@ def sparse_categorical_crossentropy(
     log_p = ops.log_softmax(ops.moveaxis(logits, axis, -1), -1)
     *shape, classes = ops.shape(log_p)
     target = tensor(target, "int32")
-    same_rank = len(target.shape) == len(shape)
-    if differ(math.prod(ops.shape(target)), math.prod(shape)) or (
-        same_rank and any(map(differ, target.shape, shape))
-    ):
+    misfits = len(target.shape) == len(shape) and any(map(differ, target.shape, shape))
+    if differ(math.prod(ops.shape(target)), math.prod(shape)) or misfits:
         raise ValueError(
             f"target has shape {tuple(target.shape)}, but output {tuple(output.shape)} needs one "
             "class number for each distribution. Use K.categorical_crossentropy for one-hot ones."

@@ -9,6 +9,7 @@ from transom.legacy.arguments import check_rank, differ, is_tensor, tensor, tens
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor, unrolled_scan
 from transom.legacy.symbolic import node
+from transom.spec.plan_windows import same_shape
 
 
 @node
@@ -117,9 +118,7 @@ def _shaped_like(states: Any, new_states: Any) -> Any:
     """The new states in the nesting of the old, since steps mix up lists and tuples freely."""
     old, new = tree.flatten(states), [tensor(x) for x in tree.flatten(new_states)]
     before, after = ([tuple(x.shape) for x in leaves] for leaves in (old, new))
-    if len(old) != len(new) or any(
-        len(a) != len(b) or any(map(differ, a, b)) for a, b in zip(before, after)
-    ):
+    if len(old) != len(new) or not all(map(same_shape, before, after)):
         raise ValueError(
             f"step_function returned states of shapes {after}, but was given {before}. Return one "
             "of the same shape for each of initial_states, and none for the constants."

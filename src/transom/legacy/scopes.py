@@ -1,14 +1,15 @@
-"""What Keras is doing at the moment of a call. Only this module imports Keras's internals."""
+"""What Keras is doing at the moment of a call. The package's imports from `keras.src` are here."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import keras
-from keras.src.backend import compute_output_spec
+from keras.src.backend import compute_output_spec as compute_output_spec
 from keras.src.backend.common.autocast_scope import AutocastScope
 from keras.src.backend.common.global_state import get_global_attribute, set_global_attribute
-from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+from keras.src.backend.common.masking import get_keras_mask as get_keras_mask
+from keras.src.backend.common.masking import set_keras_mask
 from keras.src.layers.layer import CallContext
 from keras.src.utils.naming import reset_uids as reset_uids
 
@@ -16,11 +17,6 @@ from keras.src.utils.naming import reset_uids as reset_uids
 def inferring_shapes() -> bool:
     """Whether the tensors are stand-ins, whose values are never used."""
     return get_global_attribute("symbolic_scope") is not None
-
-
-def result_spec(function: Any, *tensors: keras.KerasTensor) -> Any:
-    """Symbolic tensors for what `function` returns, found by running it on stand-ins."""
-    return compute_output_spec(function, *tensors)
 
 
 def stateless() -> bool:
@@ -125,10 +121,6 @@ def building() -> bool:
 def full_precision() -> Any:
     """A context in which variables keep their own dtype under mixed precision."""
     return AutocastScope(None)
-
-
-def mask_of(x: Any) -> Any:
-    return get_keras_mask(x)
 
 
 def masked(x: Any, mask: Any) -> Any:

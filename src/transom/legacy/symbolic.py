@@ -10,19 +10,17 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import wraps
 from itertools import chain, combinations, islice, product
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import keras
 import numpy as np
 from keras import tree
 
-from transom.backends.foreign import unconverted
+from transom.backends.foreign import FunctionT, unconverted
 from transom.geometry.arguments import option
 from transom.legacy import recipes, scopes, size_arithmetic
 from transom.legacy.arguments import holds, tensor
 from transom.legacy.native import native
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: What a node can run, by name. Saved models refer to these names.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -44,22 +42,23 @@ _MOST_GUESSES = 32
 _SHAPE_ARGUMENTS = {"reshape": 1, "conv2d_transpose": 2, "conv3d_transpose": 2}
 
 
-def node(function: Function) -> Function:
+def node(function: FunctionT) -> FunctionT:
     """Decorate a function, so that a call on symbolic tensors becomes a node."""
     return _deferring(function, keras.KerasTensor)
 
 
-def inline(function: Function) -> Function:
+def inline(function: FunctionT) -> FunctionT:
     """Decorate a function whose operations take symbolic tensors, if their rank is known.
 
-    It suits those that trial sizes would mislead, such as a window that is longer than they are.
+    It suits functions that trial sizes would mislead, as when a window is longer than they are.
     Symbolic sizes make a node, and so do variables, which must be read each time that it runs.
     """
     _INLINE.add(function.__name__)
-    return _deferring(function, (Sizes, Unranked))
+    return _deferring(function, (SymbolicSizes, Unranked))
 
 
-def _deferring(function: Function, kind: Any) -> Function:
+def _deferring(function: FunctionT, kind: Any) -> FunctionT:
+    """Make a node of a call that is given a `kind`, or both variables and symbols."""
     name = function.__name__
 
     @wraps(unconverted(function))
@@ -77,7 +76,7 @@ def _deferring(function: Function, kind: Any) -> Function:
         return recipes.call(function, *args, **kwargs)
 
     _FUNCTIONS[name] = deferring
-    return cast(Function, deferring)
+    return cast(FunctionT, deferring)
 
 
 def _mixes_variables_and_symbols(*arguments: Any) -> bool:
@@ -93,16 +92,16 @@ def _storable(value: Any) -> Any:
     return value
 
 
-def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
-    def method(self: "Sizes", other: Any) -> Any:
-        if not isinstance(other, (int, np.integer, slice, Sizes)):
+def _size_operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: "SymbolicSizes", other: Any) -> Any:
+        if not isinstance(other, (int, np.integer, slice, SymbolicSizes)):
             return getattr(keras.KerasTensor, f"__{'r' if reflected else ''}{name}__")(self, other)
         return BackendCall(name)(*((other, self) if reflected else (self, other)))
 
     return method
 
 
-class Sizes(keras.KerasTensor):
+class SymbolicSizes(keras.KerasTensor):
     """A symbolic shape, or integers computed from one, with its value for each trial size."""
 
     def __init__(self, trials: list[Any]) -> None:
@@ -112,14 +111,14 @@ class Sizes(keras.KerasTensor):
     def __iter__(self) -> Iterator[Any]:
         return iter([self[i] for i in range(len(self.trials[0]))])
 
-    __getitem__ = _operator("getitem")
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
-    __floordiv__, __mod__ = _operator("floordiv"), _operator("mod")
+    __getitem__ = _size_operator("getitem")
+    __add__, __radd__ = _size_operator("add"), _size_operator("add", reflected=True)
+    __sub__, __rsub__ = _size_operator("sub"), _size_operator("sub", reflected=True)
+    __mul__, __rmul__ = _size_operator("mul"), _size_operator("mul", reflected=True)
+    __floordiv__, __mod__ = _size_operator("floordiv"), _size_operator("mod")
 
 
-def _at_any_rank(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+def _unranked_operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
         return BackendCall(name)(*(operands[::-1] if reflected else operands))
 
@@ -134,10 +133,10 @@ class Unranked(keras.KerasTensor):
 
 
 for _name in ("getitem", "neg", "abs", "lt", "le", "gt", "ge"):
-    setattr(Unranked, f"__{_name}__", _at_any_rank(_name))
+    setattr(Unranked, f"__{_name}__", _unranked_operator(_name))
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    setattr(Unranked, f"__{_name}__", _at_any_rank(_name))
-    setattr(Unranked, f"__r{_name}__", _at_any_rank(_name, reflected=True))
+    setattr(Unranked, f"__{_name}__", _unranked_operator(_name))
+    setattr(Unranked, f"__r{_name}__", _unranked_operator(_name, reflected=True))
 
 
 @keras.saving.register_keras_serializable(package="transom")
@@ -163,7 +162,7 @@ class BackendCall(keras.Operation):
             return keras.KerasTensor(args[0].shape, args[0].dtype)
         if holds(Unranked, args):
             return self._infer_without_ranks(args)
-        if self.function in _INLINE and not holds(Sizes, args):
+        if self.function in _INLINE and not holds(SymbolicSizes, args):
             y = inspect.unwrap(_FUNCTIONS[self.function])(*args)
             return keras.KerasTensor(y.shape, y.dtype)
         try:
@@ -203,11 +202,11 @@ class BackendCall(keras.Operation):
             ]
             return keras.KerasTensor(shape, args[0].dtype)
         if self.function == "shape":
-            return Sizes([np.array(np.shape(x), "int32") for (x,) in trials])
+            return SymbolicSizes([np.array(np.shape(x), "int32") for (x,) in trials])
         if size_arithmetic.applies(self.function, trials[0], {}):
             values = [size_arithmetic.compute(self.function, trial, {}) for trial in trials]
             if values[0] is not None:
-                return Sizes(values)
+                return SymbolicSizes(values)
         return tree.map_structure(_common_spec, *map(self._result_spec, trials))
 
     def _result_spec(self, args: tuple[Any, ...]) -> Any:
@@ -219,7 +218,7 @@ class BackendCall(keras.Operation):
             return self.call(*tree.pack_sequence_as(args, real))
 
         specs = [x for x in leaves if isinstance(x, keras.KerasTensor)]
-        return scopes.result_spec(call, *specs)
+        return scopes.compute_output_spec(call, *specs)
 
 
 def _pinnings(args: tuple[Any, ...]) -> Iterator[dict[int, int]]:
@@ -240,7 +239,7 @@ def _pinnings(args: tuple[Any, ...]) -> Iterator[dict[int, int]]:
 
 def _with_trial_sizes(args: tuple[Any, ...], trial: int, pinned: dict[int, int]) -> Any:
     def filled(x: Any) -> Any:
-        if isinstance(x, Sizes):
+        if isinstance(x, SymbolicSizes):
             return x.trials[trial]
         if not isinstance(x, keras.KerasTensor):
             return x

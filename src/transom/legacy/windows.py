@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from transom.conventions.operation import spatial_letters
-from transom.geometry.arguments import option
+from transom.conventions.operation import image_layout, spatial_letters
+from transom.conventions.tensorflow import PADDINGS
+from transom.geometry.arguments import known, option
 from transom.legacy.arguments import alike, channels_first, check_rank, differ, sizes, tensor
 from transom.legacy.native.base import Tensor
 from transom.legacy.symbolic import inline
@@ -15,14 +16,11 @@ from transom.ops.convolution import conv, conv_transpose
 from transom.ops.patches import patches
 from transom.ops.pooling import avg_pool, max_pool
 
-_PADDINGS = ("valid", "same")
-
 
 def _layout(x: Tensor, rank: int, data_format: str | None) -> tuple[str, str]:
     """Transom's layout for `x`, and its spatial letters."""
     check_rank("x", x, rank + 2)
-    spatial = spatial_letters(rank)
-    return (f"NC{spatial}" if channels_first(data_format) else f"N{spatial}C"), spatial
+    return image_layout(rank, channels_first(data_format)), spatial_letters(rank)
 
 
 def _conv(
@@ -33,7 +31,7 @@ def _conv(
     check_rank("kernel", kernel, rank + 2)
     # As in TensorFlow, a kernel with a fraction of the input's channels makes groups.
     channels, taken = x.shape[layout.index("C")], kernel.shape[-2]
-    grouped = isinstance(channels, int) and isinstance(taken, int) and channels % taken == 0
+    grouped = known(channels, taken) and channels % taken == 0
     return conv(
         x,
         kernel,
@@ -41,7 +39,7 @@ def _conv(
         kernel_layout=f"{spatial}IO",
         stride=strides,
         dilation=dilation,
-        padding=option("padding", padding, (*_PADDINGS, "causal") if rank == 1 else _PADDINGS),
+        padding=option("padding", padding, (*PADDINGS, "causal") if rank == 1 else PADDINGS),
         groups=channels // taken if grouped else 1,
     )
 
@@ -189,7 +187,7 @@ def _transposed(rank: int, x: Any, kernel: Any, output_shape: Any, *settings: An
         kernel_layout=f"{spatial}OI",
         stride=strides,
         dilation=dilation,
-        padding=option("padding", padding, _PADDINGS),
+        padding=option("padding", padding, PADDINGS),
         output_size=[shape[layout.index(axis)] for axis in spatial],
     )
 
@@ -201,7 +199,7 @@ def _pool(
     layout, _ = _layout(x, rank, data_format)
     pool = max_pool if option("pool_mode", mode, ("max", "avg")) == "max" else avg_pool
     return pool(
-        x, window, layout=layout, stride=strides, padding=option("padding", padding, _PADDINGS)
+        x, window, layout=layout, stride=strides, padding=option("padding", padding, PADDINGS)
     )
 
 

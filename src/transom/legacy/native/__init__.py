@@ -8,17 +8,17 @@ from transom.legacy.native.base import Native
 def _load() -> Native:
     name = keras.backend.backend()
     if name == "tensorflow":
-        from transom.legacy.native.on_tensorflow import TensorFlow
+        from transom.legacy.native.on_tensorflow import TensorFlowNative
 
-        return TensorFlow()
+        return TensorFlowNative()
     if name == "jax":
-        from transom.legacy.native.on_jax import Jax
+        from transom.legacy.native.on_jax import JaxNative
 
-        return Jax()
+        return JaxNative()
     if name == "torch":
-        from transom.legacy.native.on_torch import Torch
+        from transom.legacy.native.on_torch import TorchNative
 
-        return Torch()
+        return TorchNative()
     return Native()
 
 

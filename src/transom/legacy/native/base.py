@@ -124,7 +124,7 @@ class Native:
         return unrolled_scan(step, carry, sequences)
 
     def while_loop(
-        self, cond: Callable[..., Any], body: Callable[..., Any], state: Any, **settings: Any
+        self, cond: Callable[..., Any], body: Callable[..., Any], state: Any, shape_invariants: Any
     ) -> Any:
         """Replace the sequence `state` by `body(*state)` for as long as `cond(*state)` holds."""
         while cond(*state):

@@ -84,7 +84,7 @@ class _Attribute:
         weakref.finalize(x, self.values.pop, id(x), None)
 
 
-class Jax(Native):
+class JaxNative(Native):
     variable_class = Variable
 
     def __init__(self) -> None:
@@ -145,7 +145,7 @@ class Jax(Native):
         return tree.pack_sequence_as(carry, last), tree.pack_sequence_as(first, stacked)
 
     def while_loop(
-        self, cond: Callable[..., Any], body: Callable[..., Any], state: Any, **settings: Any
+        self, cond: Callable[..., Any], body: Callable[..., Any], state: Any, shape_invariants: Any
     ) -> Any:
         # A loop that is compiled has no gradient, so unroll it while its condition is known.
         while (known := self.known(cond(*state))) is not None:

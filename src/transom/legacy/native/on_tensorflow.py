@@ -20,7 +20,7 @@ from transom.legacy.native.base import (
 )
 
 
-class TensorFlow(Native):
+class TensorFlowNative(Native):
     def tracing(self) -> bool:
         return not tf.executing_eagerly()
 
@@ -99,9 +99,9 @@ class TensorFlow(Native):
         return tree.pack_sequence_as(carry, last), tree.pack_sequence_as(first, stacked)
 
     def while_loop(
-        self, cond: Callable[..., Any], body: Callable[..., Any], state: Any, **settings: Any
+        self, cond: Callable[..., Any], body: Callable[..., Any], state: Any, shape_invariants: Any
     ) -> Any:
-        return tf.while_loop(cond, body, state, **settings)
+        return tf.while_loop(cond, body, state, shape_invariants)
 
     def fresh_seed(self, seed: int | None) -> Tensor:
         if PINNED_STREAM.get() is not None:

@@ -19,7 +19,7 @@ from transom.legacy.native.base import (
 )
 
 
-class Sizes(torch.Tensor):
+class ReversibleSizes(torch.Tensor):
     """A shape, or a vector computed from one. Unlike other tensors, it takes a negative step."""
 
     def __getitem__(self, key: Any) -> Tensor:
@@ -32,16 +32,16 @@ class Sizes(torch.Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # By default, everything that a shape ever touched would be of this class.
         with torch._C.DisableTorchFunctionSubclass():
-            return _as_sizes(func(*args, **(kwargs or {})))
+            return _reversible(func(*args, **(kwargs or {})))
 
 
-def _as_sizes(x: Any) -> Any:
+def _reversible(x: Any) -> Any:
     if type(x) is torch.Tensor and x.ndim == 1 and len(x) <= LONGEST_SHAPE and not x.requires_grad:
-        return x.as_subclass(Sizes)
+        return x.as_subclass(ReversibleSizes)
     return x
 
 
-class Torch(Native):
+class TorchNative(Native):
     def tracing(self) -> bool:
         return torch.compiler.is_compiling()
 
@@ -52,7 +52,7 @@ class Torch(Native):
         return x[()]  # A tensor takes NumPy's scalars, but none of its arrays.
 
     def reversible(self, x: Tensor) -> Tensor:
-        return _as_sizes(x)
+        return _reversible(x)
 
     def print(self, x: Tensor, message: str, summarize: int) -> None:
         torch.compiler.disable(super().print)(x, message, summarize)
@@ -66,7 +66,7 @@ class Torch(Native):
     def shape(self, x: Tensor) -> Tensor:
         if self.sizes_stay_on_host():
             return np.array(x.shape, "int32")
-        return _as_sizes(torch.tensor(x.shape, dtype=torch.int32, device=x.device))
+        return _reversible(torch.tensor(x.shape, dtype=torch.int32, device=x.device))
 
     def scan(self, step: Step, carry: Any, sequences: list[Tensor]) -> tuple[Any, Any]:
         if not scopes.inferring_shapes():
