@@ -29,7 +29,8 @@ class Rolling:
     """
 
     def __init__(self, own: Any, min_periods: int | None) -> None:
-        self._own, self._min_periods = own, min_periods
+        self._own = own  # Xarray's own rolling object, which has checked the arguments.
+        self._min_periods = min_periods
 
     def sum(self, keep_attrs: bool | None = None, **kwargs: Any) -> Any:
         """The sum of each window."""
@@ -100,7 +101,8 @@ class Rolling:
         return self._map(reduced, keep_attrs)
 
     def _settings(self, array: xr.DataArray) -> dict[str, Any]:
-        """Those of `reduce` for one variable, which may lack some of the dimensions."""
+        """The settings of `reduce` for one variable, which may lack some of the dimensions."""
+        # For each rolled axis, the window's size and how far it reaches back.
         reaches = {
             array.dims.index(dim): (size, size // 2 if center else size - 1)
             for dim, size, center in zip(self._own.dim, self._own.window, self._own.center)

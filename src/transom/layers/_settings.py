@@ -1,6 +1,7 @@
 """What the layers of both frameworks share: their arguments, checked and kept as attributes.
 
 These classes go before a framework's own base class, which gets any further keyword arguments.
+Each has its layer's name, because Python's errors for a wrong argument quote the class's name.
 """
 
 from collections.abc import Callable, Mapping
@@ -20,7 +21,7 @@ from transom.spec.plan_convolutions import check_groups, kernel_arrangement
 _PER_AXIS = ("window", "output_size", "stride", "dilation", "padding", "pad_mode")
 
 
-class Settings:
+class LayerSettings:
     """Holds the arguments of the operation `op`, other than its arrays."""
 
     op: ClassVar[str]
@@ -39,12 +40,8 @@ class Settings:
 
     def _check(self, settings: dict[str, Any]) -> None:
         """Refuse now, where the mistake was made, whatever no input could make right."""
-        infer(
-            numpy_backend(),
-            OPERATIONS[self.op],
-            {"x": (_open_shape(settings), "float32")},
-            settings,
-        )
+        arrays = {"x": (_open_shape(settings), "float32")}
+        infer(numpy_backend(), OPERATIONS[self.op], arrays, settings)
 
 
 def spatial_rank(settings: Mapping[str, Any]) -> int | None:
@@ -70,7 +67,7 @@ def _without(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in names}
 
 
-class Patches(Settings):
+class Patches(LayerSettings):
     op = "patches"
 
     def __init__(
@@ -105,7 +102,7 @@ class Patches(Settings):
         super()._check(_without(settings, "pad_value"))
 
 
-class Fold(Settings):
+class Fold(LayerSettings):
     op = "fold"
 
     def __init__(
@@ -155,7 +152,7 @@ class Fold(Settings):
         infer(numpy_backend(), OPERATIONS[self.op], arrays, settings)
 
 
-class MaxPool(Settings):
+class MaxPool(LayerSettings):
     op = "max_pool"
 
     def __init__(
@@ -182,7 +179,7 @@ class MaxPool(Settings):
         )
 
 
-class AvgPool(Settings):
+class AvgPool(LayerSettings):
     op = "avg_pool"
 
     def __init__(
@@ -211,7 +208,7 @@ class AvgPool(Settings):
         )
 
 
-class AdaptiveAvgPool(Settings):
+class AdaptiveAvgPool(LayerSettings):
     op = "adaptive_avg_pool"
 
     def __init__(self, output_size: Ints, *, layout: str, **kwargs: Any) -> None:
@@ -219,7 +216,7 @@ class AdaptiveAvgPool(Settings):
         self._keep(output_size=output_size, layout=layout)
 
 
-class AdaptiveMaxPool(Settings):
+class AdaptiveMaxPool(LayerSettings):
     op = "adaptive_max_pool"
 
     def __init__(
@@ -229,7 +226,7 @@ class AdaptiveMaxPool(Settings):
         self._keep(output_size=output_size, layout=layout, return_indices=return_indices)
 
 
-class Convolution(Settings):
+class Convolution(LayerSettings):
     """The settings of `conv` or `conv_transpose`, and the window, which shapes the kernel."""
 
     #: The framework's own kernel layout, which is the default whatever the `layout`.

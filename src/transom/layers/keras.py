@@ -42,7 +42,7 @@ __all__ = [
 _registered = keras.saving.register_keras_serializable(package="transom")
 
 
-class _Layer(_settings.Settings, keras.Layer):
+class _Layer(_settings.LayerSettings, keras.Layer):
     _renamed: ClassVar[Mapping[str, str]] = {"quantize": "quantizer"}
 
     def build(self, input_shape: Shape) -> None:
@@ -193,11 +193,11 @@ class _Convolution(_settings.Convolution, _Layer):
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        form = self._kernel_for(input_shape)
+        arrangement = self._kernel_for(input_shape)
         self.kernel = self.add_weight(
             name="kernel",
-            shape=form.shape,
-            initializer=_in_layout(self.kernel_initializer, form),
+            shape=arrangement.shape,
+            initializer=_in_layout(self.kernel_initializer, arrangement),
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
         )
@@ -235,15 +235,16 @@ class _Convolution(_settings.Convolution, _Layer):
         return config
 
 
-def _in_layout(initializer: Any, form: Arrangement) -> Callable[..., Any]:
+def _in_layout(initializer: Any, arrangement: Arrangement) -> Callable[..., Any]:
     """Draw in Keras's own layout where the initializer tells inputs from outputs by position."""
     by_position = keras.initializers.VarianceScaling | keras.initializers.Orthogonal
-    if not isinstance(initializer, by_position) or (form.order is None and form.moved is None):
+    canonical, moved = arrangement.canonical, arrangement.moved
+    if not isinstance(initializer, by_position) or (arrangement.order is None and moved is None):
         return initializer
 
     def draw(shape: Shape, dtype: Any = None) -> Any:
-        kernel = keras.ops.reshape(initializer(form.canonical, dtype), form.moved or form.canonical)
-        return keras.ops.transpose(kernel, form.inverse)
+        kernel = keras.ops.reshape(initializer(canonical, dtype), moved or canonical)
+        return keras.ops.transpose(kernel, arrangement.inverse)
 
     return draw
 

@@ -41,7 +41,7 @@ __all__ = [
 ]
 
 
-class _Module(_settings.Settings, torch.nn.Module):
+class _Module(_settings.LayerSettings, torch.nn.Module):
     """Each subclass has its own `forward`, as torch.compile limits the compilations of each."""
 
     def extra_repr(self) -> str:
@@ -138,12 +138,12 @@ class _Convolution(_settings.Convolution, _Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Draw the parameters as `torch.nn.Conv2d` and its relatives do from the same seed."""
-        form = self._arrange_kernel(self.in_channels, self.out_channels)
-        *window, source, target = form.canonical
+        arrangement = self._arrange_kernel(self.in_channels, self.out_channels)
+        *window, source, target = arrangement.canonical
         bound = 1 / math.sqrt(source * math.prod(window))
         usual = self.weight.new_empty(target, source, *window).uniform_(-bound, bound)
         b, canonical = backend_of("weight", usual.movedim((1, 0), (-2, -1)))
-        self.weight.copy_(from_canonical(b, canonical, form))
+        self.weight.copy_(from_canonical(b, canonical, arrangement))
         if self.bias is not None:
             self.bias.uniform_(-bound, bound)
 

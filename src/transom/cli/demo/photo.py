@@ -13,9 +13,9 @@ from transom.cli.errors import CommandError
 LONGEST_SIDE = 2048
 
 
-def built_in(height: int = 480, width: int = 640) -> np.ndarray:
+def built_in() -> np.ndarray:
     """Draw a sky with a sun, hills, and a fanlight whose thin bars show what a filter does."""
-    y, x = np.mgrid[:height, :width] / height
+    y, x = np.mgrid[:480, :640] / 480
     image = np.array([0.15, 0.35, 0.75]) + y[..., None] * np.array([0.95, 0.45, -0.2])
     image[np.hypot(y - 0.17, x - 1.12) < 0.09] = 1.0, 0.92, 0.55
     image[y > 0.74 + 0.06 * np.sin(7 * x)] = 0.15, 0.45, 0.3
