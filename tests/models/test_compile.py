@@ -97,6 +97,52 @@ def test_views_and_constants_leave_no_arithmetic_to_pytorch():
     assert not native_calls(fast, x) & {"_weight_norm", "mul", "add", "cat", "group_norm", "silu"}
 
 
+@pytest.mark.parametrize("factor", [torch.inf, -torch.inf, torch.nan, 3e38, 0.0])
+def test_an_extreme_factor_gives_pytorch_s_infinities_and_nans(factor):
+    layer, x = nn.Conv2d(8, 8, 3), 20 * image()
+    x[0, 0, 0, 0] = torch.inf
+
+    def model(x):
+        return layer(x) * factor
+
+    with torch.no_grad():
+        assert_close(compiled(model)(x), model(x), equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "folds"),
+    [
+        ("weight", torch.inf, False),
+        ("running_var", -1e-5, False),  # It cancels `eps`.
+        ("running_var", torch.inf, True),
+        ("running_mean", torch.inf, True),
+        ("weight", 0, True),
+        ("bias", -torch.inf, True),
+    ],
+)
+def test_a_batch_norm_is_folded_only_while_its_scale_is_finite(name, value, folds):
+    model, x = (
+        nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8)).double().eval(),
+        image().double(),
+    )
+    fast, usual = compiled(model), copy.deepcopy(model.state_dict())
+    assert check(fast, model, x) == 1
+    getattr(model[1], name).detach()[3] = value
+    assert check(fast, model, x) == folds
+    model.load_state_dict(usual)
+    assert check(fast, model, x) == 1
+
+
+def test_an_infinite_gain_after_a_linear_layer_stays_infinite():
+    model, x = Split(), image()
+
+    def scaled(x):
+        return model.linear(model.second(x.repeat(1, 2, 1, 1)).movedim(1, -1)) * model.gain
+
+    model.gain.detach()[5] = torch.inf
+    check(compiled(scaled), scaled, x)
+
+
 @pytest.mark.parametrize("shape", [(1, 16, 40, 40, 40), (2, 6, 200, 200), (1, 6, 255, 255)])
 def test_a_group_norm_keeps_its_digits_on_a_flat_background(shape):
     convolution = getattr(nn, f"Conv{len(shape) - 2}d")

@@ -36,6 +36,10 @@ class Norm(NamedTuple):
     eps: float = 0
 
 
+class ScaleError(ArithmeticError):
+    """A scale is NaN, infinite or so large that folding it would change the results."""
+
+
 class Folding(NamedTuple):
     """A convolution's kernel and bias, and the norms that follow it."""
 
@@ -65,6 +69,9 @@ class Folding(NamedTuple):
             mean, variance, weight, shift, eps = map(exact, norm)
             factor = weight * (variance + eps) ** -0.5
             scale, bias = scale * factor, (bias - mean) * factor + shift
+            # Scaled terms that overflow would cancel to NaN, where the scaled sum is just infinite.
+            if not (scale.abs() < torch.finfo(kernel.dtype).max ** 0.5).all():
+                raise ScaleError
         if groups is not None:
             scale = scale.reshape(groups, -1).repeat_interleave(shape[0] // groups, 0)
         scale = scale.reshape(*scale.shape, *[1] * (len(shape) - scale.ndim))

@@ -8,6 +8,7 @@ from torch import Tensor, fx
 
 from transom.backends.torch.bridge import is_tracked
 from transom.backends.torch.context import is_ordinary
+from transom.models.compile.folding import ScaleError
 from transom.models.compile.fusion import fuse
 from transom.models.compile.plan import Plan
 from transom.models.compile.steps import read_steps
@@ -40,6 +41,8 @@ class Segment:
             if not is_ordinary(weights):
                 return self._module.forward(*args)
             variables, frozen = args, _NO_WEIGHTS
+        if not frozen.can_fold:
+            return self._module.forward(*args)
         key = frozen.signature, torch.get_default_dtype(), *map(_signature, variables)
         plan = self._plans.get(key)
         if plan is None:
@@ -47,7 +50,11 @@ class Segment:
             fused = fuse(steps, outputs, inputs[len(variables) :], self._winograd)
             plan = Plan(inputs, fused, outputs)
             self._plans = dict([*self._plans.items()][1 - _MOST_PLANS :]) | {key: plan}
-        return plan.run(args, frozen, weights)
+        try:
+            return plan.run(args, frozen, weights)
+        except ScaleError:  # A plan changes none of its inputs, so it may stop halfway.
+            frozen.can_fold = False
+            return self._module.forward(*args)
 
 
 def _can_launch(tensors: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:

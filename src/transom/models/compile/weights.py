@@ -28,6 +28,8 @@ class Frozen:
     def __init__(self, weights: Sequence[Tensor], on_death: Any = None) -> None:
         self._identities, self._versions = list(map(id, weights)), list(map(_version, weights))
         self.signature = repr([(x.dtype, x.shape, x.stride()) for x in weights])
+        #: False once folding has raised a `ScaleError`. PyTorch then computes with these weights.
+        self.can_fold = True
         #: For each folding, those forms of its kernel and bias that some executable uses.
         self.forms: dict[Any, Any] = defaultdict(weakref.WeakValueDictionary)
         #: For each executable, the addresses of its weights and the arrays that lie there.
