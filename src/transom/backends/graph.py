@@ -46,14 +46,6 @@ class GraphBackend(Backend):
             block = counts.pop()
         return self.sum(x, axis)
 
-    def take_along(self, x: Array, indices: Array, axis: int) -> Array:
-        shape, wanted = self.shape(x), self.shape(indices)
-        outer, inner = product(shape[:axis]), product(shape[axis + 1 :])
-        starts = self.reshape(self.arange(outer) * shape[axis], [outer, 1, 1])
-        keys = (self.reshape(indices, [outer, wanted[axis], inner]) + starts) * inner
-        keys = self.reshape(keys + self.arange(inner), [product(wanted)])
-        return self.reshape(self.take(self.reshape(x, [product(shape)]), keys, 0), wanted)
-
     def scatter(self, x: Array, indices: Array, size: Size) -> Array:
         rows, count = self.shape(x)
         keys = indices + self.reshape(self.arange(rows) * size, [rows, 1])

@@ -1,9 +1,9 @@
 """Curvature of convolutions without the patch matrix: K-FAC factors and per-example gradients.
 
 `factors`, `gradients`, `running` and `inverse` hold the public functions. The rest serves them:
-`lags` and `sums` are the algorithms, `pieces` and `accumulator` keep their memory within a
-`budget`. `curvature.torch` and `curvature.opacus` apply them to whole PyTorch models, and import
-their libraries on first use.
+`plans`, `dense` and `checks` read their arguments; `lags`, `sums` and `stretches` are the
+algorithms; `pieces` and `accumulator` keep their memory within a `budget`. `curvature.torch` and
+`curvature.opacus` apply them to whole PyTorch models, and import their libraries on first use.
 """
 
 from importlib import import_module

@@ -19,7 +19,7 @@ class Accumulator:
     def __init__(self, b: Backend, budget: Budget, shape: tuple[int, int, int]) -> None:
         b.check_fits(shape, budget.dtype, "The factor of shape {}")
         self.b, self.budget, self.shape = b, budget, shape
-        self.array = b.broadcast(b.cast(b.arange(1), budget.dtype), shape)
+        self.array = b.zeros(shape, budget.dtype)
         if budget.in_place:
             self.array = b.pad(b.reshape(self.array[:0], [0, 0, 0]), [(0, n) for n in shape])
 

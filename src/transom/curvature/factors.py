@@ -170,5 +170,4 @@ def _add_bias_row(
     if length:
         row = sum([b.sum_in_blocks(vectors, 0) for vectors in sums.patch_sums(b, call, x, budget)])
         result.add(b.reshape(row, [groups, 1, length]) * weight, [0, length, 0])
-    corner = b.cast(b.arange(1), budget.dtype) + corner
-    result.add(b.broadcast(corner, [groups, 1, 1]), [0, length, length])
+    result.add(b.zeros([groups, 1, 1], budget.dtype) + corner, [0, length, length])

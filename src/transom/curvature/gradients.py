@@ -13,9 +13,9 @@ from transom.backends import backend_of, companion
 from transom.curvature import sums
 from transom.curvature.accumulator import Accumulator
 from transom.curvature.budget import COPY, Budget, lanes
+from transom.curvature.checks import fails_somewhere
 from transom.curvature.dense import as_convolution
-from transom.curvature.libraries import fails_somewhere
-from transom.curvature.pieces import cut, divide, part, runs, settle_padding
+from transom.curvature.pieces import cut, part, runs, settle_padding, split_call
 from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
 from transom.geometry.arguments import Ints, flag, is_zero, known
 from transom.geometry.axis import Axis
@@ -60,13 +60,13 @@ def diagonal_factor(
                 [10.]]])
     """
     settings = window, layout, kernel_layout, stride, dilation, padding, pad_mode, groups
-    layer, bias = _Layer.of(x, grad, settings), flag("bias", bias)
+    layer, bias = _LayerArrays.of(x, grad, settings), flag("bias", bias)
     check_batch("x", layer.plan)
     b, call, rank = layer.b, layer.call, layer.call.rank
     _, length, width = gradient_shape(call, bias=False)
     result = Accumulator(b, layer.budget, (call.groups, length + bias, width))
-    for groups_run, filters, tile in layer.tiles():
-        squares = reduce(add, tile.squared_gradients())
+    for groups_run, filters, block in layer.blocks():
+        squares = reduce(add, block.squared_gradients())
         squares = resplit(b, squares, rank + 1, 1, [groups_run.length, filters.length])
         squares = b.permute(squares, [rank + 1, *patch_order(call), rank + 2])
         result.add(resplit(b, squares, 1, rank + 1, [length]), [groups_run.start, 0, filters.start])
@@ -103,7 +103,7 @@ def per_example_norms(
         array([ 5., 26.])
     """
     settings = window, layout, kernel_layout, stride, dilation, padding, pad_mode, groups
-    layer, bias = _Layer.of(x, grad, settings), flag("bias", bias)
+    layer, bias = _LayerArrays.of(x, grad, settings), flag("bias", bias)
     b, gram = layer.b, _prefers_gram(layer.call, layer.budget)
     if not b.eager:
         return _root(b, layer.squares(bias, gram))
@@ -141,10 +141,10 @@ def _prefers_gram(call: Call, budget: Budget) -> bool:
     if not (known(*call.positions) and call.channels and call.filters):
         return False
     count, length = prod(call.positions), prod(call.window) * call.channels
-    _, boxes = divide(
+    _, tiles = split_call(
         replace(call, batch=1), budget, max(length, call.filters, call.groups * count)
     )
-    if len(boxes) > 1:
+    if len(tiles) > 1:
         return False  # Not even one example would fit.
     by_gram = count * (length + call.filters) * (lanes(count) + 3 * COPY)
     by_gram += 4 * COPY * call.groups * count**2
@@ -153,7 +153,7 @@ def _prefers_gram(call: Call, budget: Budget) -> bool:
 
 
 @dataclass(frozen=True)
-class _Layer:
+class _LayerArrays:
     """A convolution's canonical input and output gradient, still in their own dtypes."""
 
     b: Backend
@@ -164,7 +164,7 @@ class _Layer:
     budget: Budget
 
     @classmethod
-    def of(cls, x: Any, grad: Any, settings: tuple[Any, ...]) -> "_Layer":
+    def of(cls, x: Any, grad: Any, settings: tuple[Any, ...]) -> "_LayerArrays":
         b, x = backend_of("x", x)
         grad = companion(b, "grad", grad)
         dtype = real_dtype(b, {"x": b.dtype(x), "grad": b.dtype(grad)})
@@ -174,8 +174,8 @@ class _Layer:
         call, x = settle_padding(b, plan.call, to_canonical(b, x, plan.inputs[0]))
         return cls(b, plan, call, x, to_canonical(b, grad, plan.inputs[1]), budget)
 
-    def tiles(self) -> Iterator[tuple[Run, Run, "_Layer"]]:
-        """Runs of groups and of their filters whose kernel fits the budget, each as a layer."""
+    def blocks(self) -> Iterator[tuple[Run, Run, "_LayerArrays"]]:
+        """Runs of groups and of their filters whose kernel fits the budget, with their arrays."""
         b, call, last = self.b, self.call, self.call.rank + 1
         depth, width = call.channels // call.groups, call.filters // call.groups
         if not (depth and width):
@@ -195,12 +195,12 @@ class _Layer:
         b, call, budget = self.b, self.call, self.budget
         unfolded = prod(call.window) * call.channels if budget.unfolds else 0
         kernel = prod(call.kernel_shape[1:])
-        batches, boxes = divide(call, budget, max(unfolded, call.filters), kernel)
+        batches, tiles = split_call(call, budget, max(unfolded, call.filters), kernel)
         for examples in batches:
             total = None
-            for box in boxes:
-                piece, x = cut(b, call, self.x, examples, box, budget.dtype)
-                term = run(b, piece, x, self._grad_of(examples, box))
+            for tile in tiles:
+                piece, x = cut(b, call, self.x, examples, tile, budget.dtype)
+                term = run(b, piece, x, self._grad_of(examples, tile))
                 total = term if total is None else total + term
             yield total
 
@@ -212,10 +212,10 @@ class _Layer:
             return
         # With one position, `(a gᵀ)²` is `a² g²ᵀ`, so one product sums over the examples.
         call = replace(call, per_example=False, memory_order=())
-        batches, (box,) = divide(call, self.budget, call.filters)
+        batches, (tile,) = split_call(call, self.budget, call.filters)
         for examples in batches:
-            piece, x = cut(b, call, self.x, examples, box, self.budget.dtype)
-            grad = self._grad_of(examples, box)
+            piece, x = cut(b, call, self.x, examples, tile, self.budget.dtype)
+            grad = self._grad_of(examples, tile)
             yield run(b, piece, x * x, grad * grad)
 
     def bias_gradients(self) -> Iterator[Array]:
@@ -232,36 +232,38 @@ class _Layer:
             scaled = batches if scale == 1 else (each * scale for each in batches)
             return b.concat([_dot(b, each, each) for each in scaled], 0)
 
-        squares = b.broadcast(b.cast(b.arange(1), self.budget.dtype), [call.batch])
+        squares = b.zeros([call.batch], self.budget.dtype)
         if is_zero(call.batch):
             return squares
         if gram:
             squares = self._squares_by_gram()
         else:
-            for _, _, tile in self.tiles():
-                squares = squares + squared(tile.gradients())
+            for _, _, block in self.blocks():
+                squares = squares + squared(block.gradients())
         return squares + squared(self.bias_gradients()) if bias and call.filters else squares
 
     def _squares_by_gram(self) -> Array:
         """The kernel's part, from the products among an example's patches and its gradients."""
         b, call, groups = self.b, self.call, self.call.groups
         count, length = prod(call.positions), prod(call.window) * call.channels
-        box, squares = [Run(0, size) for size in call.positions], []
-        batches, _ = divide(call, self.budget, max(length, call.filters, groups * count))
+        tile, squares = [Run(0, size) for size in call.positions], []
+        batches, _ = split_call(call, self.budget, max(length, call.filters, groups * count))
         # Inner products don't depend on the order within a patch, so take the cheapest.
         call = replace(call, memory_order=tuple(range(call.rank + 3)))
         for examples in batches:
-            patches = sums.patch_vectors(b, *cut(b, call, self.x, examples, box, self.budget.dtype))
+            patches = sums.patch_vectors(
+                b, *cut(b, call, self.x, examples, tile, self.budget.dtype)
+            )
             grams = []
-            for vectors, size in ((patches, length), (self._grad_of(examples, box), call.filters)):
+            for vectors, size in ((patches, length), (self._grad_of(examples, tile), call.filters)):
                 vectors = b.reshape(vectors, [examples.length, count, groups, size // groups])
                 vectors = b.permute(vectors, [0, 3, 2, 1])
                 grams.append(sums.contract(b, vectors, vectors, self.budget))
             squares.append(_dot(b, *grams))
         return b.concat(squares, 0)
 
-    def _grad_of(self, examples: Run, box: Sequence[Run]) -> Array:
+    def _grad_of(self, examples: Run, tile: Sequence[Run]) -> Array:
         grad = self.grad
-        for dim, own in enumerate([examples, *box]):
+        for dim, own in enumerate([examples, *tile]):
             grad = part(self.b, grad, dim, own)
         return self.b.cast(grad, self.budget.dtype)

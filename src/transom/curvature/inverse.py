@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from transom.backends import backend_of, companion
 from transom.backends.foreign import unconverted
-from transom.curvature.libraries import (
-    adopt,
-    adopt_factor,
+from transom.curvature.checks import (
     check_finite,
     fails_somewhere,
+    read_array,
+    read_factor,
     real_number,
 )
 from transom.curvature.running import RunningFactor
@@ -45,7 +45,7 @@ def decompose(factor: Any) -> Decomposition:
 
 
 def _decompose(name: str, factor: Any) -> Decomposition:
-    b, factor = adopt_factor(name, factor.value if isinstance(factor, RunningFactor) else factor)
+    b, factor = read_factor(name, factor.value if isinstance(factor, RunningFactor) else factor)
     _check_square(name, b.shape(factor))
     check_finite(b, name, factor, "Compute it from finite inputs and gradients.")
     values, vectors = b.eigh(_symmetric(b, name, factor))
@@ -105,12 +105,12 @@ def precondition(
         array([[1.],
                [2.]])
     """
-    b, grad, dtype = adopt("grad", grad)
+    b, grad, dtype = read_array("grad", grad)
     shape, working = b.shape(grad), b.dtype(grad)
     outputs = _output_axis(kernel_layout, shape)
     root = _damping(b, damping, working) ** 0.5
-    a = _read_factor(b, "input_factor", input_factor, working)
-    g = _read_factor(b, "output_factor", output_factor, working)
+    a = _read_decomposition(b, "input_factor", input_factor, working)
+    g = _read_decomposition(b, "output_factor", output_factor, working)
     if isinstance(root, float) and root == 0 and b.eager:
         _check_invertible(b, "input_factor", a)
         _check_invertible(b, "output_factor", g)
@@ -119,7 +119,7 @@ def precondition(
     length, filters = [math.prod([shape[dim] for dim in dims]) for dims in (rest, outputs)]
     matrix = b.reshape(b.permute(grad, rest + outputs), [length, filters])
     if bias_grad is not None:
-        bias_grad = companion(b, "bias_grad", adopt("bias_grad", bias_grad)[1])
+        bias_grad = companion(b, "bias_grad", read_array("bias_grad", bias_grad)[1])
         if b.shape(bias_grad) != (filters,):
             raise ValueError(
                 f"bias_grad has shape {show(b.shape(bias_grad))}, but grad has {filters} output "
@@ -157,7 +157,7 @@ def _solve(b: Backend, blocks: Array, a: Decomposition, g: Decomposition, root: 
     return b.matmul(b.matmul(a.vectors, turned), b.permute(g.vectors, [0, 2, 1]))
 
 
-def _read_factor(b: Backend, name: str, factor: Any, dtype: str) -> Decomposition:
+def _read_decomposition(b: Backend, name: str, factor: Any, dtype: str) -> Decomposition:
     parts = factor if isinstance(factor, Decomposition) else _decompose(name, factor)
     values, vectors = [b.cast(companion(b, name, underlying(name, x)), dtype) for x in parts]
     _check_square(name, b.shape(vectors))

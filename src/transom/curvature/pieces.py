@@ -35,10 +35,10 @@ def settle_padding(b: Backend, call: Call, x: Array) -> tuple[Call, Array]:
     return (call, x) if known(*call.sizes) else (call.prepadded(), pad_image(b, call, x))
 
 
-def divide(
+def split_call(
     call: Call, budget: Budget, per_position: int, per_example: int = 0
 ) -> tuple[list[Run], list[tuple[Run, ...]]]:
-    """Runs of examples, and boxes of windows, such that any pair of them fits the budget.
+    """Runs of examples, and tiles of windows, such that any pair of them fits the budget.
 
     Beside its input, a piece needs `per_position` elements for each window and `per_example` for
     each example.
@@ -48,7 +48,7 @@ def divide(
     most = min(budget.positions, budget.elements // max(per_position, 1))
 
     def fits(counts: Sequence[int]) -> bool:
-        # The gaps of a dilated window don't count: no smaller box would be rid of them.
+        # The gaps of a dilated window don't count: no smaller tile would be rid of them.
         spans = [(n - 1) * a.stride + a.window for n, a in zip(counts, call.axes)]
         return prod(counts) <= most and prod(spans) * call.channels <= budget.elements
 
@@ -58,8 +58,8 @@ def divide(
             counts[i] = (counts[i] + 1) // 2
     image = prod([(n - 1) * a.stride + a.extent for n, a in zip(counts, call.axes)]) * call.channels
     examples = min(most // prod(counts), budget.elements // max(image, per_example, 1))
-    boxes = itertools.product(*[runs(n, count) for n, count in zip(call.positions, counts)])
-    return runs(call.batch, _evenly(call.batch, max(examples, 1))), list(boxes)
+    tiles = itertools.product(*[runs(n, count) for n, count in zip(call.positions, counts)])
+    return runs(call.batch, _evenly(call.batch, max(examples, 1))), list(tiles)
 
 
 def _evenly(total: int, most: int) -> int:
@@ -68,11 +68,11 @@ def _evenly(total: int, most: int) -> int:
 
 
 def cut(
-    b: Backend, call: Call, x: Array, examples: Run, box: Sequence[Run], dtype: str
+    b: Backend, call: Call, x: Array, examples: Run, tile: Sequence[Run], dtype: str
 ) -> tuple[Call, Array]:
     """The call that has just these examples and windows, and its input, padded by zeros at most."""
     x, axes, outside = part(b, x, 0, examples), [], []
-    for dim, (axis, run) in enumerate(zip(call.axes, box), 1):
+    for dim, (axis, run) in enumerate(zip(call.axes, tile), 1):
         begin = run.start * axis.stride - axis.pad[0]
         reach = (run.length - 1) * axis.stride + axis.extent
         if not known(axis.size):

@@ -1,4 +1,4 @@
-"""The checks that the curvature functions share. Each plan is that of a per-example gradient."""
+"""The plans, shapes and dtypes of curvature. Each plan is that of a per-example gradient."""
 
 from collections.abc import Mapping
 from math import prod

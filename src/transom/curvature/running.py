@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from transom.backends import backend_of, companion, leaders
-from transom.curvature.libraries import adopt, adopt_factor, check_finite, real_number
+from transom.curvature.checks import check_finite, read_array, read_factor, real_number
 from transom.geometry.arguments import show
 from transom.spec.backend import Array, Backend
 
@@ -66,7 +66,7 @@ class RunningFactor:
             weight: How much this factor counts. If batches differ in size, pass the size.
         """
         weight = real_number("weight", weight, sys.float_info.min, math.inf, _WEIGHT_REMEDY)
-        b, factor = adopt_factor("factor", factor)
+        b, factor = read_factor("factor", factor)
         if not b.eager:
             raise TypeError(
                 f"factor={show(factor)} is being traced, and the average would keep the tracer. "
@@ -152,7 +152,7 @@ class RunningFactor:
             )
         running = cls(entry("decay"))
         weight = real_number("state['weight']", entry("weight"), 0, math.inf, remedy)
-        b, value, _ = adopt("state['value']", entry("value"))
+        b, value, _ = read_array("state['value']", entry("value"))
         check_finite(b, "state['value']", value, remedy)
         if weight:
             running._mean, running._weight = b.constant(value), weight

@@ -7,9 +7,9 @@ from math import prod
 
 from transom.curvature.accumulator import Accumulator
 from transom.curvature.budget import COPY, Budget, lanes
-from transom.curvature.pieces import cut, divide, part, runs
+from transom.curvature.pieces import cut, part, runs, split_call
 from transom.curvature.plans import patch_order
-from transom.curvature.segments import Segment, bundles, sum_by_tap
+from transom.curvature.stretches import Stretch, bundles, sum_by_tap
 from transom.geometry.arguments import Size, known, product
 from transom.geometry.axis import Axis
 from transom.geometry.runs import Run
@@ -53,13 +53,13 @@ def patch_sums(b: Backend, call: Call, x: Array, budget: Budget) -> Iterator[Arr
     """For a few examples at a time, (examples, groups, length): the sums of their patches."""
     # Long sums go in blocks, so only memory limits a piece.
     roomy = replace(budget, positions=budget.elements)
-    batches, boxes = divide(call, roomy, 0, prod(call.window) * call.channels)
+    batches, tiles = split_call(call, roomy, 0, prod(call.window) * call.channels)
     # Small results are gathered, so that whoever takes them can work on many at once.
     most, ready = budget.elements // max(prod(call.window) * call.channels, 1), []
     for examples in batches:
         sums = None
-        for box in boxes:
-            piece, term = cut(b, call, x, examples, box, budget.dtype)
+        for tile in tiles:
+            piece, term = cut(b, call, x, examples, tile, budget.dtype)
             for dim, axis in enumerate(piece.axes, 1):
                 term = _tap_sums(b, term, dim, axis)
             sums = term if sums is None else sums + term
@@ -72,12 +72,12 @@ def patch_sums(b: Backend, call: Call, x: Array, budget: Budget) -> Iterator[Arr
 def _tap_sums(b: Backend, x: Array, dim: int, axis: Axis) -> Array:
     """Replace an axis by the sum of what each tap reads on it."""
 
-    def value(segment: Segment) -> Array:
-        start, padded = segment.start - axis.pad[0], x
-        last = start + (segment.size - 1) * axis.stride
+    def value(stretch: Stretch) -> Array:
+        start, padded = stretch.start - axis.pad[0], x
+        last = start + (stretch.size - 1) * axis.stride
         if known(last) and (start < 0 or last >= axis.size):  # It lies wholly in the padding.
-            start, padded = segment.start, pad_axes(b, x, {dim: axis.pad})
-        return b.sum_in_blocks(b.slice(padded, dim, start, segment.size, axis.stride), dim)
+            start, padded = stretch.start, pad_axes(b, x, {dim: axis.pad})
+        return b.sum_in_blocks(b.slice(padded, dim, start, stretch.size, axis.stride), dim)
 
     return stack(b, sum_by_tap(bundles(axis), value), dim)
 
@@ -127,7 +127,7 @@ def cost(call: Call, budget: Budget) -> float:
 
 def add_products(b: Backend, call: Call, x: Array, budget: Budget, result: Accumulator) -> None:
     """Add the outer products of all patches, at least on and below the diagonal."""
-    batches, boxes = divide(call, budget, prod(call.window) * call.channels)
-    for examples, box in itertools.product(batches, boxes):
-        vectors = patch_vectors(b, *cut(b, call, x, examples, box, budget.dtype))
+    batches, tiles = split_call(call, budget, prod(call.window) * call.channels)
+    for examples, tile in itertools.product(batches, tiles):
+        vectors = patch_vectors(b, *cut(b, call, x, examples, tile, budget.dtype))
         add_outer_products(b, vectors, budget, result)

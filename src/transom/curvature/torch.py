@@ -11,8 +11,8 @@ with needs("torch", __name__):
     import torch
     from torch import Tensor, nn
 
+from transom.curvature.checks import real_number
 from transom.curvature.inverse import Decomposition, decompose, precondition
-from transom.curvature.libraries import real_number
 from transom.curvature.torch_layers import Layer, find_layers
 from transom.curvature.torch_recorder import Factors, Recorder
 from transom.geometry.arguments import integer, show

@@ -8,6 +8,7 @@ from typing import Any
 
 from transom.geometry.arguments import is_sequence, known, show
 from transom.geometry.axis import Axis
+from transom.geometry.padding import IGNORE
 
 #: So many windows that reach past both ends of an axis are looked at one by one.
 _MOST_SPANNING = 4096
@@ -104,7 +105,7 @@ def fewest_taps(axes: Sequence[Axis], footprint: Footprint | None) -> int:
 
 def _narrowest(axis: Axis) -> list[range]:
     """Some windows' taps that are not ignored. Every other window has those of one of them."""
-    if axis.pad_mode != "ignore":
+    if axis.pad_mode != IGNORE:
         return [range(axis.window)]
     if not known(axis.size, *axis.pad):
         pad = axis.pad if known(*axis.pad) else (axis.extent // 2,) * 2

@@ -143,15 +143,8 @@ class Window:
         return self.padding[i]
 
     def _axis(self, i: int, size: Size, name: str) -> Axis:
-        return Axis(
-            name,
-            size,
-            self.shape[i],
-            self.stride[i],
-            self.dilation[i],
-            self._pad(i, size),
-            self.ceil,
-        )
+        steps = self.stride[i], self.dilation[i]
+        return Axis(name, size, self.shape[i], *steps, self._pad(i, size), self.ceil)
 
     def _sizes_giving(self, i: int, count: Size) -> Pair:
         """The least and greatest input size that has `count` windows on axis `i`."""

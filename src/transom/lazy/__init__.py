@@ -2,6 +2,9 @@
 
 A call is checked and planned as a whole, from shapes. Each chunk of its result is then the same
 operation on NumPy arrays, applied to the region that it reads, with that region's own padding.
+
+`request` checks the call, `cuts` says what each chunk reads, `graph` makes the tasks, and `regions`
+puts a task's input together. The modules that are named after operations use those four.
 """
 
 import inspect
@@ -17,6 +20,7 @@ from transom.lazy.request import Request, as_dask, has_masks
 from transom.lowering import epilogue
 from transom.ops.wrappers import Function
 from transom.spec import plan_convolutions, plan_reduce, plan_separable, plan_windows
+from transom.spec.dtypes import HALF
 from transom.spec.epilogue import Activation
 from transom.spec.operations import OPERATIONS, REDUCE
 
@@ -73,5 +77,5 @@ def _plain(residual: Any, dtype: str) -> np.ndarray:
 
 def _activate(chunk: Any, activation: Activation) -> Any:
     b = numpy_backend()
-    wide = b.cast(chunk, "float32") if b.dtype(chunk) in ("float16", "bfloat16") else chunk
+    wide = b.cast(chunk, "float32") if b.dtype(chunk) in HALF else chunk
     return epilogue.apply(b, wide, None, activation).astype(chunk.dtype, copy=False)

@@ -35,7 +35,7 @@ def adaptive_pool(request: Request) -> da.Array | tuple[da.Array, da.Array]:
     call, layout = request.call, request.layout
     chunks = dict(zip(layout.labels, request.x.chunks))
     cuts = {bins.name: _first_pieces(bins, chunks[bins.name]) for bins in call.bins}
-    dtype = steps.indexed(request.dtype) if call.return_indices else request.dtype
+    dtype = steps.pair_dtype(request.dtype) if call.return_indices else request.dtype
     if all(pieces[-1].last == bins.output_size for bins, pieces in zip(call.bins, cuts.values())):
         # No bin crosses an edge, so each chunk's bins are those of its own adaptive pooling.
         function: Callable[..., np.ndarray] = OnChunk.of(request)
@@ -51,7 +51,7 @@ def adaptive_pool(request: Request) -> da.Array | tuple[da.Array, da.Array]:
         result = steps.divide(sums, layout, counts).astype(dtype)
     else:
         result = _reduce(request, cuts, dtype)
-    return steps.part(result) if call.return_indices else result
+    return steps.from_pairs(result) if call.return_indices else result
 
 
 def _first_pieces(bins: Bins, chunks: tuple[int, ...]) -> list[Piece]:
@@ -163,7 +163,7 @@ def _argmax(
     best = _rows(values, dim, start, stop).argmax(dim + 1)
     best += start.reshape((-1,) + (1,) * (x.ndim - dim - 1))
     earlier = np.take_along_axis(x["index"], best, dim) if x.dtype.names else 0
-    return steps.join(np.take_along_axis(values, best, dim), offsets[best] + earlier)
+    return steps.to_pairs(np.take_along_axis(values, best, dim), offsets[best] + earlier)
 
 
 def _rows(x: np.ndarray, dim: int, start: np.ndarray, stop: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from transom.lazy import padding
 from transom.lazy.cuts import Cuts, Place, follow, sizes_of, unchanged
 from transom.lazy.graph import Source, build, following, unmerged
 from transom.lazy.request import Request
-from transom.lazy.steps import OnChunk
+from transom.lazy.steps import OnChunk, slide
 
 
 def convolve(request: Request) -> da.Array:
@@ -37,17 +37,11 @@ def convolve(request: Request) -> da.Array:
     chunks.pop("", None)
     cuts = follow(request.call, chunks)
     if request.call.op.transposed and request.call.repeats:
-        wide, function = padding.widened(request.call, cuts), OnChunk.of(request)
+        wide = padding.widened(request.call, cuts)
+        function = replace(OnChunk.of(request), arrays=("x", "kernel"))  # Without the bias.
         sources = [Source(x, x_labels, wide, request.working), _shared(kernel, leading, wide)]
         axes = following(result.labels, wide, shape)
-        y = build(
-            request.name,
-            replace(function, arrays=("x", "kernel")),
-            sources,
-            wide,
-            axes,
-            request.working,
-        )
+        y = build(request.name, function, sources, wide, axes, request.working)
         y = _add_bias(padding.unpad(y, result, request.call, cuts), result, request)
         return unmerged(y.astype(request.dtype), result.labels, cuts)
     sources = [Source(x, x_labels, cuts), _shared(kernel, leading, cuts)]
@@ -59,15 +53,10 @@ def convolve(request: Request) -> da.Array:
 
 
 def separable(request: Request) -> da.Array:
-    x, labels, taps = request.x, request.layout.labels, request.arrays["taps"]
-    cuts = follow(request.call, dict(zip(labels, x.chunks)))
-    vectors = [_shared(vector, [], cuts) for vector in taps if vector is not None]
+    taps = request.arrays["taps"]
+    vectors = [_shared(vector, [], {}) for vector in taps if vector is not None]
     function = partial(_with_taps, OnChunk.of(request), [vector is not None for vector in taps])
-    axes = following(labels, cuts, request.plan.result.shape)
-    y = build(
-        request.name, function, [Source(x, labels, cuts), *vectors], cuts, axes, request.dtype
-    )
-    return unmerged(y, labels, cuts)
+    return slide(request, function, request.dtype, vectors)
 
 
 def _with_taps(

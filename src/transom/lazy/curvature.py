@@ -44,12 +44,11 @@ def measure(op: str, arguments: Mapping[str, Any]) -> da.Array:
     """Build the graph of the function `op`, from all of its arguments by name."""
     request = _request(op, arguments)
     cuts = cut_positions(request)
+    # Whether an example's positions lie in several chunks.
     split = any(len(cuts[axis.name]) > 1 for axis in request.call.axes)
     if op == "per_example_norms":
         return _flat(_norms(request, cuts, split)).astype(request.dtype)
-    total = {"diagonal_factor": _diagonal, "input_factor": _factor}[request.name](
-        request, cuts, split
-    )
+    total = (_diagonal if op == "diagonal_factor" else _factor)(request, cuts, split)
     return (total / float(request.call.batch)).astype(request.dtype)
 
 
@@ -150,8 +149,8 @@ def _gradients(request: Request, cuts: Cuts) -> da.Array:
     """Each example's (groups, D, O); without a `grad`, the sum of its patches."""
     function, shape = OnChunk.of(request), _gradient_shape(request)
     settings = {name: function.settings[name] for name in _CONVOLUTION if name in function.settings}
-    function = replace(function, op=conv_kernel_grad, arrays=("x", "grad"))
-    function = replace(function, settings=settings | {"per_example": True})
+    settings["per_example"] = True
+    function = replace(function, op=conv_kernel_grad, arrays=("x", "grad"), settings=settings)
     chunk = partial(_chunk_gradients, function, request.layout, shape, request.settings["bias"])
     return _sum(request, chunk, cuts, shape, per_example=True)
 

@@ -32,10 +32,8 @@ def unpad(padded: da.Array, layout: Layout, call: Call, cuts: Cuts) -> da.Array:
     """The image with `cuts`, from one with the `widened` cuts."""
     reads = {label: unchanged(sizes_of(pieces)) for label, pieces in cuts.items()}
     reads |= {axis.name: _returning(axis, cuts[axis.name]) for axis in call.axes if axis.repeats}
-    source, axes = (
-        Source(padded, layout.labels, reads),
-        following(layout.labels, cuts, padded.shape),
-    )
+    source = Source(padded, layout.labels, reads)
+    axes = following(layout.labels, cuts, padded.shape)
     return build("unpad", partial(_unpad, layout), [source], reads, axes, padded.dtype)
 
 

@@ -1,6 +1,6 @@
 """Pooling over sliding windows, and its inverse."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,10 +11,10 @@ import numpy as np
 from transom.backends import numpy_backend
 from transom.geometry.layout import Layout
 from transom.lazy import steps
-from transom.lazy.cuts import Place, follow, unchanged
-from transom.lazy.graph import Source, build, following, unmerged
+from transom.lazy.cuts import Place, unchanged
+from transom.lazy.graph import Source, build, following
 from transom.lazy.request import Request
-from transom.lazy.steps import OnChunk
+from transom.lazy.steps import OnChunk, slide
 from transom.ops.canonical import from_canonical, to_canonical
 from transom.ops.choice import run
 from transom.spec.operations import SUM_POOL, plan_from_shapes
@@ -25,21 +25,12 @@ def pool(request: Request) -> da.Array | tuple[da.Array, da.Array]:
     call = request.call
     if call.return_indices:
         function = partial(maxima_with_indices, OnChunk.of(request), request.layout, call.sizes)
-        return steps.part(slide(request, function, steps.indexed(request.dtype)))
+        return steps.from_pairs(slide(request, function, steps.pair_dtype(request.dtype)))
     # To a chunk the overhang of `ceil` is more padding, which it would count.
     miscounted = call.count_padding and any(axis.overhang for axis in call.axes)
     if miscounted or request.settings.get("quantize") is not None:
         return _means_from_sums(request)
     return slide(request, OnChunk.of(request), request.dtype)
-
-
-def slide(request: Request, function: Callable[..., Any], dtype: np.dtype) -> da.Array:
-    """The result whose chunks are `function(place, region)`, for the region under their windows."""
-    x, labels = request.x, request.layout.labels
-    cuts = follow(request.call, dict(zip(labels, x.chunks)))
-    axes = following(labels, cuts, request.plan.result.shape)
-    result = build(request.name, function, [Source(x, labels, cuts)], cuts, axes, dtype)
-    return unmerged(result, labels, cuts)
 
 
 def maxima_with_indices(
@@ -52,7 +43,7 @@ def maxima_with_indices(
         rest, position = np.divmod(rest, max(x.shape[dim], 1))
         indices += (position + place[label].reads[0].start) * step
         step *= size
-    return steps.join(values, np.where(local < 0, local, indices))
+    return steps.to_pairs(values, np.where(local < 0, local, indices))
 
 
 def _means_from_sums(request: Request) -> da.Array:

@@ -8,9 +8,8 @@ import dask.array as da
 import numpy as np
 
 from transom.backends import numpy_backend
-from transom.lazy.pooling import slide
 from transom.lazy.request import Request, separate
-from transom.lazy.steps import OnChunk
+from transom.lazy.steps import OnChunk, slide
 from transom.ops.wrappers import FUNCTIONS
 from transom.spec.operations import REDUCE, plan_from_shapes
 from transom.spec.plan_reduce import padding_value, statistic_of
@@ -23,12 +22,12 @@ def reduce(request: Request) -> da.Array:
 def reduce_masked(arguments: Mapping[str, Any]) -> da.Array:
     """Each element travels in a pair with its mask, since regions are plain arrays."""
     b, x = numpy_backend(), arguments["x"]
-    pairs = x.map_blocks(_to_pairs, meta=np.empty((0,) * x.ndim, _pair(x.dtype)))
+    pairs = x.map_blocks(_to_pairs, meta=np.empty((0,) * x.ndim, _pair_dtype(x.dtype)))
     arrays, settings = separate({**arguments, "x": pairs})
     plan = plan_from_shapes(REDUCE, x.shape, **settings)
     dtype = np.dtype(REDUCE.dtype(b, {"x": b.dtype(x)}, settings))
     padding_value(plan.call, b.dtype(x))  # Refuses a wrong one now, and not in a task.
-    request = Request(REDUCE.name, arrays, settings, plan, _pair(dtype))
+    request = Request(REDUCE.name, arrays, settings, plan, _pair_dtype(dtype))
     pairs = slide(request, replace(_on_chunk(request), op=_reduce_pairs), request.dtype)
     return pairs.map_blocks(_from_pairs, meta=np.ma.empty((0,) * x.ndim, dtype))
 
@@ -41,12 +40,12 @@ def _on_chunk(request: Request) -> OnChunk:
     return replace(OnChunk.of(request), settings=request.chunk_settings() | own)
 
 
-def _pair(dtype: np.dtype) -> np.dtype:
+def _pair_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype([("value", dtype), ("masked", bool)])
 
 
 def _to_pairs(x: np.ndarray) -> np.ndarray:
-    pairs = np.empty(x.shape, _pair(x.dtype))
+    pairs = np.empty(x.shape, _pair_dtype(x.dtype))
     pairs["value"], pairs["masked"] = np.ma.getdata(x), np.ma.getmaskarray(x)
     return pairs
 

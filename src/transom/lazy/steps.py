@@ -10,7 +10,8 @@ import dask.array as da
 import numpy as np
 
 from transom.geometry.layout import Layout
-from transom.lazy.cuts import Place
+from transom.lazy.cuts import Place, follow
+from transom.lazy.graph import Source, build, following, unmerged
 from transom.lazy.request import Request
 from transom.ops.wrappers import FUNCTIONS
 
@@ -24,8 +25,9 @@ class OnChunk:
     arrays: tuple[str, ...]
     settings: Mapping[str, Any]
     spatial: tuple[str, ...]
-    padded: bool = True
-    sized: bool = False
+    #: Whether each chunk passes its own `padding`, and whether its own `output_size`.
+    padded: bool
+    sized: bool
 
     @classmethod
     def of(cls, request: Request) -> "OnChunk":
@@ -50,6 +52,17 @@ class OnChunk:
         return self.op(**arguments)
 
 
+def slide(
+    request: Request, function: Callable[..., Any], dtype: np.dtype, others: Sequence[Source] = ()
+) -> da.Array:
+    """The result whose chunks are `function(place, *regions)`, first the one under the windows."""
+    x, labels = request.x, request.layout.labels
+    cuts = follow(request.call, dict(zip(labels, x.chunks)))
+    axes = following(labels, cuts, request.plan.result.shape)
+    result = build(request.name, function, [Source(x, labels, cuts), *others], cuts, axes, dtype)
+    return unmerged(result, labels, cuts)
+
+
 def along(chunks: tuple[int, ...], function: Callable[[np.ndarray], np.ndarray]) -> da.Array:
     """An integer for each position on an axis with these chunks."""
     positions = da.arange(sum(chunks), chunks=(chunks,), dtype=np.int64)
@@ -69,19 +82,19 @@ def _divide(sums: np.ndarray, *counts: np.ndarray) -> np.ndarray:
     return sums / np.maximum(prod(counts), 1).astype(sums.dtype)
 
 
-def indexed(dtype: np.dtype) -> np.dtype:
+def pair_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype of maxima that travel with their indices, since a task has one result."""
     return np.dtype([("value", dtype), ("index", np.int64)])
 
 
-def join(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    pairs = np.empty(values.shape, indexed(values.dtype))
+def to_pairs(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    pairs = np.empty(values.shape, pair_dtype(values.dtype))
     pairs["value"], pairs["index"] = values, indices
     return pairs
 
 
-def part(pairs: da.Array) -> tuple[da.Array, da.Array]:
-    """The maxima and the indices of an array of `indexed` elements."""
+def from_pairs(pairs: da.Array) -> tuple[da.Array, da.Array]:
+    """The maxima and the indices of an array of `pair_dtype`."""
     values, indices = [
         pairs.map_blocks(partial(_field, name), meta=np.empty((0,) * pairs.ndim, pairs.dtype[name]))
         for name in ("value", "index")

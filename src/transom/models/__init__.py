@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from transom.backends.foreign import is_jax_function, is_torch_module
-from transom.geometry.arguments import option, show
+from transom.geometry.arguments import show
+from transom.models.options import allows_winograd
 
 __all__: list[str] = []
 
@@ -28,7 +29,7 @@ def accelerate(model: ModelT, *, algorithm: str = "auto") -> ModelT:
         >>> model(torch.ones(1, 3, 32, 32)).shape
         torch.Size([1, 8, 30, 30])
     """
-    winograd = option("algorithm", algorithm, ("auto", "direct")) == "auto"
+    winograd = allows_winograd(algorithm)
     if is_torch_module(model):
         from transom.models import torch
 

@@ -32,7 +32,7 @@ _WEIGHTS = {"weight": None, "bias": None}
 
 
 @dataclass
-class _Function:
+class _WindowFunction:
     op: str
     rank: int
     #: The parameters that follow its input, with their defaults.
@@ -44,17 +44,19 @@ class _Function:
         self.names = ("input", *self.parameters)
 
 
-def _functions(rank: int) -> dict[Any, _Function]:
+def _functions(rank: int) -> dict[Any, _WindowFunction]:
     found = {
-        (torch, "conv{}d"): _Function("conv", rank, _WEIGHTS | _CONV),
-        (torch, "conv_transpose{}d"): _Function("conv_transpose", rank, _WEIGHTS | _TRANSPOSE),
-        (torch, "max_pool{}d"): _Function("max_pool", rank, _MAX),
-        (functional, "avg_pool{}d"): _Function("avg_pool", rank, _AVG),
-        (functional, "adaptive_avg_pool{}d"): _Function("adaptive_avg_pool", rank, _BINS),
+        (torch, "conv{}d"): _WindowFunction("conv", rank, _WEIGHTS | _CONV),
+        (torch, "conv_transpose{}d"): _WindowFunction(
+            "conv_transpose", rank, _WEIGHTS | _TRANSPOSE
+        ),
+        (torch, "max_pool{}d"): _WindowFunction("max_pool", rank, _MAX),
+        (functional, "avg_pool{}d"): _WindowFunction("avg_pool", rank, _AVG),
+        (functional, "adaptive_avg_pool{}d"): _WindowFunction("adaptive_avg_pool", rank, _BINS),
     }
     for op, parameters in (("max_pool", _MAX), ("adaptive_max_pool", _BINS)):
-        found[functional, op + "{}d"] = _Function(op, rank, parameters)
-        found[functional, op + "{}d_with_indices"] = _Function(op, rank, parameters, True)
+        found[functional, op + "{}d"] = _WindowFunction(op, rank, parameters)
+        found[functional, op + "{}d_with_indices"] = _WindowFunction(op, rank, parameters, True)
     return {getattr(owner, name.format(rank)): each for (owner, name), each in found.items()}
 
 
@@ -80,7 +82,7 @@ def on_kernel(
     engine: str,
 ) -> Any:  # fmt: skip
     """The result of `func`, or `None` if PyTorch is to compute it."""
-    (tensors, settings), signatures = arguments(func, args, kwargs), []
+    tensors, settings = arguments(func, args, kwargs)
     for x in tensors:
         if x is not None and not (isinstance(x, Tensor) and x.is_cpu and is_dense(x)):
             return None
@@ -91,8 +93,7 @@ def on_kernel(
         return None
     if not (can_take_operator if b.context.traced else can_launch)(tensors):
         return None
-    for x in tensors:
-        signatures.append(None if x is None else (x.dtype, x.shape, x.stride()))
+    signatures = [None if x is None else (x.dtype, x.shape, x.stride()) for x in tensors]
     call = recall(_gaining, func, winograd, b.context, b.engine, tuple(signatures), *settings)
     if call is None:
         return None
@@ -129,7 +130,7 @@ def read(func: Any, winograd: bool, signatures: Any, *values: Any) -> Call | Non
 
 
 def _convolution(
-    function: _Function, settings: Any, x: Tensor, weight: Any, bias: Any
+    function: _WindowFunction, settings: Any, x: Tensor, weight: Any, bias: Any
 ) -> Call | None:
     if weight is None or (bias is not None and bias.ndim != 1):
         return None
@@ -149,7 +150,7 @@ def _convolution(
     return in_format(call, -1 if kind == torch.contiguous_format else x.ndim)
 
 
-def _pooling(function: _Function, settings: Any, x: Tensor) -> Call | None:
+def _pooling(function: _WindowFunction, settings: Any, x: Tensor) -> Call | None:
     shapes = Shapes(tuple(x.shape[2:]), x.shape[1], x.shape[0])
     indices = settings.pop("return_indices", False) or function.indices
     keywords = {"return_indices": True} if indices else {}
@@ -169,6 +170,6 @@ def _pooling(function: _Function, settings: Any, x: Tensor) -> Call | None:
     return in_format(call, x.ndim if channels_last else -1)
 
 
-def _plan(function: _Function, x: Tensor, *arguments: Any, **keywords: Any) -> Call:
+def _plan(function: _WindowFunction, x: Tensor, *arguments: Any, **keywords: Any) -> Call:
     op, layout = OPERATIONS[function.op], image_layout(function.rank, channels_first=True)
     return plan_from_shapes(op, tuple(x.shape), *arguments, layout=layout, **keywords).call

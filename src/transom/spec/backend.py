@@ -213,6 +213,10 @@ class Backend(ABC):
         stop = start + (count - 1) * step + 1
         return x[(slice(None),) * axis + (slice(start, stop, step), ...)]
 
+    def zeros(self, shape: Sequence[Size], dtype: str) -> Array:
+        """Zeros of at least one axis, which may be a broadcast view."""
+        return self.broadcast(self.cast(self.arange(1), dtype), shape)
+
     def sum_in_blocks(self, x: Array, axis: int, most: int = 256) -> Array:
         """`sum` of at most `most` terms at a time. Libraries that add them one by one drift."""
         shape = self.shape(x)
@@ -255,8 +259,8 @@ class Backend(ABC):
 
     def segment_sum(self, rows: Array, indices: Array, count: Size) -> Array:
         """`count` rows, each the sum of those of `rows` that have its index."""
-        zero = self.cast(self.arange(1), self.dtype(rows))
-        return self.index_add(self.broadcast(zero, [count, self.shape(rows)[1]]), indices, rows, 0)
+        zeros = self.zeros([count, self.shape(rows)[1]], self.dtype(rows))
+        return self.index_add(zeros, indices, rows, 0)
 
 
 def overlaps_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:

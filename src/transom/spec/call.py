@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from inspect import signature
+from math import prod
 from typing import Any
 
 from transom.geometry.arguments import Shape, Size
@@ -156,6 +157,11 @@ class Call:
     @property
     def positions(self) -> Shape:
         return tuple([axis.output_size for axis in self.axes or self.bins])
+
+    @property
+    def phase_count(self) -> int:
+        """How many convolutions of stride 1 the transposed convolution falls into."""
+        return prod([len(axis.phases()) for axis in self.axes])
 
     @property
     def kernel_shape(self) -> Shape:

@@ -83,6 +83,11 @@ def is_integer(dtype: str) -> bool:
     return dtype in _INTEGERS
 
 
+def is_floating(dtype: str) -> bool:
+    """Real or complex."""
+    return dtype.startswith(("float", "bfloat", "complex"))
+
+
 def integer_range(dtype: str) -> tuple[int, int]:
     """The least and the greatest value."""
     bits = 1 if dtype == "bool" else int(dtype.split("int")[1])
@@ -122,7 +127,7 @@ def converted(b: Widths, natural: str, dtype: Any) -> str:
 
 
 def check_numeric(name: str, dtype: str) -> None:
-    if dtype not in _INTEGERS and not dtype.startswith(("float", "bfloat", "complex")):
+    if not (is_integer(dtype) or is_floating(dtype)):
         raise TypeError(
             f"{name} has dtype {dtype}, which has no arithmetic. Convert it to a numeric dtype."
         )
@@ -167,7 +172,7 @@ def fill_value(value: Any, dtype: str) -> Any:
     """Check `pad_value`, which must not change on its way into an array of `dtype`."""
     if type(value) is int and value == 0:
         return False if dtype == "bool" else value
-    if dtype not in _INTEGERS and not dtype.startswith(("float", "bfloat", "complex")):
+    if not (is_integer(dtype) or is_floating(dtype)):
         return value  # Dates, strings and records are NumPy's alone, and it converts the value.
     if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0:
         value = value if getattr(value, "mask", False) else value.item()

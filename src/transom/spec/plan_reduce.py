@@ -5,14 +5,14 @@ from math import prod
 from numbers import Real
 from typing import Any
 
-from transom.geometry.arguments import Ints, Shape, flag, integer, option, product, show
+from transom.geometry.arguments import Ints, Shape, flag, integer, option, show
 from transom.geometry.footprint import Footprint, fewest_taps
 from transom.geometry.layout import Layout
-from transom.geometry.padding import PAD_MODES, Padding, PadMode
+from transom.geometry.padding import IGNORE, PAD_MODES, Padding, PadMode
 from transom.geometry.window import Window
 from transom.spec import dtypes
 from transom.spec.call import Call, Operation, Plan
-from transom.spec.plan_windows import with_pad_mode
+from transom.spec.plan_windows import channelwise_plan, with_pad_mode
 from transom.spec.reductions import (
     FUNCTION,
     QUANTILE,
@@ -53,7 +53,7 @@ def plan_reduce(
         )
     size = window if footprint is None else footprint.shape
     slide = Window.of(size, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
-    axes = with_pad_mode(slide.bind(spatial, form.spatial), pad_mode, ("ignore", *PAD_MODES))
+    axes = with_pad_mode(slide.bind(spatial, form.spatial), pad_mode, (IGNORE, *PAD_MODES))
     kind, ddof = read_reduction(reduction), integer("ddof", ddof, 0)
     if ddof and kind not in (VAR, STD):
         raise ValueError(f"ddof={ddof} is for 'var' and 'std', not {show(reduction)}. Omit it.")
@@ -67,11 +67,8 @@ def plan_reduce(
         _read_q(q, reduction),
     )
     result = form.arrangement(batch, [axis.output_size for axis in axes], channels)
-    order = result.memory_order
-    call = Call(
-        op, product(batch), channels, channels, axes, statistic=statistic, memory_order=order
-    )
-    return Plan(call, (form.arrangement(batch, spatial, channels),), result)
+    inputs = [form.arrangement(batch, spatial, channels)]
+    return channelwise_plan(op, batch, channels, inputs, result, axes=axes, statistic=statistic)
 
 
 def read_reduction(reduction: Any) -> Reduction:

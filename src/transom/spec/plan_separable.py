@@ -6,14 +6,14 @@ Implementations get the vectors joined into one, in which `None` is a single tap
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from transom.geometry.arguments import Ints, Shape, fixed, known, product, show
+from transom.geometry.arguments import Ints, Shape, fixed, known, show
 from transom.geometry.arrangement import arrange
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding, PadMode
 from transom.geometry.window import Window
-from transom.spec.call import Call, Operation, Plan
+from transom.spec.call import Operation, Plan
 from transom.spec.dtypes import Widths, check_numeric, is_integer
-from transom.spec.plan_windows import with_pad_mode
+from transom.spec.plan_windows import channelwise_plan, with_pad_mode
 
 _REMEDY = "Pass a list with a vector, or None, for each spatial axis, such as taps=[g, g]."
 
@@ -92,6 +92,6 @@ def plan_joined(
     slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
     axes = with_pad_mode(slide.bind(spatial, form.spatial), pad_mode)
     result = form.arrangement(batch, [axis.output_size for axis in axes], channels)
-    call = Call(op, product(batch), channels, channels, axes, memory_order=result.memory_order)
     vector = arrange([["taps"]], [["taps"]], {"taps": taps[0]})
-    return Plan(call, (form.arrangement(batch, spatial, channels), vector), result)
+    inputs = [form.arrangement(batch, spatial, channels), vector]
+    return channelwise_plan(op, batch, channels, inputs, result, axes=axes)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from transom.geometry.arguments import (
     Ints,
     Shape,
+    Size,
     flag,
     is_zero,
     known,
@@ -14,6 +16,7 @@ from transom.geometry.arguments import (
     show,
     sizes,
 )
+from transom.geometry.arrangement import Arrangement
 from transom.geometry.axis import Axis, Bins
 from transom.geometry.layout import Layout
 from transom.geometry.padding import PAD_MODES, Padding, PadMode, read_modes
@@ -39,6 +42,15 @@ def with_pad_mode(
     return tuple(found)
 
 
+def channelwise_plan(
+    op: Operation, batch: Shape, channels: Size, inputs: Sequence[Arrangement], result: Arrangement,
+    **fields: Any,
+) -> Plan:  # fmt: skip
+    """The plan of an operation that keeps the channels apart. `fields` are those of its call."""
+    call = Call(op, product(batch), channels, channels, memory_order=result.memory_order, **fields)
+    return Plan(call, tuple(inputs), result)
+
+
 def plan_patches(
     op: Operation,
     x: Shape,
@@ -56,9 +68,8 @@ def plan_patches(
     slide = Window.of(window, rank=form.rank, stride=stride, dilation=dilation, padding=padding)
     axes = slide.bind(spatial, form.spatial, cover)
     result = PatchLayout.of(patch_layout, form).arrangement(batch, axes, channels)
-    axes, order = with_pad_mode(axes, pad_mode), result.memory_order
-    call = Call(op, product(batch), channels, channels, axes, memory_order=order)
-    return Plan(call, (form.arrangement(batch, spatial, channels),), result)
+    inputs = [form.arrangement(batch, spatial, channels)]
+    return channelwise_plan(op, batch, channels, inputs, result, axes=with_pad_mode(axes, pad_mode))
 
 
 def plan_fold(
@@ -87,9 +98,8 @@ def plan_fold(
     axes = slide.bind(spatial, form.spatial, cover)
     batch, channels = patch_form.split(patches, axes)
     result = form.arrangement(batch, spatial, channels)
-    axes, order = with_pad_mode(axes, pad_mode), result.memory_order
-    call = Call(op, product(batch), channels, channels, axes, memory_order=order)
-    return Plan(call, (patch_form.arrangement(batch, axes, channels),), result)
+    inputs = [patch_form.arrangement(batch, axes, channels)]
+    return channelwise_plan(op, batch, channels, inputs, result, axes=with_pad_mode(axes, pad_mode))
 
 
 def plan_pool(
@@ -111,17 +121,10 @@ def plan_pool(
         window, rank=form.rank, stride=step, dilation=dilation, padding=padding, ceil=ceil
     ).bind(spatial, form.spatial)
     result = form.arrangement(batch, [axis.output_size for axis in axes], channels)
-    call = Call(
-        op,
-        product(batch),
-        channels,
-        channels,
-        axes,
-        count_padding=flag("count_padding", count_padding),
-        return_indices=flag("return_indices", return_indices),
-        memory_order=result.memory_order,
-    )
-    return Plan(call, (form.arrangement(batch, spatial, channels),), result)
+    flags = {"count_padding": flag("count_padding", count_padding)}
+    flags["return_indices"] = flag("return_indices", return_indices)
+    inputs = [form.arrangement(batch, spatial, channels)]
+    return channelwise_plan(op, batch, channels, inputs, result, axes=axes, **flags)
 
 
 def plan_adaptive_pool(
@@ -137,16 +140,10 @@ def plan_adaptive_pool(
                 f"{show(output_size)} would be empty. Pass at least one element."
             )
     result = form.arrangement(batch, counts, channels)
-    call = Call(
-        op,
-        product(batch),
-        channels,
-        channels,
-        bins=tuple([Bins(*entry) for entry in zip(form.spatial, spatial, counts)]),
-        return_indices=flag("return_indices", return_indices),
-        memory_order=result.memory_order,
-    )
-    return Plan(call, (form.arrangement(batch, spatial, channels),), result)
+    bins = tuple([Bins(*entry) for entry in zip(form.spatial, spatial, counts)])
+    indices = flag("return_indices", return_indices)
+    inputs = [form.arrangement(batch, spatial, channels)]
+    return channelwise_plan(op, batch, channels, inputs, result, bins=bins, return_indices=indices)
 
 
 def plan_max_unpool(
@@ -162,6 +159,5 @@ def plan_max_unpool(
     spatial = sizes("output_size", output_size, form.rank)
     result = form.arrangement(batch, spatial, channels)
     bins = tuple([Bins(*entry) for entry in zip(form.spatial, spatial, counts)])
-    order = result.memory_order
-    call = Call(op, product(batch), channels, channels, bins=bins, memory_order=order)
-    return Plan(call, (form.arrangement(batch, counts, channels),) * 2, result)
+    inputs = [form.arrangement(batch, counts, channels)] * 2
+    return channelwise_plan(op, batch, channels, inputs, result, bins=bins)

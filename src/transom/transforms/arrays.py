@@ -12,10 +12,6 @@ from transom.spec.backend import Array
 Named = Sequence[tuple[str, Any]]
 
 
-def is_floating(dtype: str) -> bool:
-    return dtype.startswith(("float", "bfloat", "complex"))
-
-
 class CommonLibrary:
     """The library of some named values: that of the first which is not NumPy's or Python's."""
 

@@ -9,7 +9,8 @@ from transom.geometry.arguments import flag, same_shape, show
 from transom.ops.trees import leaves, leaves_like, rebuild
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array
-from transom.transforms.arrays import CommonLibrary, is_floating
+from transom.spec.dtypes import is_floating
+from transom.transforms.arrays import CommonLibrary
 
 
 @unconverted

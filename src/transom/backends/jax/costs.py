@@ -44,7 +44,7 @@ def gains(call: Call) -> bool:
 def _convolution(call: Call) -> bool:
     depth, width = call.channels // call.groups, call.filters // call.groups
     taps = prod(call.window)
-    if call.op.transposed and prod([len(axis.phases()) for axis in call.axes]) > _MOST_PHASES:
+    if call.op.transposed and call.phase_count > _MOST_PHASES:
         return False
     if taps == 1 and (depth == width == 1 or _is_large_matrix_product(call)):
         return False

@@ -14,17 +14,17 @@ from transom.spec.call import Call
 from transom.spec.implementation import Cost, Implementation
 
 #: XLA packs several elements of these into a byte.
-_NARROW = ("int1", "int2", "int4", "uint1", "uint2", "uint4", "float4_e2m1fn")
+_SUB_BYTE = ("int1", "int2", "int4", "uint1", "uint2", "uint4", "float4_e2m1fn")
 
 
 def _unsupported(kernel: Implementation, context: Context, call: Call, dtype: str) -> str | None:
-    if not context.cpu or context.spread:
+    if not context.cpu or context.distributed:
         return "the kernels need an array that lies on one CPU device"
     if ffi.version() is None:
         return "the kernels do not know this version of XLA's foreign function interface"
     if not costs.is_fixed(call):
         return "the kernels need known sizes, and some elements"
-    if dtype in _NARROW or dtype.startswith("key"):
+    if dtype in _SUB_BYTE or dtype.startswith("key"):
         return f"the kernels copy whole bytes, and XLA does not keep {dtype} so"
     reason = kernel.unsupported(context, call, dtype)
     return reason or (None if call.op is ops.REDUCE else derivatives.unsupported(call))
@@ -44,9 +44,11 @@ def _describe(kernel: Any, b: Any, call: Call, dtype: str) -> str:
     return "JAX's own operations, and Transom's kernels for the gradient"
 
 
-def take_products(context: Context, call: Call) -> bool:
+def serve_products(context: Context, call: Call) -> bool:
     """Whether the products of a call's patches with one another would run on the kernels."""
-    usable = context.cpu and not (context.spread or context.native) and ffi.version() is not None
+    usable = (
+        context.cpu and not (context.distributed or context.native) and ffi.version() is not None
+    )
     products = replace(call, op=ops.CONV_KERNEL_GRAD, filters=call.channels)
     return usable and costs.is_fixed(call) and costs.gains(products)
 

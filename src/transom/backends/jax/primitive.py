@@ -15,7 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from transom.backends.jax import costs, ffi
-from transom.backends.jax.sharding import is_spread, varying_alike
+from transom.backends.jax.sharding import is_distributed, varying_alike
 from transom.lowering import catalog, derivatives
 from transom.lowering.batching import mapped
 from transom.spec.backend import Array, Runner
@@ -28,8 +28,8 @@ GATHER = replace(MAX_POOL, name="gather", operands={"x": IMAGE, "indices": INDIC
 
 
 @dataclass(frozen=True, repr=False)
-class _Step:
-    """The primitive's parameter."""
+class _BoundCall:
+    """The primitive's parameter: a call with all that its rules need."""
 
     #: The chooser, for the further calls that the rules make.
     run: Runner
@@ -47,9 +47,9 @@ _primitive.multiple_results = True
 def apply(run: Runner, b: Any, call: Call, *operands: Array) -> Any:
     """Compute a call that the kernels support, on canonical arrays."""
     arrays = [x for x in operands if x is not None]
-    if any(map(is_spread, arrays)):
+    if any(map(is_distributed, arrays)):
         return _natively(run, b.without_kernels(alone=False), call, *arrays)
-    results = _primitive.bind(*varying_alike(arrays), step=_Step(run, b, call))
+    results = _primitive.bind(*varying_alike(arrays), bound=_BoundCall(run, b, call))
     return tuple(results) if call.return_indices else results[0]
 
 
@@ -67,9 +67,13 @@ def _natively(run: Runner, b: Any, call: Call, *arrays: Array) -> Any:
     )
 
 
+def _known_orders(b: Any, call: Call) -> dict[Form | None, tuple[int, ...]]:
+    return {call.op.result: call.memory_order, **dict(b.orders)}
+
+
 def _order(b: Any, call: Call, form: Form | None, rank: int) -> tuple[int, ...]:
     """How an array of a form most likely lies in memory. A wrong guess costs a copy."""
-    known = {call.op.result: call.memory_order, **dict(b.orders)}
+    known = _known_orders(b, call)
     alike = [IMAGE, FEATURES] if form in (IMAGE, FEATURES, INDICES) else []
     orders = [known.get(each, ()) for each in (form, *alike)]
     if form is KERNEL and len(orders[0]) == rank - 1:  # `vmap` has added an axis of examples.
@@ -78,28 +82,30 @@ def _order(b: Any, call: Call, form: Form | None, rank: int) -> tuple[int, ...]:
 
 
 @partial(jax.jit, static_argnums=0)
-def _compiled(step: _Step, *arrays: Array) -> list[Array]:
-    return _primitive.bind(*arrays, step=step)
+def _compiled(bound: _BoundCall, *arrays: Array) -> list[Array]:
+    return _primitive.bind(*arrays, bound=bound)
 
 
 @_primitive.def_impl
-def _evaluate(*arrays: Array, step: _Step) -> list[Array]:
+def _evaluate(*arrays: Array, bound: _BoundCall) -> list[Array]:
     with jax.disable_jit(False):
-        return _compiled(step, *arrays)
+        return _compiled(bound, *arrays)
 
 
 @_primitive.def_abstract_eval
-def _infer(x: Any, *others: Any, step: _Step) -> list[Any]:
-    shape = step.call.result_shape
+def _infer(x: Any, *others: Any, bound: _BoundCall) -> list[Any]:
+    shape = bound.call.result_shape
     meshes = [each.sharding.mesh for each in (x, *others) if not each.sharding.mesh.empty]
     whole = jax.sharding.NamedSharding([*meshes, x.sharding.mesh][0], jax.P(*[None] * len(shape)))
-    dtype = jax.numpy.dtype(step.call.result_dtype or x.dtype)
+    dtype = jax.numpy.dtype(bound.call.result_dtype or x.dtype)
     y = x.update(shape=shape, dtype=dtype, weak_type=False, sharding=whole)
-    return [y, y.update(dtype=step.b.widest_int)] if step.call.return_indices else [y]
+    return [y, y.update(dtype=bound.b.widest_int)] if bound.call.return_indices else [y]
 
 
-def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, step: _Step) -> tuple[list, list]:
-    run, b, call = step.run, step.b, step.call
+def _jvp(
+    arrays: Sequence[Array], tangents: Sequence[Any], *, bound: _BoundCall
+) -> tuple[list, list]:
+    run, b, call = bound.run, bound.b, bound.call
     if call.op is REDUCE:  # Its lowering gives the derivatives, with the pools on their kernels.
         (lowering,) = [each for each in catalog.REDUCING if not each.unsupported(None, call, "")]
         y, tangent = jax.jvp(partial(lowering.run, run, b, call), arrays, tangents)
@@ -120,14 +126,12 @@ def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, step: _Step) -> tu
     return [y], varying_alike([tangent, y])[:1]
 
 
-def _transpose(cotangents: Sequence[Any], *arrays: Any, step: _Step) -> list[Array]:
-    run, call, grad = step.run, step.call, cotangents[0]
+def _transpose(cotangents: Sequence[Any], *arrays: Any, bound: _BoundCall) -> list[Array]:
+    run, call, grad = bound.run, bound.call, cotangents[0]
     gradients: list[Array] = [None] * len(arrays)
     if type(grad) is ad.Zero:
         return gradients
-    b = step.b.with_orders(
-        tuple({call.op.result: call.memory_order, **dict(step.b.orders)}.items())
-    )
+    b = bound.b.with_orders(tuple(_known_orders(bound.b, call).items()))
     given = [None if ad.is_undefined_primal(x) else x for x in arrays]
     indices = given[1] if call.op is GATHER else None
     for i, (x, form) in enumerate(zip(given, call.op.operands.values())):
@@ -137,7 +141,7 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, step: _Step) -> list[Arr
     return gradients
 
 
-def _batch(arrays: Sequence[Array], axes: Sequence[Any], *, step: _Step) -> tuple[list, list]:
+def _batch(arrays: Sequence[Array], axes: Sequence[Any], *, bound: _BoundCall) -> tuple[list, list]:
     varies = [axis is not None for axis in axes]
     arrays = [x if a is None else jax.numpy.moveaxis(x, a, 0) for x, a in zip(arrays, axes)]
     size = arrays[varies.index(True)].shape[0]
@@ -148,19 +152,19 @@ def _batch(arrays: Sequence[Array], axes: Sequence[Any], *, step: _Step) -> tupl
     def run(b: Any, call: Call, *operands: Array) -> Any:
         if call.op.result is KERNEL and call.per_example and not call.memory_order:
             call = replace(call, memory_order=_order(b, call, KERNEL, call.rank + 3))
-        return apply(step.run, b, call, *operands)
+        return apply(bound.run, b, call, *operands)
 
-    if any(map(is_spread, arrays)):  # A loop would gather the examples.
-        native = partial(_natively, step.run, step.b.without_kernels(alone=False), step.call)
+    if any(map(is_distributed, arrays)):  # A loop would gather the examples.
+        native = partial(_natively, bound.run, bound.b.without_kernels(alone=False), bound.call)
         y = jax.vmap(native, [0 if own else None for own in varies])(*arrays)
     else:
-        y = mapped(run, step.b, step.call, size, arrays, varies, loop)
+        y = mapped(run, bound.b, bound.call, size, arrays, varies, loop)
     results = jax.tree.leaves(y)
     return results, [0] * len(results)
 
 
-def _lower(context: Any, *values: Any, step: _Step, cpu: bool) -> Any:
-    run, b, call, module = step.run, step.b, step.call, context.module_context
+def _lower(context: Any, *values: Any, bound: _BoundCall, cpu: bool) -> Any:
+    run, b, call, module = bound.run, bound.b, bound.call, context.module_context
     alone = _is_on_one_device(module.axis_context)
     usable = cpu and alone and not module.lowering_parameters.for_export and call.op is not GATHER
     if usable and wants_kernel(b, call):

@@ -14,7 +14,7 @@ def is_sharded(x: Array) -> bool:
     return any(jax.typeof(x).sharding.spec)
 
 
-def is_spread(x: Array) -> bool:
+def is_distributed(x: Array) -> bool:
     """Whether the type of `x` says that it is sharded, or that XLA may shard it."""
     mesh = jax.typeof(x).sharding.mesh
     return is_sharded(x) or any(n > 1 and a not in mesh.manual_axes for a, n in mesh.shape.items())

@@ -93,8 +93,7 @@ def _suits_direct_kernel_gradient(context: Context, call: Call, dtype: str) -> b
 def _suits_one_product(context: Context, call: Call, dtype: str) -> bool:
     """One product for all phases pads the kernel with zeros, to a multiple of the stride."""
     taps = prod([-(-axis.extent // axis.stride) * axis.stride for axis in call.axes])
-    phases = prod([len(axis.phases()) for axis in call.axes])
-    return context.cpu and (3 * taps <= 4 * prod(call.window) or phases > 16)
+    return context.cpu and (3 * taps <= 4 * prod(call.window) or call.phase_count > 16)
 
 
 def _has_few_taps(context: Context, call: Call, dtype: str) -> bool:
@@ -169,5 +168,5 @@ TUNING = Tuning(
     },
     _working_dtype,
     _execute,
-    lambda context, call, dtype: _KERNEL_STEPS if kernels.take_products(context, call) else _STEPS,
+    lambda context, call, dtype: _KERNEL_STEPS if kernels.serve_products(context, call) else _STEPS,
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import openvino as ov
-import openvino.opset14 as ops
+import openvino.opset14 as opset
 
 from transom.backends.graph import GraphBackend
 from transom.backends.openvino.tuning import TUNING
@@ -15,7 +15,7 @@ from transom.geometry.arguments import Shape, Size, product, show
 from transom.geometry.padding import Pair
 from transom.spec.backend import Array
 
-_TRANSFORMS = {"fft": ops.dft, "ifft": ops.idft, "rfft": ops.rdft, "irfft": ops.irdft}
+_TRANSFORMS = {"fft": opset.dft, "ifft": opset.idft, "rfft": opset.rdft, "irfft": opset.irdft}
 
 
 def adopt(name: str, x: Any, engine: str) -> tuple["OpenVinoBackend", Array]:
@@ -45,13 +45,13 @@ class OpenVinoBackend(GraphBackend):
     def finish(self, x: Array) -> Array:
         x = Value.of(x)
         # The compiler crashes on some operations with empty arrays, so none is left in the graph.
-        output = (self._zeros(x.shape, x.dtype) if 0 in x.shape else x).output
+        output = (self.zeros(x.shape, x.dtype) if 0 in x.shape else x).output
         node = output.get_node()
         if node.get_output_size() == 1 and node.get_type_name() != "Parameter":
             return node
-        return ops.convert(output, output.get_element_type())
+        return opset.convert(output, output.get_element_type())
 
-    def _zeros(self, shape: Shape, dtype: str) -> Value:
+    def zeros(self, shape: Sequence[Size], dtype: str) -> Value:
         return self.broadcast(Value.of(constant(0, dtype)), shape)
 
     def shape(self, x: Array) -> Shape:
@@ -85,7 +85,7 @@ class OpenVinoBackend(GraphBackend):
 
     def arange(self, count: Size) -> Array:
         start, stop, step = [constant(size, "int64") for size in (0, count, 1)]
-        return Value.of(ops.range(start, stop, step, "i64"), [count])
+        return Value.of(opset.range(start, stop, step, "i64"), [count])
 
     def cast(self, x: Array, dtype: str) -> Array:
         return Value.of(x).cast(dtype)
@@ -94,16 +94,16 @@ class OpenVinoBackend(GraphBackend):
         x = Value.of(x)
         if tuple(shape) == x.shape:
             return x
-        return Value.of(ops.reshape(x.output, vector(shape), False), shape)
+        return Value.of(opset.reshape(x.output, vector(shape), False), shape)
 
     def permute(self, x: Array, order: Sequence[int]) -> Array:
         x = Value.of(x)
         if list(order) == sorted(order):
             return x
-        return Value.of(ops.transpose(x.output, vector(order)), [x.shape[dim] for dim in order])
+        return Value.of(opset.transpose(x.output, vector(order)), [x.shape[dim] for dim in order])
 
     def broadcast(self, x: Array, shape: Sequence[Size]) -> Array:
-        return Value.of(ops.broadcast(x.output, vector(shape)), shape)
+        return Value.of(opset.broadcast(x.output, vector(shape)), shape)
 
     def pad(self, x: Array, pads: Sequence[Pair], value: Any = 0) -> Array:
         if "int" in x.dtype and int(np.float32(value)) != value:
@@ -114,36 +114,36 @@ class OpenVinoBackend(GraphBackend):
                 x = self.concat([ends[0], x, ends[1]], axis)
             return x
         low, high = [vector(widths) for widths in zip(*pads)]
-        padded = ops.pad(x.output, low, high, "constant", constant(value, x.dtype))
+        padded = opset.pad(x.output, low, high, "constant", constant(value, x.dtype))
         return Value.of(padded, [low + n + high for n, (low, high) in zip(x.shape, pads)])
 
     def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
         if start == 0 and step == 1 and count == x.shape[axis]:
             return x
         settings = [vector([size]) for size in (start, start + (count - 1) * step + 1, step, axis)]
-        return Value.of(ops.slice(x.output, *settings), _resized(x, axis, count))
+        return Value.of(opset.slice(x.output, *settings), _resized(x, axis, count))
 
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
         if len(arrays) == 1:
             return arrays[0]  # Values never change, so there is no need of a copy.
         shape = _resized(arrays[0], axis, sum([x.shape[axis] for x in arrays]))
-        return Value.of(ops.concat([x.output for x in arrays], axis), shape)
+        return Value.of(opset.concat([x.output for x in arrays], axis), shape)
 
     def take(self, x: Array, indices: Array, axis: int) -> Array:
-        taken = ops.gather(x.output, indices.output, constant(axis, "int64"))
+        taken = opset.gather(x.output, indices.output, constant(axis, "int64"))
         return Value.of(taken, _resized(x, axis, indices.shape[0]))
 
     def take_along(self, x: Array, indices: Array, axis: int) -> Array:
-        taken = ops.gather_elements(x.output, indices.output, axis)
+        taken = opset.gather_elements(x.output, indices.output, axis)
         return Value.of(taken, _resized(x, axis, indices.shape[axis]))
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
-        return Value.of(ops.select(condition.output, a.output, a.operand(b)))
+        return Value.of(opset.select(condition.output, a.output, a.operand(b)))
 
     def maximum(self, a: Array, b: Array) -> Array:
         if "float" in a.dtype:
             return super().maximum(a, b)  # OpenVINO's own passes over a NaN.
-        return Value.of(ops.maximum(a.output, b.output), a.shape)
+        return Value.of(opset.maximum(a.output, b.output), a.shape)
 
     def _three_axes(self, x: Value, axis: int) -> Value:
         """Merge the axes on either side of one. Reductions go wrong on more than five."""
@@ -151,12 +151,12 @@ class OpenVinoBackend(GraphBackend):
         return self.reshape(x, [product(shape[:axis]), shape[axis], product(shape[axis + 1 :])])
 
     def sum(self, x: Array, axis: int) -> Array:
-        total = ops.reduce_sum(self._three_axes(x, axis).output, vector([1]))
+        total = opset.reduce_sum(self._three_axes(x, axis).output, vector([1]))
         return self.reshape(Value.of(total), (*x.shape[:axis], *x.shape[axis + 1 :]))
 
     def argmax(self, x: Array, axis: int) -> Array:
         def largest(x: Value) -> Value:
-            return Value.of(ops.reduce_max(x.output, vector([1]), True))
+            return Value.of(opset.reduce_max(x.output, vector([1]), True))
 
         # Maxima score higher the earlier they are, and a NaN higher than any.
         size, rows = x.shape[axis], self._three_axes(x, axis)
@@ -164,15 +164,15 @@ class OpenVinoBackend(GraphBackend):
         scores = self.where(rows != rows, early + size, self.where(rows >= largest(rows), early, 0))
         # Looked up, because arithmetic would be fused into the reduction, which then goes wrong.
         places = (2 * size - self.arange(2 * size + 1)) % size
-        best = ops.gather(places.output, largest(scores).output, constant(0, "int64"))
+        best = opset.gather(places.output, largest(scores).output, constant(0, "int64"))
         return self.reshape(Value.of(best), _resized(x, axis, 1))
 
     def sort(self, x: Array) -> Array:
-        smallest = ops.topk(x.output, constant(x.shape[1], "int64"), 1, "min", "value")
+        smallest = opset.topk(x.output, constant(x.shape[1], "int64"), 1, "min", "value")
         return Value.of(smallest.output(0), x.shape)
 
     def round(self, x: Array) -> Array:
-        return Value.of(ops.round(x.output, "half_to_even"), x.shape)
+        return Value.of(opset.round(x.output, "half_to_even"), x.shape)
 
     def fft(self, x: Array, kind: str, axis: int) -> Array:
         given, back = x if kind == "rfft" else x.parts, kind.startswith("i")
@@ -183,8 +183,8 @@ class OpenVinoBackend(GraphBackend):
     def matmul(self, a: Array, b: Array) -> Array:
         shape = (*a.shape[:-1], b.shape[-1])
         if 0 in a.shape:
-            return self._zeros(shape, a.dtype)
-        return Value.of(ops.matmul(a.output, b.output, False, False), shape)
+            return self.zeros(shape, a.dtype)
+        return Value.of(opset.matmul(a.output, b.output, False, False), shape)
 
     def index_add(self, x: Array, indices: Array, values: Array, axis: int) -> Array:
         column = [size if dim == axis else 1 for dim, size in enumerate(values.shape)]
@@ -192,7 +192,7 @@ class OpenVinoBackend(GraphBackend):
         return _scatter(x, keys, values, axis, "sum")
 
     def scatter_max(self, values: Array, keys: Array, size: Size) -> Array:
-        return _scatter(self._zeros((size,), values.dtype), keys, values, 0, "max")
+        return _scatter(self.zeros((size,), values.dtype), keys, values, 0, "max")
 
     def bounds(self, x: Array) -> tuple[int, int] | None:
         value = x.numbers()
@@ -205,4 +205,4 @@ def _resized(x: Value, axis: int, size: Size) -> Shape:
 
 def _scatter(x: Value, keys: Value, values: Value, axis: int, reduction: str) -> Value:
     inputs = x.output, keys.output, values.output, constant(axis, "int64")
-    return Value.of(ops.scatter_elements_update(*inputs, reduction), x.shape)
+    return Value.of(opset.scatter_elements_update(*inputs, reduction), x.shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import openvino.opset1 as opset1
-import openvino.opset14 as ops
+import openvino.opset14 as opset
 
 from transom.backends.openvino.value import Value
 from transom.geometry.arguments import known
@@ -65,12 +65,16 @@ def _run(operation: Callable[..., Value], b: Backend, call: Call, x: Value, *oth
 
 
 def _conv(b: Backend, call: Call, settings: dict, *operands: Any) -> Value:
-    op = ops.group_convolution if call.groups > 1 else ops.convolution
+    op = opset.group_convolution if call.groups > 1 else opset.convolution
     return _convolve(partial(op, **settings), b, call, *operands)
 
 
 def _transpose(b: Backend, call: Call, settings: dict, *operands: Any) -> Value:
-    op = ops.group_convolution_backprop_data if call.groups > 1 else ops.convolution_backprop_data
+    op = (
+        opset.group_convolution_backprop_data
+        if call.groups > 1
+        else opset.convolution_backprop_data
+    )
     unreached = [axis.padded_size - axis.reach for axis in call.axes]
     return _convolve(partial(op, **settings, output_padding=unreached), b, call, *operands)
 

@@ -23,7 +23,7 @@ _CONVOLUTIONS = [
 
 
 def _has_many_phases(context: None, call: Call, dtype: str) -> bool:
-    return prod([len(axis.phases()) for axis in call.axes]) > 4
+    return call.phase_count > 4
 
 
 def _has_many_taps(context: None, call: Call, dtype: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import openvino as ov
-import openvino.opset14 as ops
+import openvino.opset14 as opset
 
 from transom.backends.runtime_size import RuntimeSize
 from transom.geometry.arguments import Shape, Size, known
@@ -27,7 +27,7 @@ def constant(value: Any, dtype: str) -> ov.Output:
     if isinstance(value, RuntimeSize):
         return value.scalar.cast(dtype).output
     if dtype == "bfloat16":  # Which NumPy lacks.
-        return ops.convert(constant(value, "float32"), TYPES[dtype]).output(0)
+        return opset.convert(constant(value, "float32"), TYPES[dtype]).output(0)
     return ov.op.Constant(np.array(value, dtype, order="C")).output(0)
 
 
@@ -36,8 +36,8 @@ def vector(sizes: Sequence[Size]) -> ov.Output:
     if known(*sizes):
         return constant(sizes, "int64")
     first = constant([0], "int64")
-    parts = [vector([n]) if known(n) else ops.unsqueeze(n.scalar.output, first) for n in sizes]
-    return ops.concat(parts, 0).output(0)
+    parts = [vector([n]) if known(n) else opset.unsqueeze(n.scalar.output, first) for n in sizes]
+    return opset.concat(parts, 0).output(0)
 
 
 def _operator(op: Callable[..., ov.Node], reflected: bool = False) -> Callable[..., "Value"]:
@@ -51,17 +51,17 @@ def _operator(op: Callable[..., ov.Node], reflected: bool = False) -> Callable[.
 
 
 def _remainder(a: ov.Output, b: ov.Output, quotient: ov.Node) -> ov.Node:
-    return ops.subtract(a, ops.multiply(quotient, b))
+    return opset.subtract(a, opset.multiply(quotient, b))
 
 
 def _floor_divide(a: ov.Output, b: ov.Output) -> ov.Node:
     """For a positive `b`. The CPU divides integers in float32, so its answer needs correcting."""
-    rough = ops.divide(a, b)
-    near = ops.add(rough, ops.divide(_remainder(a, b, rough), b))
+    rough = opset.divide(a, b)
+    near = opset.add(rough, opset.divide(_remainder(a, b, rough), b))
     left, dtype = _remainder(a, b, near), a.get_element_type()
-    over = ops.convert(ops.greater_equal(left, b), dtype)
-    under = ops.convert(ops.less(left, ops.constant(0, dtype)), dtype)
-    return ops.subtract(ops.add(near, over), under)
+    over = opset.convert(opset.greater_equal(left, b), dtype)
+    under = opset.convert(opset.less(left, opset.constant(0, dtype)), dtype)
+    return opset.subtract(opset.add(near, over), under)
 
 
 def _modulo(a: ov.Output, b: ov.Output) -> ov.Node:
@@ -101,11 +101,11 @@ class Value:
 
     def _runtime_size(self, axis: int) -> RuntimeSize:
         output = self.output
-        return NodeSize(lambda: Value.of(ops.shape_of(output)).element(axis))
+        return NodeSize(lambda: Value.of(opset.shape_of(output)).element(axis))
 
     def element(self, index: int) -> "Value":
         """One element of a vector, as a scalar."""
-        return Value.of(ops.gather(self.output, constant(index, "int64"), constant(0, "int64")))
+        return Value.of(opset.gather(self.output, constant(index, "int64"), constant(0, "int64")))
 
     def as_size(self) -> RuntimeSize:
         return NodeSize(lambda: self)
@@ -118,24 +118,24 @@ class Value:
     def cast(self, dtype: str) -> "Value":
         if dtype == self.dtype:
             return self
-        return Value.of(ops.convert(self.output, TYPES[dtype]), self.shape)
+        return Value.of(opset.convert(self.output, TYPES[dtype]), self.shape)
 
     def operand(self, other: Any) -> ov.Output:
         """`other` as an output that can be combined with this one."""
         return other.output if isinstance(other, Value) else constant(other, self.dtype)
 
-    __add__ = __radd__ = _operator(ops.add)
-    __mul__ = __rmul__ = _operator(ops.multiply)
-    __sub__, __rsub__ = _operator(ops.subtract), _operator(ops.subtract, True)
-    __truediv__, __rtruediv__ = _operator(ops.divide), _operator(ops.divide, True)
+    __add__ = __radd__ = _operator(opset.add)
+    __mul__ = __rmul__ = _operator(opset.multiply)
+    __sub__, __rsub__ = _operator(opset.subtract), _operator(opset.subtract, True)
+    __truediv__, __rtruediv__ = _operator(opset.divide), _operator(opset.divide, True)
     __floordiv__, __rfloordiv__ = _operator(_floor_divide), _operator(_floor_divide, True)
     __mod__, __rmod__ = _operator(_modulo), _operator(_modulo, True)
-    __pow__ = _operator(ops.power)
-    __lt__, __le__ = _operator(ops.less), _operator(ops.less_equal)
+    __pow__ = _operator(opset.power)
+    __lt__, __le__ = _operator(opset.less), _operator(opset.less_equal)
     # With AVX-512, the runtime's own `Greater` and `GreaterEqual` hold for a NaN.
-    __gt__, __ge__ = _operator(ops.less, True), _operator(ops.less_equal, True)
-    __eq__, __ne__ = _operator(ops.equal), _operator(ops.not_equal)  # type: ignore[assignment]
-    __and__, __or__ = _operator(ops.logical_and), _operator(ops.logical_or)
+    __gt__, __ge__ = _operator(opset.less, True), _operator(opset.less_equal, True)
+    __eq__, __ne__ = _operator(opset.equal), _operator(opset.not_equal)  # type: ignore[assignment]
+    __and__, __or__ = _operator(opset.logical_and), _operator(opset.logical_or)
 
     def __neg__(self) -> "Value":
         return 0 - self
@@ -143,8 +143,8 @@ class Value:
     def __abs__(self) -> "Value":
         if self.dtype == "int64":
             # OpenVINO 2025.4 to 2026.4 drop the absolute value of some constant indices.
-            return Value.of(ops.maximum(self.output, (-self).output), self.shape)
-        return Value.of(ops.absolute(self.output), self.shape)
+            return Value.of(opset.maximum(self.output, (-self).output), self.shape)
+        return Value.of(opset.absolute(self.output), self.shape)
 
 
 class Spectrum:
@@ -161,7 +161,7 @@ class Spectrum:
         return Spectrum(self.parts * other._take(0) + turned * other._take(1))
 
     def _take(self, *parts: int) -> Value:
-        return Value.of(ops.gather(self.parts.output, vector(parts), constant(-1, "int64")))
+        return Value.of(opset.gather(self.parts.output, vector(parts), constant(-1, "int64")))
 
 
 class NodeSize(RuntimeSize):

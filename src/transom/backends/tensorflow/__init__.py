@@ -227,6 +227,14 @@ class TensorFlowBackend(GraphBackend):
         most = _MOST_AXES if axis else 0
         return self._along(x, axis, self.shape(indices)[0], gather, most)
 
+    def take_along(self, x: Array, indices: Array, axis: int) -> Array:
+        shape, wanted = self.shape(x), self.shape(indices)
+        outer, inner = product(shape[:axis]), product(shape[axis + 1 :])
+        starts = self.reshape(self.arange(outer) * shape[axis], [outer, 1, 1])
+        keys = (self.reshape(indices, [outer, wanted[axis], inner]) + starts) * inner
+        keys = self.reshape(keys + self.arange(inner), [product(wanted)])
+        return self.reshape(self.take(self.reshape(x, [product(shape)]), keys, 0), wanted)
+
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         b = b if tf.is_tensor(b) else tf.constant(b, a.dtype)
         if max(condition.shape.rank, a.shape.rank, b.shape.rank) <= _MOST_AXES:

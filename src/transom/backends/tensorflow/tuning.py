@@ -93,8 +93,7 @@ def _is_too_small_to_loop(context: Context, call: Call, dtype: str) -> bool:
 
 
 def _has_many_phases(context: Context, call: Call, dtype: str) -> bool:
-    phases = prod([len(axis.phases()) for axis in call.axes])
-    return phases > (64 if support.is_dilated(call) else 4)
+    return call.phase_count > (64 if support.is_dilated(call) else 4)
 
 
 def _lacks_dilation(context: Context, call: Call, dtype: str) -> bool:

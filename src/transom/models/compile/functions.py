@@ -41,8 +41,8 @@ _WEIGHTED = (WINDOW, "batch_norm", "group_norm", "instance_norm", "layer_norm", 
 
 
 class Meaning(NamedTuple):
-    #: That of the function; or `WINDOW` for one of `FUNCTIONS`, `UNCHANGED` for the identity,
-    #: `RESHAPE` for one that only gives another shape, and `VIEW` for others that may give views.
+    #: The function's name; or `WINDOW` for a convolution or a pool, `UNCHANGED` for the identity,
+    #: `RESHAPE` for a function that only changes the shape, and `VIEW` for other views.
     name: str
     #: Whether it writes its result into its first argument.
     in_place: bool

@@ -23,15 +23,15 @@ from transom.kernels.link import WIDEST_VECTOR, GroupNorm
 from transom.models import torch_functions
 from transom.models.compile.folding import Constant, Folding, Norm
 from transom.models.compile.functions import WINDOW
-from transom.models.compile.steps import JoinStep, KernelStep, Step, TorchStep, Value, values_in
+from transom.models.compile.steps import ConcatStep, KernelStep, Step, TorchStep, Value, values_in
 from transom.spec import operations as ops
-from transom.spec.call import Call
+from transom.spec.call import Call, Operation
 from transom.spec.epilogue import ACTIVATIONS, Activation, Epilogue
 from transom.spec.plan_windows import with_pad_mode
 
 _KERNELS = {each.op: each for each in kernels.IMPLEMENTATIONS}
-#: On more elements than this, PyTorch's faster loop makes up for a return to Python.
-_MOST_REOPENED = 1 << 18
+#: On more elements than this, a return to PyTorch's faster loop beats an `_identity`.
+_MOST_FOR_IDENTITY = 1 << 18
 #: A constant repeats the formula of each one that it reads, which a deep graph would keep doubling.
 _LONGEST_FORMULA = 4000
 
@@ -71,6 +71,11 @@ def _needed(steps: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
 
 
 class _Fuser:
+    """Takes steps in order. Its rule for a function gives the step to put in its place, or `None`.
+
+    A merged step reads what its parts read, so those parts are left for `_needed` to drop.
+    """
+
     def __init__(self, uses: Counter[Value], frozen: Sequence[Value], winograd: bool) -> None:
         self._uses, self._winograd = uses, winograd
         self._constants: dict[Any, Constant] = {x: Constant.weight(i) for i, x in enumerate(frozen)}
@@ -86,7 +91,7 @@ class _Fuser:
             "instance_norm": _group_norm,
             "add": self._sum,
             "mul": self._product,
-            "cat": _join,
+            "cat": _concatenation,
         }
         dtype, tensors = step.result.dtype, (step.result, *step.reads)
         served = all(x.dtype == dtype and x.shape and all(x.shape) for x in tensors)
@@ -123,7 +128,7 @@ class _Fuser:
         usual = sizes and len(kernel.shape) == 2 and (bias is None or bias.shape == (filters,))
         if not (usual and self._are_frozen([kernel, bias])):
             return None
-        call = replace(pointwise(ops.CONV, (1, x.shape[-1], *sizes)), filters=filters)
+        call = replace(pointwise_call(ops.CONV, (1, x.shape[-1], *sizes)), filters=filters)
         folding = Folding(self._constants[kernel], self._constants.get(bias))
         return KernelStep(step.result, call, x, folding=folding, linear=True)
 
@@ -137,7 +142,7 @@ class _Fuser:
             if x.shape == shape != factors == factor.shape and isinstance(
                 self.steps.get(x), KernelStep
             ):
-                call = pointwise(ops.CONV, shape, groups=shape[1], per_example=True)
+                call = pointwise_call(ops.CONV, shape, groups=shape[1], per_example=True)
                 return KernelStep(step.result, call, x, (factor, None))
         return None
 
@@ -147,14 +152,14 @@ class _Fuser:
         if given["training"] or len(x.shape) < 3 or not self._are_frozen(tensors):
             return None
         norm = Norm._make([*map(self._constants.get, tensors, Norm()), given["eps"]])
-        return _with_norm(self._open(x), 1, norm) or _with_norm(_identity(x), 1, norm)
+        return _with_norm(self._fusable(x), 1, norm) or _with_norm(_identity(x), 1, norm)
 
     def _fold_operand(self, step: TorchStep, role: str) -> KernelStep | None:
         """Fold in a factor or a term that is constant, and varies along one axis at most."""
         if step.kwargs or len(step.args) != 2:
             return None
         for x, other in itertools.permutations(step.args):
-            before, constant = self._open(x), self._constants.get(other, other)
+            before, constant = self._fusable(x), self._constants.get(other, other)
             if (
                 before
                 and x.shape == step.result.shape
@@ -173,7 +178,7 @@ class _Fuser:
         terms = [x for x in step.args if isinstance(x, Value) and x.shape == step.result.shape]
         if step.kwargs or not len(terms) == len(step.args) == 2:
             return None
-        for find in (self._open, self._reopened):
+        for find in (self._fusable, self._identity_after):
             for x, residual in (terms, terms[::-1]):
                 before = find(x)
                 if before and not before.call.epilogue:
@@ -183,14 +188,14 @@ class _Fuser:
 
     def _activate(self, step: TorchStep) -> KernelStep | None:
         activation, x = _activation(step), step.args[0]
-        before = activation and (self._open(x) or self._reopened(x))
+        before = activation and (self._fusable(x) or self._identity_after(x))
         if not before:
             return None
         epilogue = Epilogue(before.residual is not None, activation)
         return before._replace(call=replace(before.call, epilogue=epilogue))
 
-    def _open(self, x: Value) -> KernelStep | None:
-        """The step that gives `x`, if it can still take an activation and only one reads `x`."""
+    def _fusable(self, x: Value) -> KernelStep | None:
+        """The kernel that gives `x`, if it can still take an activation and `x` has one reader."""
         step = self.steps.get(x)
         if not (isinstance(step, KernelStep) and self._uses[x] == 1):
             return None
@@ -198,11 +203,12 @@ class _Fuser:
             return None
         return None if step.call.epilogue and step.call.epilogue.activation else step
 
-    def _reopened(self, x: Value) -> KernelStep | None:
-        """A further step for an epilogue, where that costs less than ending the launch would."""
+    def _identity_after(self, x: Value) -> KernelStep | None:
+        """An identity to carry an epilogue, where that costs less than ending the launch would."""
         step = self.steps.get(x)
-        in_launch = isinstance(step, JoinStep) or (isinstance(step, KernelStep) and not step.linear)
-        return _identity(x) if in_launch and prod(x.shape) <= _MOST_REOPENED else None
+        on_kernel = isinstance(step, KernelStep) and not step.linear
+        in_launch = on_kernel or isinstance(step, ConcatStep)
+        return _identity(x) if in_launch and prod(x.shape) <= _MOST_FOR_IDENTITY else None
 
     def _are_frozen(self, tensors: Sequence[Value | None]) -> bool:
         return all(x is None or x in self._constants for x in tensors)
@@ -221,7 +227,7 @@ def _constant(step: TorchStep, constants: Mapping[Value, Constant]) -> Constant:
 def _identity(x: Value) -> KernelStep:
     """A depthwise convolution with one tap, which changes nothing."""
     channels = x.shape[1]
-    call = pointwise(ops.CONV, x.shape, groups=channels)
+    call = pointwise_call(ops.CONV, x.shape, groups=channels)
     return KernelStep(x, call, x, folding=Folding(Constant.ones(channels, x.dtype)))
 
 
@@ -244,7 +250,7 @@ def _group_norm(step: TorchStep) -> KernelStep | None:
     return KernelStep(step.result, call, x, (given["weight"], given["bias"]))
 
 
-def pointwise(op: Any, shape: Sequence[int], **fields: Any) -> Call:
+def pointwise_call(op: Operation, shape: Sequence[int], **fields: Any) -> Call:
     """The call with a window of one element, on a tensor of `shape`."""
     batch, channels, *sizes = shape
     return Call(op, batch, channels, channels, tuple([Axis("", n, 1) for n in sizes]), **fields)
@@ -280,8 +286,8 @@ def _activation(step: TorchStep) -> Activation | None:
     return Activation(step.name) if step.name in ACTIVATIONS and exact else None
 
 
-def _join(step: TorchStep) -> JoinStep | None:
+def _concatenation(step: TorchStep) -> ConcatStep | None:
     rank, given = len(step.result.shape), step.named
     if rank < 3 or given.get("dim") not in (1, 1 - rank):
         return None
-    return JoinStep(step.result, step.reads)
+    return ConcatStep(step.result, step.reads)

@@ -14,19 +14,21 @@ from transom.backends.torch.bridge import as_operand, axes_of
 from transom.geometry.arrangement import inverse_order, packed_strides
 from transom.kernels.bridge import engine
 from transom.kernels.link import Buffer, GroupNorm, Link, Place
-from transom.models.compile.fusion import pointwise
-from transom.models.compile.steps import JoinStep, KernelStep, Value
+from transom.models.compile.fusion import pointwise_call
+from transom.models.compile.steps import ConcatStep, KernelStep, Value
 from transom.spec import operations as ops
 from transom.spec.call import BIAS, IMAGE, KERNEL, Call, Form
 
 Strides = tuple[int, ...]
+#: A step with frozen weights has a pointer to its kernel, to its bias and to both packed.
+_WEIGHT_POINTERS = 3
 
 
 def channels_last(shape: Sequence[int]) -> Strides:
     return tuple(packed_strides(shape, (0, *range(2, len(shape)), 1), 1))
 
 
-class Launch:
+class JoinedKernels:
     def __init__(self, steps: Sequence[Any], spent: set[Value], strides: Mapping[Value, Strides]):
         """`spent` values are not needed afterwards. `strides` are those of the steps' results."""
         made = {step.result: strides[step.result] for step in steps}
@@ -62,24 +64,24 @@ class _Chain:
         self._strides, self._indices = dict(strides), {x: i for i, x in enumerate(arrays)}
         self._buffers: dict[Value, Buffer] = {}
         #: The concatenation that a result is written straight into, and its place there in bytes.
-        self._hosts: dict[Value, tuple[Value, int]] = {}
-        self._find_hosts(steps)
-        #: Each of these has three pointers: to its kernel, to its bias and to both packed.
+        self._parents: dict[Value, tuple[Value, int]] = {}
+        self._find_parents(steps)
         self._folded = [step for step in steps if getattr(step, "folding", None)]
+        self._first_part = _WEIGHT_POINTERS * len(self._folded)
         #: The index of one of `arrays`, and a place in it in bytes.
         self.parts: list[tuple[int, int]] = []
         links: list[Link] = []
         for step in steps:
-            if isinstance(step, JoinStep):
+            if isinstance(step, ConcatStep):
                 links += self._copies(step)
+            elif isinstance(step.call, GroupNorm):
+                links += self._norm(step)
             else:
-                links += (
-                    self._norm(step) if isinstance(step.call, GroupNorm) else [self._link(step)]
-                )
-        self.executable = engine().chain(links, 3 * len(self._folded) + len(self.parts))
+                links.append(self._link(step))
+        self.executable = engine().chain(links, self._first_part + len(self.parts))
 
     def bind(self, frozen: Any, weights: Sequence[Tensor]) -> tuple[list[int], list[Any]]:
-        """The pointers to the frozen weights, and the arrays that lie there."""
+        """The pointers to the frozen weights, and the arrays that own that memory."""
         bound: Any = frozen.bound.get(self) if self._folded else ([], [])
         if bound is not None:
             return bound
@@ -100,20 +102,21 @@ class _Chain:
         frozen.bound[self] = pointers, owners
         return pointers, owners
 
-    def _find_hosts(self, steps: Sequence[Any]) -> None:
-        joins = [step for step in steps if isinstance(step, JoinStep)]
+    def _find_parents(self, steps: Sequence[Any]) -> None:
+        """Have results written straight into the concatenations that read them, where they can."""
+        concatenations = [step for step in steps if isinstance(step, ConcatStep)]
         convolutions = [
             step for step in steps if getattr(step, "folding", None) and not step.linear
         ]
-        free = {step.result for step in joins + convolutions} - self._indices.keys()
-        for step in reversed(joins):  # One may be a part of a later one.
+        free = {step.result for step in concatenations + convolutions} - self._indices.keys()
+        for step in reversed(concatenations):  # One may be a part of a later one.
             for x, offset in self._parts_of(step):
                 if x in free and self._strides[step.result][1] == 1:
                     free.remove(x)
-                    self._hosts[x] = step.result, offset
+                    self._parents[x] = step.result, offset
                     self._strides[x] = self._strides[step.result]
 
-    def _parts_of(self, step: JoinStep) -> list[tuple[Value, int]]:
+    def _parts_of(self, step: ConcatStep) -> list[tuple[Value, int]]:
         pitch = self._strides[step.result][1] * step.result.dtype.itemsize
         return list(
             zip(step.reads, accumulate([pitch * x.shape[1] for x in step.reads], initial=0))
@@ -137,7 +140,7 @@ class _Chain:
         operands = [operand(x, form) for x, form in reads]
         arrays = [self._find(x) if x else 0 for x, _ in reads]
         if step.folding:
-            shape, first = _kernel_shape(call), 3 * self._folded.index(step)
+            shape, first = _kernel_shape(call), _WEIGHT_POINTERS * self._folded.index(step)
             kernel = as_operand(dtype, packed_strides(shape, range(len(shape)), 1), KERNEL, call)
             bias = as_operand(dtype, (1,), BIAS, call) if step.folding.has_bias else None
             operands[1:1], arrays[1:1] = (kernel, bias), (first, first + 1)
@@ -163,29 +166,30 @@ class _Chain:
             links.append(self._copy(dense[step.result], step.result))
         return links
 
-    def _copies(self, step: JoinStep) -> list[Link]:
+    def _copies(self, step: ConcatStep) -> list[Link]:
         parts, y = self._parts_of(step), step.result
         return [
-            self._copy(x, y, offset) for x, offset in parts if self._hosts.get(x) != (y, offset)
+            self._copy(x, y, offset) for x, offset in parts if self._parents.get(x) != (y, offset)
         ]
 
     def _copy(self, x: Value, y: Value, offset: int = 0) -> Link:
         """Patches of one element each are a copy."""
-        call = pointwise(ops.PATCHES, x.shape)
+        call = pointwise_call(ops.PATCHES, x.shape)
         source, target = [as_operand(y.dtype, self._strides[v], IMAGE, call) for v in (x, y)]
         *outer, pitch = target.strides
         out = (*outer, *[0] * call.rank, pitch)
         return Link(call, (source,), out, False, (self._find(x), self._find(y, offset)))
 
     def _find(self, x: Value, offset: int = 0) -> Place | int:
-        if x in self._hosts:
-            host, start = self._hosts[x]
-            return self._find(host, start + offset)
+        """Where `x` lies: in a buffer of the workspace, or at one of the executable's pointers."""
+        if x in self._parents:
+            parent, start = self._parents[x]
+            return self._find(parent, start + offset)
         if x not in self._indices:
             buffer = Buffer(prod(x.shape) * x.dtype.itemsize)
             return Place(self._buffers.setdefault(x, buffer), offset)
         self.parts.append((self._indices[x], offset))
-        return 3 * len(self._folded) + len(self.parts) - 1
+        return self._first_part + len(self.parts) - 1
 
 
 def _kernel_shape(call: Call) -> list[int]:

@@ -15,26 +15,27 @@ from torch.nn import functional
 
 from transom.backends.torch.context import is_dense
 from transom.models.compile.functions import UNCHANGED, Meaning, example, meaning
-from transom.models.compile.segment import Segment, Settings
+from transom.models.compile.segment import Segment
+from transom.models.options import Options
 from transom.models.torch_functions import FUNCTIONS, on_kernel
 
 _SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size, int, float)
 
 
-def partition(module: fx.GraphModule, settings: Settings) -> None:
+def partition(module: fx.GraphModule, options: Options, freeze: bool) -> None:
     """Change the module's graph in place."""
     graph = module.graph
     if not any(node.target in FUNCTIONS for node in graph.nodes):
         return
     _read_numbers_first(graph)
     inputs = graph.find_nodes(op="placeholder")
-    weights = {node for node in inputs if settings.freeze and _is_weight(node)}
+    weights = {node for node in inputs if freeze and _is_weight(node)}
     for run in list(_runs(graph, weights)):
         if any(node.target in FUNCTIONS or node.target is functional.linear for node in run.nodes):
-            _replace(graph, run, weights, settings)
+            _replace(graph, run, weights, options.winograd)
     for node in graph.nodes:
         if node.op == "call_function" and node.target in FUNCTIONS:
-            node.target = _accelerated(node.target, settings)
+            node.target = _accelerated(node.target, options)
     module.recompile()
 
 
@@ -66,20 +67,21 @@ def _is_only_read(node: fx.Node) -> bool:
     return True
 
 
-class _Run:
+class _NodeRun:
     """Consecutive nodes that a segment can hold."""
 
     def __init__(self, weights: set[fx.Node]) -> None:
         self._weights = weights
         #: Each node, and whether it may be a view.
         self.nodes: dict[fx.Node, bool] = {}
-        #: The tensors that it has made and that have no views, and so may change; and their makers.
+        #: The tensors that the run has made and that have no views, which it may therefore change
+        #: in place. Each maps to the node that first made it.
         self._own: dict[Any, fx.Node] = {}
 
     def passes(self, node: fx.Node) -> bool:
         """Whether the run goes on after a node, which either joins it or can come before it."""
         what = meaning(node)
-        if what and _infers(node, what):
+        if what and _is_inference(node, what):
             return self._takes(node, what)
         if not _computes_a_size(node):
             return False
@@ -100,15 +102,16 @@ class _Run:
         return True
 
 
-def _runs(graph: fx.Graph, weights: set[fx.Node]) -> Iterator[_Run]:
-    run = _Run(weights)
+def _runs(graph: fx.Graph, weights: set[fx.Node]) -> Iterator[_NodeRun]:
+    """The last run ends at the graph's output node, which no run passes."""
+    run = _NodeRun(weights)
     for node in graph.nodes:
         if not run.passes(node):
             yield run
-            run = _Run(weights)
+            run = _NodeRun(weights)
 
 
-def _infers(node: fx.Node, what: Meaning) -> bool:
+def _is_inference(node: fx.Node, what: Meaning) -> bool:
     """Whether a node works on dense tensors on a CPU, and gives one that needs no gradient."""
     y, *given = [example(each) for each in (node, *node.all_input_nodes)]
     results = [y]
@@ -136,7 +139,8 @@ def _computes_a_size(node: fx.Node) -> bool:
     return pure and {isinstance(example(x), _SCALARS) for x in node.all_input_nodes} == {True}
 
 
-def _replace(graph: fx.Graph, run: _Run, weights: set[fx.Node], settings: Settings) -> None:
+def _replace(graph: fx.Graph, run: _NodeRun, weights: set[fx.Node], winograd: bool) -> None:
+    """Put one call of a segment in place of a run's nodes, but for the views wanted outside it."""
     nodes, outputs = list(run.nodes), []
     gone: set[fx.Node] = set()
     for node in reversed(nodes):
@@ -153,7 +157,7 @@ def _replace(graph: fx.Graph, run: _Run, weights: set[fx.Node], settings: Settin
     for node in nodes:
         copies[node] = part.node_copy(node, copies.__getitem__)
     part.output(tuple([copies[node] for node in outputs]))
-    segment = Segment(fx.GraphModule({}, part), len(read.keys() - weights), settings)
+    segment = Segment(fx.GraphModule({}, part), len(read.keys() - weights), winograd)
     following = nodes[-1].next
     with graph.inserting_before(following):
         results = fx.Proxy(graph.call_function(segment.run, tuple(inputs)))
@@ -167,12 +171,12 @@ def _replace(graph: fx.Graph, run: _Run, weights: set[fx.Node], settings: Settin
             graph.erase_node(node)
 
 
-def _accelerated(function: Callable[..., Any], settings: Settings) -> Callable[..., Any]:
+def _accelerated(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
     """A window function outside any segment, as in training, runs as it does under `accelerate`."""
 
     def window(*args: Any, **kwargs: Any) -> Any:
         if not torch.overrides.has_torch_function((*args, *kwargs.values())):
-            result = on_kernel(function, args, kwargs, settings.winograd, settings.engine)
+            result = on_kernel(function, args, kwargs, options.winograd, options.engine)
             if result is not None:
                 return result
         return function(*args, **kwargs)

@@ -8,39 +8,39 @@ import torch
 from torch import Tensor
 
 from transom.models.compile.functions import VIEW
-from transom.models.compile.launches import Launch, channels_last
+from transom.models.compile.launches import JoinedKernels, channels_last
 from transom.models.compile.steps import Step, TorchStep, Value, values_in
 from transom.models.compile.weights import Frozen
 
 
-class Plan:
+class SegmentPlan:
     def __init__(
         self, inputs: Sequence[Any], steps: Sequence[Step], outputs: Sequence[Any]
     ) -> None:
-        self._inputs = [(x, i) for i, x in enumerate(inputs) if isinstance(x, Value)]
         self._outputs = outputs
         strides, last = _strides(steps, outputs), {x: step for step in steps for x in step.reads}
         kept = set(values_in([inputs, outputs]))
         views = [step for step in steps if isinstance(step, TorchStep) and step.name == VIEW]
         shared = set(values_in([[step.result, step.reads] for step in views]))
-        #: Each function of the tensors at hand, and the tensors that are not needed after it.
-        self._turns: list[tuple[Any, list[Value]]] = []
+        #: Each action, which adds to the tensors at hand, and those that are not needed after it.
+        self._actions: list[tuple[Any, list[Value]]] = []
         for in_torch, group in groupby(steps, lambda step: isinstance(step, TorchStep)):
             for some in [[step] for step in group] if in_torch else [list(group)]:
                 spent = {x for step in some for x in step.reads if last[x] is step} - kept
                 if in_torch:
-                    turn: Any = _InTorch(some[0], spent - shared, some[0].result in kept)
+                    action: Any = _TorchAction(some[0], spent - shared, some[0].result in kept)
                 else:
-                    turn = Launch(some, spent, strides)
-                self._turns.append((turn, list(spent)))
-        self._inputs = [(x, i) for x, i in self._inputs if x in last or x in outputs]
+                    action = JoinedKernels(some, spent, strides)
+                self._actions.append((action, list(spent)))
+        tensors = [(x, i) for i, x in enumerate(inputs) if isinstance(x, Value)]
+        self._inputs = [(x, i) for x, i in tensors if x in last or x in outputs]
 
     def run(
         self, args: Sequence[Any], frozen: Frozen, weights: Sequence[Tensor]
     ) -> tuple[Any, ...]:
         tensors = {x: args[i] for x, i in self._inputs}
-        for turn, spent in self._turns:
-            turn(tensors, frozen, weights)
+        for action, spent in self._actions:
+            action(tensors, frozen, weights)
             for x in spent:
                 tensors.pop(x, None)
         return tuple([tensors[x] if isinstance(x, Value) else x for x in self._outputs])
@@ -68,7 +68,7 @@ def _takes_channels_last(step: TorchStep) -> bool:
     return step.name != "group_norm" and all(len(x.shape) != 3 for x in step.reads)
 
 
-class _InTorch:
+class _TorchAction:
     def __init__(self, step: Any, spent: set[Value], is_output: bool) -> None:
         self._step, self._is_output = step, is_output
         self._overwrites = step.in_place and step.args[0] in spent

@@ -1,7 +1,7 @@
 """A run of nodes as one function, with a plan for each kind of input that it meets."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -10,7 +10,7 @@ from transom.backends.torch.bridge import is_tracked
 from transom.backends.torch.context import is_ordinary
 from transom.models.compile.folding import ScaleError
 from transom.models.compile.fusion import fuse
-from transom.models.compile.plan import Plan
+from transom.models.compile.plan import SegmentPlan
 from transom.models.compile.steps import read_steps
 from transom.models.compile.weights import Freezer, Frozen
 
@@ -19,36 +19,28 @@ _MOST_PLANS = 64
 _NO_WEIGHTS = Frozen(())
 
 
-class Settings(NamedTuple):
-    freeze: bool
-    winograd: bool
-    engine: str
-
-
 class Segment:
-    def __init__(self, module: fx.GraphModule, variables: int, settings: Settings) -> None:
+    def __init__(self, module: fx.GraphModule, variables: int, winograd: bool) -> None:
         """The module's first inputs are `variables`, and the others are weights to freeze."""
-        self._module, self._variables, self._winograd = module, variables, settings.winograd
+        self._module, self._variables, self._winograd = module, variables, winograd
         self._freezer = Freezer()
-        self._plans: dict[Any, Plan] = {}
+        self._plans: dict[Any, SegmentPlan] = {}
 
     def run(self, *args: Any) -> tuple[Any, ...]:
         variables, weights = args[: self._variables], args[self._variables :]
         if not _can_launch([x for x in variables if isinstance(x, Tensor)], weights):
             return self._module.forward(*args)
         frozen = self._freezer.frozen(weights)
-        if frozen is None:
-            if not is_ordinary(weights):
-                return self._module.forward(*args)
+        if frozen is None and is_ordinary(weights):  # They are read on each call, like variables.
             variables, frozen = args, _NO_WEIGHTS
-        if not frozen.can_fold:
+        if frozen is None or not frozen.can_fold:
             return self._module.forward(*args)
         key = frozen.signature, torch.get_default_dtype(), *map(_signature, variables)
         plan = self._plans.get(key)
         if plan is None:
             inputs, steps, outputs = read_steps(self._module, args)
             fused = fuse(steps, outputs, inputs[len(variables) :], self._winograd)
-            plan = Plan(inputs, fused, outputs)
+            plan = SegmentPlan(inputs, fused, outputs)
             self._plans = dict([*self._plans.items()][1 - _MOST_PLANS :]) | {key: plan}
         try:
             return plan.run(args, frozen, weights)

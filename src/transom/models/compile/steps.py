@@ -59,7 +59,7 @@ class KernelStep(NamedTuple):
     result: Value
     call: Call | GroupNorm
     x: Value
-    #: All but a pooling have either a weight and a bias to read, or frozen weights.
+    #: The weight and the bias to read on each call. Frozen ones are in `folding` instead.
     weights: tuple[Value | None, ...] = ()
     folding: Folding | None = None
     residual: Value | None = None
@@ -71,14 +71,14 @@ class KernelStep(NamedTuple):
         return list(values_in([self.x, self.weights, self.residual]))
 
 
-class JoinStep(NamedTuple):
+class ConcatStep(NamedTuple):
     """A concatenation along the channels."""
 
     result: Value
     reads: list[Value]
 
 
-Step = TorchStep | KernelStep | JoinStep
+Step = TorchStep | KernelStep | ConcatStep
 
 
 def values_in(arguments: Any) -> Iterator[Value]:
@@ -96,13 +96,13 @@ def read_steps(
 
     PyTorch runs the segment once for this, since only its own kernels know what strides they give.
     """
-    reader = _Reader(module)
-    reader.run(*args)
+    recorder = _StepRecorder(module)
+    recorder.run(*args)
     inputs, (output,) = [module.graph.find_nodes(op=op) for op in ("placeholder", "output")]
-    return list(reader.current(inputs)), reader.steps, list(reader.current(output.args[0]))
+    return list(recorder.current(inputs)), recorder.steps, list(recorder.current(output.args[0]))
 
 
-class _Reader(fx.Interpreter):
+class _StepRecorder(fx.Interpreter):
     def __init__(self, module: fx.GraphModule) -> None:
         super().__init__(module)
         self.extra_traceback = False

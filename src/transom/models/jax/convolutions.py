@@ -13,14 +13,15 @@ from jax import lax
 
 from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
-from transom.models.jax.calls import Settings, backend_for, goes_to_kernels
+from transom.models.jax.calls import backend_for, goes_to_kernels
+from transom.models.options import Options
 from transom.ops.choice import run
 from transom.spec.backend import Array
 from transom.spec.call import Call, Operation
 from transom.spec.operations import CONV, CONV_KERNEL_GRAD, CONV_TRANSPOSE
 
 
-class _Dimension(NamedTuple):
+class _JaxAxis(NamedTuple):
     """One spatial axis as JAX describes it."""
 
     size: int
@@ -45,13 +46,13 @@ class _Side(NamedTuple):
 
 
 def convolve(
-    settings: Settings, x: Array, kernel: Array, *, window_strides: Any, padding: Any,
+    options: Options, x: Array, kernel: Array, *, window_strides: Any, padding: Any,
     lhs_dilation: Any, rhs_dilation: Any, dimension_numbers: Any, feature_group_count: int,
     batch_group_count: int, precision: Any, preferred_element_type: Any, out_sharding: Any = None,
     reversed_axes: tuple[int, ...] = (),
 ) -> Array:  # fmt: skip
     """`kernel` is still to be reversed along `reversed_axes`."""
-    found, dtype = backend_for(settings, x, kernel), np.dtype(preferred_element_type or x.dtype)
+    found, dtype = backend_for(options, x, kernel), np.dtype(preferred_element_type or x.dtype)
     if found is None or x.ndim == 2 or (out_sharding is not None and any(out_sharding.spec)):
         return None
     # A precision that is no pair names a way to multiply, which is XLA's to follow.
@@ -61,11 +62,13 @@ def convolve(
     sizes, window = [x.shape[i] for i in left[2:]], [kernel.shape[i] for i in right[2:]]
     pads = [(int(low), int(high)) for low, high in padding]
     steps = [list(map(int, each)) for each in (window_strides, lhs_dilation, rhs_dilation)]
-    dimensions = list(map(_Dimension, sizes, window, steps[0], pads, *steps[1:]))
+    dimensions = list(map(_JaxAxis, sizes, window, steps[0], pads, *steps[1:]))
     if any(d.forward.output_size < 1 for d in dimensions):
         return None
     exact = precision is not None and lax.Precision.HIGHEST in precision
-    task = _Task(*found, settings.winograd and not exact, feature_group_count * batch_group_count)
+    readings = _Readings(
+        *found, options.winograd and not exact, feature_group_count * batch_group_count
+    )
     spread = any(d.spread > 1 for d in dimensions)
     exchanged = feature_group_count == 1 and left[1] < left[0] and right[1] == 0
     gradient = batch_group_count > 1 or exchanged
@@ -78,17 +81,19 @@ def convolve(
     backwards = bool(reversed_axes) and all(d.stride == 1 for d in dimensions)
     if not gradient and (spread or backwards):
         kernel = lax.rev(kernel, tuple(sorted({*reversed_axes} ^ {*right[2:]})))
-        y = task.transposed(dimensions, x, kernel, left, right, out)
+        y = readings.transposed(dimensions, x, kernel, left, right, out)
     else:
-        reading: Any = task.forward
+        reading: Any = readings.forward
         if gradient:
-            reading = task.gradient_of_transposed if spread else task.gradient
+            reading = readings.gradient_of_transposed if spread else readings.gradient
         y = reading(dimensions, x, lax.rev(kernel, reversed_axes), left, right, out)
     return None if y is None else y.astype(dtype)
 
 
-class _Task(NamedTuple):
-    """The readings of the primitive. Each takes JAX's three lists of dimension numbers."""
+class _Readings(NamedTuple):
+    """The ways to read the primitive as a call. Each takes JAX's dimension numbers of the input,
+    the kernel and the result, and gives `None` if no kernel would take the call.
+    """
 
     b: Any
     dtype: str

@@ -18,12 +18,12 @@ from jax.extend.core import primitives
 
 from transom.backends.jax import ffi
 from transom.models.jax import convolutions, windows
-from transom.models.jax.calls import Settings
+from transom.models.options import Options
 from transom.ops.engine import engine
 from transom.spec import engines
 from transom.spec.backend import Array
 
-#: `rule(settings, *arrays, **parameters)` gives the primitive's result, or `None` to leave it be.
+#: `rule(options, *arrays, **parameters)` gives the primitive's result, or `None` to leave it be.
 _RULES: dict[Any, Callable[..., Array]] = {
     primitives.conv_general_dilated_p: convolutions.convolve,
     primitives.reduce_window_max_p: windows.maxima,
@@ -36,8 +36,8 @@ _CONTAINERS = ("jit", "scan", "while", "cond", "checkpoint", "remat2")
 #: Those whose derivatives are Python functions, which may turn out to bind anything.
 _CUSTOM = (primitives.custom_jvp_call_p, primitives.custom_vjp_call_p)
 
-#: For each jaxpr, its copy under each `Settings`; `None` if there is nothing in it to replace.
-_copies: WeakKeyDictionary[Any, dict[Settings, Any] | None] = WeakKeyDictionary()
+#: For each jaxpr, its copy under each `Options`; `None` if there is nothing in it to replace.
+_copies: WeakKeyDictionary[Any, dict[Options, Any] | None] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -73,25 +73,25 @@ class _Trace(jax.core.Trace):
         return self.parent_trace.cur_qdd(value)
 
     def process_primitive(self, primitive: Any, arrays: Sequence[Any], parameters: Any) -> Any:
-        settings = self._settings()
+        options = self._options()
         with core.set_current_trace(self.parent_trace):
-            if settings.engine == engines.NATIVE:
+            if options.engine == engines.NATIVE:
                 return primitive.bind(*arrays, **parameters)
             if primitive in _RULES:
-                return self._replace(settings, primitive, arrays, parameters)
+                return self._replace(options, primitive, arrays, parameters)
             if primitive.name in _CONTAINERS:
-                parameters = {name: _rewrite(x, settings) for name, x in parameters.items()}
+                parameters = {name: _rewrite(x, options) for name, x in parameters.items()}
             result = primitive.bind(*arrays, **parameters)
         if primitive is primitives.rev_p:
             self._reversal = result, arrays[0], parameters["dimensions"]
         return result
 
-    def _replace(self, settings: Settings, primitive: Any, arrays: Any, parameters: Any) -> Array:
+    def _replace(self, options: Options, primitive: Any, arrays: Any, parameters: Any) -> Array:
         result, operand, axes = self._reversal
         if primitive is primitives.conv_general_dilated_p and arrays[1] is result:
             # Autodiff reverses the kernel, which a transposed convolution reads as it was.
             arrays, parameters = (arrays[0], operand), {**parameters, "reversed_axes": axes}
-        return _apply_rule(settings, primitive, tuple(parameters.items()), *arrays)
+        return _apply_rule(options, primitive, tuple(parameters.items()), *arrays)
 
     def process_call(self, primitive: Any, function: Any, *rest: Any) -> Any:
         return self.parent_trace.process_call(primitive, self._wrap(function), *rest)
@@ -107,26 +107,26 @@ class _Trace(jax.core.Trace):
         functions = map(self._wrap, rest[:3])
         return self.parent_trace.process_custom_vjp_call(primitive, *functions, *rest[3:], **more)
 
-    def _settings(self) -> Settings:
-        return Settings(engines.current(), self._winograd)
+    def _options(self) -> Options:
+        return Options(engines.current(), self._winograd)
 
     def _wrap(self, function: Any) -> Any:
         """The same function, intercepted as now, however much later JAX calls it."""
         if isinstance(function, linear_util.WrappedFun):
-            return linear_util.transformation2(_intercepted)(function, self._settings())
-        return partial(_intercepted, function, self._settings())
+            return linear_util.transformation2(_intercepted)(function, self._options())
+        return partial(_intercepted, function, self._options())
 
 
-def _intercepted(function: Any, settings: Settings, *args: Any, **kwargs: Any) -> Any:
-    with engine(settings.engine), intercepting(settings.winograd):
+def _intercepted(function: Any, options: Options, *args: Any, **kwargs: Any) -> Any:
+    with engine(options.engine), intercepting(options.winograd):
         return function(*args, **kwargs)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
-def _apply_rule(settings: Settings, primitive: Any, items: Any, *arrays: Array) -> Array:
+def _apply_rule(options: Options, primitive: Any, items: Any, *arrays: Array) -> Array:
     """Jitted, so that even an eager call makes no transposed copies."""
     parameters = dict(items)
-    y = _RULES[primitive](settings, *arrays, **parameters)
+    y = _RULES[primitive](options, *arrays, **parameters)
     if y is not None:
         return y
     if axes := parameters.pop("reversed_axes", ()):
@@ -134,10 +134,10 @@ def _apply_rule(settings: Settings, primitive: Any, items: Any, *arrays: Array) 
     return primitive.bind(*arrays, **parameters)
 
 
-def _rewrite(value: Any, settings: Settings) -> Any:
+def _rewrite(value: Any, options: Options) -> Any:
     """A parameter of a container, with a rewritten copy for each jaxpr in it."""
     if type(value) is tuple:
-        return tuple([_rewrite(each, settings) for each in value])
+        return tuple([_rewrite(each, options) for each in value])
     if not isinstance(value, core.Jaxpr | core.ClosedJaxpr):
         return value
     jaxpr = value.jaxpr if isinstance(value, core.ClosedJaxpr) else value
@@ -146,13 +146,13 @@ def _rewrite(value: Any, settings: Settings) -> Any:
     copies = _copies[value]
     if copies is None:
         return value
-    if settings not in copies:
+    if options not in copies:
         closed = core.ClosedJaxpr(jaxpr, ()) if value is jaxpr else value
-        function = partial(_intercepted, core.jaxpr_as_fun(closed), settings)
+        function = partial(_intercepted, core.jaxpr_as_fun(closed), options)
         new = jax.make_jaxpr(function)(*closed.in_avals)
         named = new.jaxpr.replace(debug_info=jaxpr.debug_info)
-        copies[settings] = named if value is jaxpr else core.ClosedJaxpr(named, new.consts)
-    return copies[settings]
+        copies[options] = named if value is jaxpr else core.ClosedJaxpr(named, new.consts)
+    return copies[options]
 
 
 def _has_work(jaxpr: Any) -> bool:

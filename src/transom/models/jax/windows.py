@@ -10,7 +10,8 @@ from jax.extend.core import primitives
 from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
 from transom.lowering import derivatives
-from transom.models.jax.calls import Settings, backend_for, goes_to_kernels
+from transom.models.jax.calls import backend_for, goes_to_kernels
+from transom.models.options import Options
 from transom.ops.choice import run
 from transom.spec.backend import Array
 from transom.spec.call import FEATURES, IMAGE, Call, Operation
@@ -41,10 +42,10 @@ class _Pooling(NamedTuple):
 
 
 def _pooling(
-    settings: Settings, op: Operation, x: Array, *, window_dimensions: Any, window_strides: Any,
+    options: Options, op: Operation, x: Array, *, window_dimensions: Any, window_strides: Any,
     padding: Any, base_dilation: Any = (), window_dilation: Any = None, select_prim: Any = None,
 ) -> _Pooling | None:  # fmt: skip
-    found = backend_for(settings, x)
+    found = backend_for(options, x)
     if found is None or select_prim not in (None, primitives.ge_p) or prod(base_dilation) > 1:
         return None
     columns = x.shape, window_dimensions, window_strides, window_dilation or [1] * x.ndim, padding
@@ -67,28 +68,28 @@ def _pooling(
     return _Pooling(found[0], call, found[1], x.shape, (*before, *call.positions, *after))
 
 
-def _reduce(settings: Settings, op: Operation, x: Array, **parameters: Any) -> Array:
-    p = _pooling(settings, op, x, **parameters)
+def _reduce(options: Options, op: Operation, x: Array, **parameters: Any) -> Array:
+    p = _pooling(options, op, x, **parameters)
     return p and p.restored(run(p.b, p.call, p.canonical(x)), p.pooled, x)
 
 
-def maxima(settings: Settings, x: Array, **parameters: Any) -> Array:
-    return _reduce(settings, MAX_POOL, x, **parameters)
+def maxima(options: Options, x: Array, **parameters: Any) -> Array:
+    return _reduce(options, MAX_POOL, x, **parameters)
 
 
-def sums(settings: Settings, x: Array, **parameters: Any) -> Array:
-    return _reduce(settings, SUM_POOL, x, **parameters)
+def sums(options: Options, x: Array, **parameters: Any) -> Array:
+    return _reduce(options, SUM_POOL, x, **parameters)
 
 
-def gradient_of_maxima(settings: Settings, grad: Array, x: Array, **parameters: Any) -> Array:
-    if (p := _pooling(settings, MAX_POOL, x, **parameters)) is None:
+def gradient_of_maxima(options: Options, grad: Array, x: Array, **parameters: Any) -> Array:
+    if (p := _pooling(options, MAX_POOL, x, **parameters)) is None:
         return None
     given = p.canonical(grad, pooled=True), p.indices(x), p.call.memory_order
     return p.restored(derivatives.gradient(run, p.b, p.call, 0, [None], *given), p.shape, x)
 
 
-def tangent_of_maxima(settings: Settings, tangent: Array, x: Array, **parameters: Any) -> Array:
-    if (p := _pooling(settings, MAX_POOL, x, **parameters)) is None:
+def tangent_of_maxima(options: Options, tangent: Array, x: Array, **parameters: Any) -> Array:
+    if (p := _pooling(options, MAX_POOL, x, **parameters)) is None:
         return None
     y = derivatives.gather(p.b, p.call, p.canonical(tangent), p.indices(x))
     return p.restored(y, p.pooled, tangent)

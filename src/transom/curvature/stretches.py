@@ -19,7 +19,7 @@ from transom.geometry.axis import Axis
 from transom.spec.backend import Array
 
 
-class Segment(NamedTuple):
+class Stretch(NamedTuple):
     """`size` elements, a stride apart from padded position `start` on, that all `taps` read."""
 
     start: int
@@ -30,12 +30,12 @@ class Segment(NamedTuple):
 class Bundle(NamedTuple):
     """Taps with a common core. Head `i` serves those up to `taps[i]`, tail `i` those after it."""
 
-    core: Segment
-    heads: list[Segment]
-    tails: list[Segment]
+    core: Stretch
+    heads: list[Stretch]
+    tails: list[Stretch]
 
     @property
-    def segments(self) -> list[Segment]:
+    def stretches(self) -> list[Stretch]:
         return [self.core, *[edge for edge in (*self.heads, *self.tails) if edge.size]]
 
 
@@ -44,7 +44,7 @@ def bundles(axis: Axis) -> list[Bundle]:
     count = axis.output_size
     if not known(count):
         singles = [range(tap, tap + 1) for tap in range(axis.window)]
-        return [Bundle(Segment(taps[0] * axis.dilation, count, taps), [], []) for taps in singles]
+        return [Bundle(Stretch(taps[0] * axis.dilation, count, taps), [], []) for taps in singles]
     found = []
     for phase in axis.phases():
         most = (count - 1) // phase.dilation + 1
@@ -57,7 +57,7 @@ def bundles(axis: Axis) -> list[Bundle]:
 def _bundle(axis: Axis, taps: range, shift: int, zeros: bool) -> Bundle:
     """`shift` is the number of strides from one of `taps` to the next."""
 
-    def segment(first: int, last: int, readers: range) -> Segment:
+    def stretch(first: int, last: int, readers: range) -> Stretch:
         """The elements `first` to `last - 1`, counted in strides from the first tap's first."""
         origin = taps[0] * axis.dilation
         if zeros:  # They add nothing, so leave them out.
@@ -65,22 +65,22 @@ def _bundle(axis: Axis, taps: range, shift: int, zeros: bool) -> Bundle:
             low, high = max(first, inside[0]), min(last, inside[1])
             if low < high or len(readers) < len(taps):  # A core is never empty.
                 first, last = low, max(low, high)
-        return Segment(origin + first * axis.stride, last - first, readers)
+        return Stretch(origin + first * axis.stride, last - first, readers)
 
     count, edges = axis.output_size, range(len(taps) - 1)
     return Bundle(
-        segment(len(edges) * shift, count, taps),
-        [segment(i * shift, (i + 1) * shift, taps[: i + 1]) for i in edges],
-        [segment(count + i * shift, count + (i + 1) * shift, taps[i + 1 :]) for i in edges],
+        stretch(len(edges) * shift, count, taps),
+        [stretch(i * shift, (i + 1) * shift, taps[: i + 1]) for i in edges],
+        [stretch(count + i * shift, count + (i + 1) * shift, taps[i + 1 :]) for i in edges],
     )
 
 
 def sum_by_tap(
     grouped: list[Bundle],
-    value: Callable[[Segment], Array],
+    value: Callable[[Stretch], Array],
     narrow: Callable[[Array, range, range], Array] = lambda value, _old, _new: value,
 ) -> list[Array]:
-    """For each tap, the sum of the values of the segments that it reads.
+    """For each tap, the sum of the values of the stretches that it reads.
 
     `narrow(value, taps, fewer)` takes from a value what fewer of its taps need.
     """

@@ -12,16 +12,16 @@ from transom.spec.backend import Array, Backend
 from transom.spec.dtypes import mean_dtype
 
 
-def adopt(name: str, value: Any) -> tuple[Backend, Array, str]:
+def read_array(name: str, value: Any) -> tuple[Backend, Array, str]:
     """An argument's backend, its array in at least single precision, and its floating dtype."""
     b, array = backend_of(name, underlying(name, value))
     own = b.dtype(array)
     return b, b.cast(array, real_dtype(b, {name: own})), mean_dtype(b, name, own)
 
 
-def adopt_factor(name: str, value: Any) -> tuple[Backend, Array]:
-    """`adopt` for a factor. A lazy one is computed, or every use would read all its data again."""
-    b, array, _ = adopt(name, value.compute() if hasattr(value, "__dask_graph__") else value)
+def read_factor(name: str, value: Any) -> tuple[Backend, Array]:
+    """`read_array` for a factor. A lazy one is computed, or every use would read its data again."""
+    b, array, _ = read_array(name, value.compute() if hasattr(value, "__dask_graph__") else value)
     return b, array
 
 
