@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import tree
 
+from transom.geometry.arguments import same_shape
 from transom.legacy import graph, recipes, scopes
 from transom.legacy.arguments import dtype_name, is_tensor, sizes, tensor
 from transom.legacy.native import native
@@ -14,7 +15,6 @@ from transom.legacy.symbolic import BackendCall, Unranked
 from transom.legacy.tensors import eval, get_value, identity
 from transom.legacy.variables import is_variable, set_value, undo_update
 from transom.ops.trees import leaves, leaves_like
-from transom.spec.plan_windows import same_shape
 
 
 def placeholder(

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from transom.geometry.arguments import same_shape
 from transom.legacy import scopes
 from transom.legacy.activations import logits_of
 from transom.legacy.arguments import differ, dtype_of, tensor
@@ -17,7 +18,6 @@ from transom.legacy.elementwise import clip, pow
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor
 from transom.legacy.symbolic import node
-from transom.spec.plan_windows import same_shape
 
 
 def _prediction(output: Any, from_logits: bool) -> tuple[Tensor, bool]:
