@@ -203,53 +203,87 @@ def in_a_new_thread(function):
     return result, peak, kept
 
 
+def masked(x):
+    return np.ma.array(x, mask=np.broadcast_to(False, x.shape))
+
+
+def image(x, dtype):
+    return x.view(dtype).reshape(4096, -1)
+
+
+def as_patches(x, dtype):
+    return x.view(dtype).ravel()[: 2**24].reshape(512, 512, 8, 8)
+
+
 KERNEL = ones(3, 3, 32, 32)
-#: Calls on 34 MB, and the further results and inputs that each may need.
+GLOBE = {"layout": "HW", "padding": "same", "pad_mode": ("edge", "wrap")}
+FOLDED = {"layout": "HW", "output_size": 2052, "stride": 4}
+#: Calls on 34 MB, and the further results that each may need.
 FOOTPRINTS = {
-    "conv": (lambda x: tr.conv(x, KERNEL, padding=1, pad_mode="reflect", **LAST), 0, 0),
-    "conv_transpose": (lambda x: tr.conv_transpose(x[:1], KERNEL, stride=2, **LAST), 0, 0),
+    "conv": (lambda x: tr.conv(x, KERNEL, padding=1, pad_mode="reflect", **LAST), 0),
+    "conv_transpose": (lambda x: tr.conv_transpose(x[:1], KERNEL, stride=2, **LAST), 0),
     "narrow conv": (
-        lambda x: tr.conv(x.view("uint8")[..., :32], KERNEL, dtype="uint8", **LAST), 0, 0
+        lambda x: tr.conv(x.view("uint8")[..., :32], KERNEL, dtype="uint8", **LAST), 0
     ),
-    "half conv": (lambda x: tr.conv(x.view("float16")[..., :32], KERNEL, **LAST), 0, 0),
+    "half conv": (lambda x: tr.conv(x.view("float16")[..., :32], KERNEL, **LAST), 0),
     "integer conv": (
-        lambda x: tr.conv(x.view("int8").ravel(), [1, 2], layout="W", dtype="int8"), 0, 0
+        lambda x: tr.conv(x.view("int8").ravel(), [1, 2], layout="W", dtype="int8"), 0
     ),
-    "complex conv": (lambda x: tr.conv(x.view("complex64").ravel(), ones(9), layout="W"), 0, 0),
+    "complex conv": (lambda x: tr.conv(x.view("complex64").ravel(), ones(9), layout="W"), 0),
     "separable": (
-        lambda x: tr.conv_separable(x.view("uint8"), [ones(9)] * 2, dtype="uint8", **LAST), 0, 0
+        lambda x: tr.conv_separable(x.view("uint8"), [ones(9)] * 2, dtype="uint8", **LAST), 0
     ),
     "fft": (
-        lambda x: tr.conv(x.view("uint16").ravel(), ones(999), layout="W", dtype="uint16"), 0, 0
+        lambda x: tr.conv(x.view("uint16").ravel(), ones(999), layout="W", dtype="uint16"), 0
     ),
-    "conv_kernel_grad": (lambda x: tr.conv_kernel_grad(x, x, 3, padding=1, **LAST), 0, 0),
-    "indices": (lambda x: tr.max_pool(x, 3, return_indices=True, **LAST), 0, 0),
-    "avg_pool": (lambda x: tr.avg_pool(x, 21, stride=1, padding="same", **LAST), 0, 0),
-    "long mean": (lambda x: tr.avg_pool(x.ravel(), 5000, stride=1, layout="W"), 0, 0),
-    "adaptive": (lambda x: tr.adaptive_avg_pool(x, 100, **LAST), 0, 0),
-    "lp_pool": (lambda x: tr.lp_pool(x, 3, stride=1, padding=1, **LAST), 0, 0),
-    "scaled norms": (lambda x: tr.lp_pool(x, 2, p=300, layout="NCHW"), 0, 0),
-    "one norm": (lambda x: tr.lp_pool(x.ravel(), x.size, p=3, layout="W"), 0, 0),
-    "quantize": (lambda x: tr.avg_pool(x, 2, stride=1, quantize=np.round, **LAST), 2, 0),
+    "conv_kernel_grad": (lambda x: tr.conv_kernel_grad(x, x, 3, padding=1, **LAST), 0),
+    "indices": (lambda x: tr.max_pool(x, 3, return_indices=True, **LAST), 0),
+    "avg_pool": (lambda x: tr.avg_pool(x, 21, stride=1, padding="same", **LAST), 0),
+    "long mean": (lambda x: tr.avg_pool(x.ravel(), 5000, stride=1, layout="W"), 0),
+    "adaptive": (lambda x: tr.adaptive_avg_pool(x, 100, **LAST), 0),
+    "lp_pool": (lambda x: tr.lp_pool(x, 3, stride=1, padding=1, **LAST), 0),
+    "scaled norms": (lambda x: tr.lp_pool(x, 2, p=300, layout="NCHW"), 0),
+    "one norm": (lambda x: tr.lp_pool(x.ravel(), x.size, p=3, layout="W"), 0),
+    "quantize": (lambda x: tr.avg_pool(x, 2, stride=1, quantize=np.round, **LAST), 2),
     "long strides": (
-        lambda x: tr.conv_transpose(x[:1, :64, :64], ones(16, 16, 8, 32), stride=16, **LAST), 2, 0
+        lambda x: tr.conv_transpose(x[:1, :64, :64], ones(16, 16, 8, 32), stride=16, **LAST), 2
     ),
-    "wide indices": (lambda x: tr.max_pool(x[:1], 13, stride=1, return_indices=True, **LAST), 3, 0),
-    "integers": (lambda x: tr.avg_pool(x.view("uint16")[..., :32], 2, **LAST), 0, 0),
-    "narrow reduce": (lambda x: tr.reduce(x.view("uint8"), 3, "mean", dtype="uint8", **LAST), 0, 0),
-    "masked": (lambda x: tr.reduce(np.ma.array(x.view("int32")), 3, "max", **LAST), 0, 4.25),
-    "narrow maxima": (lambda x: tr.max_pool(x.view("uint8"), 3, stride=1, **LAST), 0, 0),
+    "wide indices": (lambda x: tr.max_pool(x[:1], 13, stride=1, return_indices=True, **LAST), 3),
+    "integers": (lambda x: tr.avg_pool(x.view("uint16")[..., :32], 2, **LAST), 0),
+    "narrow reduce": (lambda x: tr.reduce(x.view("uint8"), 3, "mean", dtype="uint8", **LAST), 0),
+    "masked": (lambda x: tr.reduce(masked(x.view("int32")), 3, "max", **LAST), 0),
+    "masked series": (
+        lambda x: tr.reduce(masked(x.ravel()), 30, "std", layout="T", padding="causal"), 0
+    ),
+    "masked globe": (lambda x: tr.reduce(masked(image(x, "int16")), 5, "mean", **GLOBE), 0),
+    "narrow fold": (lambda x: tr.fold(as_patches(x, "uint8"), 8, **FOLDED), 0),
+    "half fold": (lambda x: tr.fold(as_patches(x, "float16"), 8, weights=ones(8, 8), **FOLDED), 0),
+    "integer weights": (
+        lambda x: tr.fold(as_patches(x, "int16"), 8, weights=ones(8, 8, dtype=int), **FOLDED), 0
+    ),
+    "mean of patches": (lambda x: tr.fold(as_patches(x, "uint8"), 8, reduce="mean", **FOLDED), 5),
+    "half gradient": (
+        lambda x: tr.conv_kernel_grad(x.view("float16"), x.view("int8")[..., ::4], 1, **LAST), 0
+    ),
+    "integer gradient": (
+        lambda x: tr.conv_kernel_grad(*[image(x, "uint16")] * 2, 5, **GLOBE), 0
+    ),
+    "integer transpose": (
+        lambda x: tr.conv_transpose(x.view("int8"), ones(3, 3, 1, 128, dtype=int), **LAST), 0
+    ),
+    "repeated padding": (lambda x: tr.conv_transpose(image(x, "float16"), ones(3, 3), **GLOBE), 6),
+    "narrow maxima": (lambda x: tr.max_pool(x.view("uint8"), 3, stride=1, **LAST), 0),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", FOOTPRINTS)
 def test_a_numpy_call_needs_its_result_and_a_few_mb_a_thread(name, monkeypatch):
     monkeypatch.setattr(kernels.threads, "_chosen", 2)
-    (call, results, inputs), x = FOOTPRINTS[name], np.full((4, 256, 256, 32), 3, "float32")
+    (call, results), x = FOOTPRINTS[name], np.full((4, 256, 256, 32), 3, "float32")
     call(x)  # This may compile.
     y, peak, _ = in_a_new_thread(lambda: call(x))
-    size = sum(each.nbytes for each in (y if isinstance(y, tuple) else [y]))
-    assert peak <= (1 + results) * size + inputs * x.nbytes + 14 * MB
+    parts = y if isinstance(y, tuple) else [y, y.mask] if np.ma.isMA(y) else [y]
+    assert peak <= (1 + results) * sum(each.nbytes for each in parts) + 14 * MB
 
 
 @pytest.mark.parametrize(("elements", "is_kept"), [(2**22, True), (2**25 + 2**20, False)])

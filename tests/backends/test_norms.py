@@ -1,4 +1,4 @@
-"""`lp_pool` at high powers, at zeros, and tile by tile."""
+"""`lp_pool` at high powers, at zeros, and piece by piece."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import transom as tr
 from tests import cases, libraries
 from tests.backends.calls import as_function
-from transom.lowering import blocks
+from transom.lowering import pieces
 
 #: Windows of three, most of whose powers leave the range of float32, and some that of float64.
 ROWS = np.array(
@@ -95,18 +95,18 @@ def test_float32_needs_no_float64():
 
 
 @pytest.mark.parametrize("elements", [6, 40])
-def test_tiles_give_the_same_norms(monkeypatch, elements):
-    monkeypatch.setattr(blocks, "_BLOCK_ELEMENTS", elements)
-    with tr.engine("native"):  # Scheduling a kernel for every tile would take long.
+def test_pieces_give_the_same_norms(monkeypatch, elements):
+    monkeypatch.setattr(pieces, "_PIECE_ELEMENTS", elements)
+    with tr.engine("native"):  # Scheduling a kernel for every piece would take long.
         for case in cases.sample("lp_pool", 60, ranks=(1, 2, 3)):
             libraries.NUMPY.check(case)
 
 
 @pytest.mark.parametrize("window", [3, 300])
-def test_tiles_of_a_large_tensor(window):
+def test_pieces_of_a_large_tensor(window):
     import torch
 
     x = torch.randn(2, 3, 300, 310, generator=torch.Generator().manual_seed(0))
-    x[0, 0, 0, 0] = 1e6  # So that one tile needs scaling.
+    x[0, 0, 0, 0] = 1e6  # So that one piece needs scaling.
     expected = torch.nn.functional.lp_pool2d(x.double().abs(), 9, window, 2)
     assert_allclose(tr.lp_pool(x, window, layout="NCHW", stride=2, p=9), expected, rtol=1e-6)

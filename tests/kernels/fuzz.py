@@ -5,7 +5,7 @@
 A read or write outside an input, a result or the workspace crashes the process. Most calls are
 scheduled for a cache of a few hundred bytes, so that small arrays are cut into many tiles, and a
 convolution is run on every kernel that can serve it, plainly and prepared with an epilogue.
-Many convolutions read and write other dtypes than they compute in, or complex numbers.
+Many convolutions and folds read and write other dtypes than they compute in, or complex numbers.
 `--vector 64` compiles the AVX-512 microtiles for this CPU, on which LLVM splits them, so that
 they are tested on any machine.
 """
@@ -124,18 +124,26 @@ def wide_case(op, rng):
     return cases.Case(op, (x, window), settings)
 
 
-def in_other_dtypes(case, rng):
-    """The convolution on an `x` of another dtype and, where it can be, into yet another."""
-    x, weights, *others = case.args
-    if rng.random() < 0.25:
-        case = case.map(lambda array: array + 1j * np.flip(array) if rng.random() < 0.6 else array)
-        return case.map(lambda array: array.astype(np.result_type(array, x)))
-    dtype = rng.choice(STORED if case.op != "conv_transpose" else [*INTEGERS, "float16"])
+def as_dtype(x, dtype):
     if dtype in INTEGERS:
         x = np.nan_to_num(x).astype(int)
         x = abs(x) if dtype.startswith("u") else x
-    case = cases.Case(case.op, (x.astype(dtype), weights, *others), case.kwargs)
-    if case.op == "conv_transpose" or (dtype != ml_dtypes.bfloat16 and rng.random() < 0.2):
+    return x.astype(dtype)
+
+
+def in_other_dtypes(case, rng):
+    """The call on an `x` of another dtype and, where it can be, into yet another."""
+    x, weights, *others = case.args
+    if case.op in ("fold", "conv_transpose", "conv_kernel_grad") and rng.random() < 0.5:
+        dtypes = [*INTEGERS, "float16"]  # Two integer arrays give an integer result.
+        return case.map(lambda array: as_dtype(array, rng.choice(dtypes)))
+    if rng.random() < 0.25:
+        case = case.map(lambda array: array + 1j * np.flip(array) if rng.random() < 0.6 else array)
+        return case.map(lambda array: array.astype(np.result_type(array, x)))
+    takes_dtype = case.op in ("conv", "conv_separable")
+    dtype = rng.choice(STORED if takes_dtype else [*INTEGERS, "float16"])
+    case = cases.Case(case.op, (as_dtype(x, dtype), weights, *others), case.kwargs)
+    if not takes_dtype or (dtype != ml_dtypes.bfloat16 and rng.random() < 0.2):
         return case
     return case.using(dtype=rng.choice(STORED))
 
@@ -153,7 +161,8 @@ def check_prepared(case, rng, fence, atol):
     residual = out = None
     if rng.random() < 0.6:
         added = np.random.default_rng(0).integers(0, 5, expected.shape)
-        added = added.astype(written if plain else rng.choice(["uint8", "int32", "float16"]))
+        dtypes = ["uint8", "int32", *["float16"] * any(a.dtype.kind in "fV" for a in case.arrays)]
+        added = added.astype(written if plain else rng.choice(dtypes))
         residual = fence(added) if rng.random() < 0.7 else fence(added.T).T
         expected = expected + added
     if rng.random() < 0.5:
@@ -174,8 +183,11 @@ def fuzz(count, seed, vector, ops):
         real = real._replace(vector=vector, panel_vectors=4)
     state = types.SimpleNamespace(target=real, at_end=True)
     target_module.target = lambda: state.target
+    from transom.backends.numpy import tuning
     from transom.backends.numpy.bridge import NumpyBridge
+    from transom.kernels.cpu import support
     from transom.kernels.cpu.conv import choice, folding
+    from transom.kernels.cpu.patches import patches
     from transom.kernels.cpu.reduce import choice as reductions
     from transom.kernels.cpu.reduce import problem as parts
     from transom.kernels.cpu.reduce import ranks
@@ -196,6 +208,7 @@ def fuzz(count, seed, vector, ops):
 
     NumpyBridge.empty = lambda _, like, shape, dtype=None: empty(shape, dtype or like.dtype)
     memory.borrow, memory.aligned = borrow, lambda size: empty((size,), np.uint8)
+    tuning._LARGE = 0  # So that integers go to the kernels too.
     usual, usual_gradient = choice.choose, choice.choose_gradient
     kernels = {
         "conv": choice.KERNELS,
@@ -208,7 +221,7 @@ def fuzz(count, seed, vector, ops):
         rng, op = random.Random(i), ops[i % len(ops)]
         dtype = rng.choice(["float32", "float64"])
         case = wide_case(op, rng) if rng.random() < 0.5 else cases.generate(op, i, dtype=dtype)
-        mixed = op in ("conv", "conv_transpose", "conv_separable") and rng.random() < 0.5
+        mixed = ("conv" in op or op == "fold") and rng.random() < 0.5
         case = in_other_dtypes(case, rng) if mixed else case
         for name, kernel in kernels.get(op, {None: None}).items():
 
@@ -229,6 +242,8 @@ def fuzz(count, seed, vector, ops):
                 name == "upsampling" and choice._can_upsample(problem)
             )
             folding._PATCH_BYTES = rng.choice([1 << 11, 1 << 14, 1 << 23])
+            patches._CONVERTED_BYTES = rng.choice([8, 200, 16 << 10])
+            support._SMALL = rng.choice([0, 0, 1 << 20])
             parts._LARGE, parts._MOSTLY = rng.choice([(1, 0), (1 << 15, 0.7)])
             ranks._histogram_cycles = lambda _, name=name: 0 if name == "histogram" else np.inf
             reductions._packing_pays = lambda *_, name=name: name == "packed"

@@ -17,6 +17,7 @@ from transom.spec.implementation import Cost, Implementation, by_operation
 from transom.spec.operations import OPERATIONS, SCATTER_ADD
 
 NAMED = [value for value in vars(catalog).values() if isinstance(value, Implementation)]
+NAMED += catalog.THROUGH_FLOATS
 EVERYWHERE = [each for some in catalog.EVERYWHERE.values() for each in some]
 PADDED = [catalog.SLICES, catalog.OVERLAP_ADD, catalog.DIRECT, catalog.DIRECT_GRAD]
 #: The public function that leads to each operation.

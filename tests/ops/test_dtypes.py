@@ -187,6 +187,29 @@ def test_pad_value_is_in_the_dtype_of_x(x, pad_value):
     assert y.tobytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize("pad_mode", ["constant", "reflect", "wrap"])
+@pytest.mark.parametrize("shape", [(1, 2**22 + 5), (2**13 + 1, 2**9)])
+def test_a_kernel_gradient_of_16_bits_is_exact_beyond_what_float64_holds(shape, pad_mode):
+    rng = np.random.default_rng(0)
+    x = rng.integers(60_000, 2**16, shape, "uint16")
+    grad = rng.integers(60_000, 2**16, shape, "uint16")
+    padded = np.pad(x.astype("int64"), [(0, 0), (1, 1)], pad_mode)
+    expected = [(padded[:, i : i + shape[1]] * grad).sum() for i in range(3)]
+    found = tr.conv_kernel_grad(x, grad, 3, layout="NW", padding=1, pad_mode=pad_mode)
+    assert found.tolist() == expected and min(expected) > 2**53
+
+
+@pytest.mark.parametrize("op", ["fold", "conv_transpose", "conv_kernel_grad"])
+@pytest.mark.parametrize("bits", [4, 20, 45, 54])
+def test_integer_adjoints_are_exact_in_whichever_dtype_they_are_summed(op, bits):
+    for case in cases.sample(op, 12, dtype="int64", ranks=(1, 2), covered=op == "fold"):
+        x, *others = case.args
+        case = Case(op, (x * 2**bits + 1, *others), case.kwargs)
+        case = case.using(reduce="sum") if op == "fold" else case
+        with tr.engine("kernels"):
+            case.check(case.run(tr))
+
+
 def test_patches_of_python_objects():
     x = np.array([None, "two", 3.0], object)
     y = tr.patches(x, 2, layout="W", padding="same", pad_value=-1)

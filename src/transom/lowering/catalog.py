@@ -9,10 +9,19 @@ from functools import partial
 from typing import Any
 
 from transom.geometry.arguments import known
-from transom.lowering import adaptive, convolution, fft, flat, patches, planes, pooling, splitting
+from transom.lowering import (
+    adaptive,
+    convolution,
+    fft,
+    flat,
+    integers,
+    patches,
+    planes,
+    pooling,
+    splitting,
+)
 from transom.lowering import transposed as transpose
-from transom.lowering.blocks import in_blocks
-from transom.lowering.integers import through_floats
+from transom.lowering.pieces import in_blocks
 from transom.lowering.reduce import gathered, moments, pools
 from transom.lowering.reduce.pieces import in_pieces
 from transom.lowering.separable import by_axes
@@ -62,12 +71,12 @@ SPACE_TO_BATCH = Implementation(
     ops.CONV, "space to batch", splitting.space_to_batch, _ONE_KERNEL, delegates=True
 )
 BY_AXES = _general(ops.SEPARABLE, "axis by axis", by_axes, delegates=True)
-THROUGH_FLOATS, SEPARABLE_THROUGH_FLOATS = [
+THROUGH_FLOATS = [
     Implementation(
-        op, "through floats", through_floats, _INTEGERS, algorithms=("direct",), delegates=True,
-        converts=True,
+        op, "through floats", integers.through_floats, _INTEGERS, algorithms=("direct",),
+        delegates=True, converts=True,
     )
-    for op in (ops.CONV, ops.SEPARABLE)
+    for op in integers.OPERATIONS
 ]  # fmt: skip
 
 SUBKERNELS = _asked_for(

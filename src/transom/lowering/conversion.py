@@ -1,7 +1,11 @@
-"""The setting `dtype`, which converts a result."""
+"""Results in another dtype than the one that they are computed in."""
+
+from dataclasses import replace
+from typing import Any
 
 from transom.spec.backend import Array, Backend
 from transom.spec.dtypes import HALF, integer_range, is_integer
+from transom.spec.implementation import Implementation
 
 
 def convert(b: Backend, y: Array, dtype: str) -> Array:
@@ -26,3 +30,22 @@ def convert(b: Backend, y: Array, dtype: str) -> Array:
     # A float may not hold the largest integer, but it does hold the power of two after it.
     fits = y < float(most + 1)
     return b.where(fits, b.cast(b.where(fits, y, 0), dtype), most)
+
+
+def converting(lowering: Implementation) -> Implementation:
+    """A lowering that hands its first operand on untouched, for calls with a `working` dtype.
+
+    Its inner call converts that operand, and its own steps stay in the working dtype.
+    """
+
+    def run(*arguments: Any) -> Array:
+        given = int(lowering.delegates)
+        b, call, x, *others = arguments[given:]
+        if call.working is None:
+            return lowering.run(*arguments)
+        others = [None if each is None else b.cast(each, call.working) for each in others]
+        inner = replace(call, result_dtype=call.working)
+        y = lowering.run(*arguments[:given], b, inner, x, *others)
+        return convert(b, y, call.result_dtype or call.working)
+
+    return replace(lowering, run=run, converts=True)

@@ -46,8 +46,8 @@ def _reduce(inner: Runner, b: Backend, call: Call, x: Array) -> Array:
     return inner(b, *with_counted_padding(b, call, x))
 
 
-def _fold(inner: Runner, b: Backend, call: Call, x: Array) -> Array:
-    return unpad(b, inner(b, call.prepadded(), x), call.axes)
+def _fold(inner: Runner, b: Backend, call: Call, x: Array, *weights: Array) -> Array:
+    return unpad(b, inner(b, call.prepadded(), x, *weights), call.axes)
 
 
 def _transpose(

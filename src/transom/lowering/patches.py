@@ -91,7 +91,7 @@ def fold_pairwise(run: Runner, b: Backend, call: Call, x: Array, *weights: Array
         )
         for a in call.axes
     ]
-    if not drifts(prod(overlaps), b.dtype(x)):
+    if not drifts(prod(overlaps), call.working or b.dtype(x)):
         return run(b, call, x, *weights)
     i, whole = overlaps.index(max(overlaps)), call.prepadded()
     axis, halves = whole.axes[i], []

@@ -75,7 +75,7 @@ def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
 
 def _compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
     call, working, count = plan.call, dtype_to_compute_in(b, plan, dtype), len(plan.inputs)
-    as_given = call.op.multiplies or (call.op.reduction and converts(b, call, working or dtype))
+    as_given = call.op.multiplies or (working is not None and converts(b, call, working))
     if as_given:
         given = [b.dtype(x) for x in arrays if x is not None]
         call = _with_dtypes(call, given, working or dtype, dtype)

@@ -1,45 +1,101 @@
-"""`reduce` on a masked array, as calls on plain arrays in which a NaN marks each gap."""
+"""`reduce` on a masked array, as calls on plain arrays in which a NaN marks each gap.
 
-from collections.abc import Callable
+Those arrays are made for one piece of the result at a time, so none is as large as the input.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from transom.backends import numpy_backend
-from transom.spec.dtypes import is_integer, mean_dtype
-from transom.spec.operations import REDUCE, plan_from_shapes
+from transom.backends.numpy.bridge import named_dtype
+from transom.geometry.axis import Axis
+from transom.geometry.layout import Layout
+from transom.geometry.runs import Run
+from transom.lowering.pieces import cut
+from transom.ops.canonical import make_plan
+from transom.spec.call import Call
+from transom.spec.dtypes import integer_range, is_integer, mean_dtype
+from transom.spec.operations import REDUCE
 from transom.spec.plan_reduce import padding_value, statistic_of, tap_count
 from transom.spec.reductions import MAX, MIN, SUM
 
 #: The reductions that are exact on integers, for those that no float holds.
 _EXACT = {SUM: partial(np.sum, dtype="int64"), MIN: np.min, MAX: np.max}
 _GEOMETRY = ("window", "layout", "stride", "dilation", "padding", "pad_mode")
+#: A piece has at most so many elements, unless each axis is already no longer than so many halos.
+_ELEMENTS, _HALOS = 2**19, 8
 
 
 def reduce_masked(reduce: Callable[..., Any], x: Any, settings: dict[str, Any]) -> Any:
-    """`settings` has all other arguments of `reduce`, with a function as `f(windows, axis)`."""
-    b, data = numpy_backend(), np.asarray(x)
-    call, own_dtype = plan_from_shapes(REDUCE, x.shape, **settings).call, b.dtype(data)
-    own, dtype = statistic_of(call), REDUCE.dtype(b, {"x": own_dtype}, settings)
-    fill = padding_value(call, own_dtype)
-    present, fill_is_present = ~np.ma.getmaskarray(x), fill == fill or not own.skip_nan
+    """`settings` holds the other arguments of `reduce` in order, a function as `f(x, axis)`."""
+    b, data, mask = numpy_backend(), np.asarray(x), np.broadcast_to(np.ma.getmask(x), x.shape)
+    plan = make_plan(b, REDUCE, x.shape, *settings.values())
+    call, shape = plan.call, plan.result.shape
+    spatial = Layout.of(settings["layout"], x.ndim).spatial_axes
+    settings = {**settings, "dtype": REDUCE.dtype(b, {"x": b.dtype(data)}, settings)}
+    b.check_fits(shape, settings["dtype"], "The result of shape {}")
+    y, short = np.empty(shape, named_dtype(settings["dtype"])), np.empty(shape, bool)
+    given = dict(zip(spatial, call.axes))
+    axes = [given.get(dim, Axis("", size, 1)) for dim, size in enumerate(x.shape)]
+    for windows in cut(axes, range(x.ndim), _ELEMENTS, _HALOS):
+        runs, pads, modes = zip(*map(_reads, axes, windows))
+        own = {"padding": [pads[i] for i in spatial], "pad_mode": [modes[i] for i in spatial]}
+        piece = _gather(data, runs), ~_gather(mask, runs)
+        y[windows], short[windows] = _reduce_piece(reduce, call, *piece, settings | own)
+    return np.ma.array(y, mask=short, fill_value=x.fill_value if y.dtype == x.dtype else None)
+
+
+def _reads(axis: Axis, windows: slice) -> tuple[Sequence[Run], tuple[int, int], str]:
+    """The elements that some windows read, and the padding and mode that they still need."""
+    if windows.stop - windows.start == axis.output_size:
+        return [Run(0, axis.size)], axis.pad, axis.pad_mode
+    return *axis.reads(windows.start, windows.stop), axis.pad_mode
+
+
+def _gather(x: np.ndarray, runs: Sequence[Sequence[Run]], dim: int = 0) -> np.ndarray:
+    """The runs of each axis from `dim` on, end to end. It is a view if each axis has just one."""
+    if dim == x.ndim:
+        return x
+    parts = []
+    for run in runs[dim]:
+        part = x[(slice(None),) * dim + (run.as_slice if run.length else slice(0),)]
+        part = _gather(part, runs, dim + 1)
+        parts.append(part if run.step else part.repeat(run.length, dim))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, dim)
+
+
+def _reduce_piece(
+    reduce: Callable[..., Any], call: Call, data: np.ndarray, present: np.ndarray,
+    settings: dict[str, Any],
+) -> tuple[np.ndarray, Any]:  # fmt: skip
+    """The results of a piece of `call`, and which of its windows have too few elements."""
+    b, own, taps = numpy_backend(), statistic_of(call), tap_count(call)
+    dtype = b.dtype(data)
+    fill = padding_value(call, dtype)
+    fill_is_present = fill == fill or not own.skip_nan
     if own.skip_nan:
-        present &= data == data
+        present = present & (data == data)
 
     def count(marked: np.ndarray, padding: bool) -> np.ndarray:
         geometry = {name: settings[name] for name in _GEOMETRY}
-        return reduce(marked, reduction="sum", pad_value=padding, min_count=0, **geometry)
+        counter = np.min_scalar_type(taps)
+        return reduce(
+            marked, reduction="sum", pad_value=padding, min_count=0, dtype=counter, **geometry
+        )
 
-    def with_gaps(values: np.ndarray, **changed: Any) -> np.ndarray:
-        arguments = {**settings, "skip_nan": True, "dtype": dtype, **changed}
-        return reduce(np.where(present, values, np.nan), **arguments)
+    def with_gaps(values: np.ndarray, nan: Any = np.nan, **changed: Any) -> np.ndarray:
+        return reduce(np.where(present, values, nan), **settings | {"skip_nan": True} | changed)
+
+    def is_too_large(*ends: int) -> bool:
+        return max([abs(int(end)) for end in ends]) * taps > 2**53
 
     function = settings["reduction"] if callable(settings["reduction"]) else None
-    if is_integer(own_dtype) and own.reduction in _EXACT:
+    if is_integer(dtype) and own.reduction in _EXACT and is_too_large(*integer_range(dtype)):
         ends = data.min(where=present, initial=fill), data.max(where=present, initial=fill)
-        if max([abs(int(end)) for end in ends]) * tap_count(call) > 2**53:
-            function = _EXACT[own.reduction]
+        function = _EXACT[own.reduction] if is_too_large(*ends) else None
     if function is not None:
         # It must see the elements themselves, so the windows slide over their indices.
         elements = np.append(data, np.array(fill, data.dtype))
@@ -48,12 +104,13 @@ def reduce_masked(reduce: Callable[..., Any], x: Any, settings: dict[str, Any]) 
             reduction=lambda indices, axis: function(elements[indices.astype(np.intp)], axis),
             pad_value=data.size if fill_is_present else np.nan,
         )
-    elif is_integer(own_dtype):
-        floating = "float64" if own.reduction is SUM else mean_dtype(b, "x", own_dtype)
-        y = with_gaps(data.astype(floating))
+    elif is_integer(dtype):
+        floating = "float64" if own.reduction is SUM else mean_dtype(b, "x", dtype)
+        y = with_gaps(data, np.array(np.nan, floating))
     else:
-        y, spoiling = with_gaps(data), present & (data != data)
-        if not own.skip_nan and (spoiling.any() or fill != fill):
-            y[count(spoiling, fill != fill) > 0] = 0 if is_integer(dtype) else np.nan
-    short = count(present, fill_is_present) < own.min_count
-    return np.ma.array(y, mask=short, fill_value=x.fill_value if y.dtype == x.dtype else None)
+        y = with_gaps(data)
+        if not own.skip_nan and ((spoiling := present & (data != data)).any() or fill != fill):
+            y[count(spoiling, fill != fill) > 0] = 0 if is_integer(settings["dtype"]) else np.nan
+    if not is_integer(settings["dtype"]) and (y == y).all():  # Such a window would have a NaN.
+        return y, False
+    return y, count(present, fill_is_present) < own.min_count

@@ -1,5 +1,6 @@
 """Cutting an array into patches, and summing patches back."""
 
+from dataclasses import replace
 from typing import Any
 
 from transom.backends import backend_of, companion
@@ -7,7 +8,7 @@ from transom.geometry.arguments import Ints
 from transom.geometry.padding import Padding, PadMode
 from transom.lowering.patches import divide_by_overlap, divide_by_weights, fold_pairwise, weighted
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
-from transom.ops.choice import choose, run, working_dtype
+from transom.ops.choice import choose, converts, run, working_dtype
 from transom.ops.executable import apply
 from transom.ops.wrappers import wrappable
 from transom.spec.backend import Array, Backend
@@ -111,7 +112,11 @@ def fold(
     dtypes = {name: b.dtype(each) for name, each in zip(("patches", "weights"), (x, *factors))}
     call, dtype = plan.call, FOLD.dtype(b, dtypes, {"reduce": reduce})
     working = working_dtype(b, call, dtype)
-    x, factors = to_canonical(b, x, plan.inputs[0], working), [b.cast(w, working) for w in factors]
+    factors = [b.cast(w, working) for w in factors]
+    as_given = b.dtype(x) != working and converts(b, call, working)
+    x = to_canonical(b, x, plan.inputs[0], b.dtype(x) if as_given else working)
+    if as_given:
+        call = replace(call, working=working, result_dtype=working if mean else dtype)
     if not mean:
         image = _weighted_fold(b, call, x, *factors)
     elif factors:
@@ -125,6 +130,6 @@ def fold(
 def _weighted_fold(b: Backend, call: Call, x: Array, weights: Array) -> Array:
     """A kernel multiplies as it adds, which saves a copy of the patches, but has no gradient."""
     plain = b.bridge is not None and b.bridge.signatures([x, weights]) is not None
-    if plain and choose(b, call, b.dtype(x)).weighs:
+    if plain and choose(b, call, b.dtype(weights)).weighs:
         return run(b, call, x, weights)
     return run(b, call, weighted(b, x, weights))

@@ -6,8 +6,8 @@ from typing import Any, Literal, overload
 from transom.backends import backend_of, companion
 from transom.geometry.arguments import Ints, known, product, show
 from transom.geometry.padding import Padding
-from transom.lowering.blocks import in_tiles
 from transom.lowering.norms import norms
+from transom.lowering.pieces import pool_in_pieces
 from transom.lowering.pooling import divide_by_count
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
 from transom.ops.choice import run, working_dtype
@@ -177,8 +177,8 @@ def lp_pool(
         return norms(run, b, call, b.cast(x, working), float(p))
 
     x = to_canonical(b, x, plan.inputs[0])
-    tiles = b.cpu and b.tuning.steps(b.context, plan.call, working).in_place
-    y = in_tiles(pool, b, plan.call, x, dtype) if tiles else pool(plan.call, x)
+    in_place = b.cpu and b.tuning.steps(b.context, plan.call, working).in_place
+    y = pool_in_pieces(pool, b, plan.call, x, dtype) if in_place else pool(plan.call, x)
     return from_canonical(b, y, plan.result, dtype)
 
 

@@ -6,6 +6,7 @@ from transom import kernels
 from transom.backends.activations import ACTIVATIONS
 from transom.backends.numpy import complex_numbers, overlap_save
 from transom.lowering import catalog
+from transom.lowering.conversion import converting
 from transom.lowering.padded import padded
 from transom.spec.call import Call
 from transom.spec.engines import KERNELS
@@ -40,7 +41,9 @@ def _overlaps_widely(engine: str, call: Call, dtype: str) -> bool:
 
 
 def _is_large(engine: str, call: Call, dtype: str) -> bool:
-    return engine == KERNELS or prod(call.result_shape) * prod(call.window) > _LARGE
+    elements = prod(call.op.operands[call.op.names[0]].shape(call))
+    work = max(elements, prod(call.result_shape) * prod(call.window))
+    return elements > 0 and all(call.result_shape) and (engine == KERNELS or work > _LARGE)
 
 
 #: Products go to the kernels, because the threads of BLAS would go on spinning against theirs.
@@ -53,12 +56,14 @@ TUNING = Tuning(
             kernels.SEPARABLE.costing(Cost.USUAL),
             *complex_numbers.IMPLEMENTATIONS,
             overlap_save.IMPLEMENTATION,
-            padded(_KERNELS[FOLD]),
-            padded(_KERNELS[CONV_TRANSPOSE]),
-            catalog.SUBKERNEL_MATRIX.costing(Cost.TUNED, _has_many_phases, **_DETOUR),
+            converting(padded(_KERNELS[FOLD])).costing(Cost.PADDED, weighs=True),
+            converting(padded(_KERNELS[CONV_TRANSPOSE])),
+            converting(catalog.SUBKERNEL_MATRIX).costing(Cost.TUNED, _has_many_phases, **_DETOUR),
             catalog.INDICES_BY_AXES.costing(Cost.TUNED, _overlaps_widely, **_DETOUR),
-            catalog.THROUGH_FLOATS.costing(Cost.FALLBACK, _is_large, **_DETOUR),
-            catalog.SEPARABLE_THROUGH_FLOATS.costing(Cost.FALLBACK, _is_large, **_DETOUR),
+            *[
+                each.costing(Cost.FALLBACK, _is_large, weighs=each.op is FOLD, **_DETOUR)
+                for each in catalog.THROUGH_FLOATS
+            ],
         ]
     ),
     ACTIVATIONS,

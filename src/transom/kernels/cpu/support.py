@@ -1,12 +1,13 @@
 """Which calls the CPU kernels serve. A backend registers these, with what they cost there."""
 
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from transom.geometry.arguments import known
 from transom.kernels.bridge import engine
 from transom.spec import operations as ops
-from transom.spec.backend import Backend
+from transom.spec.backend import Array, Backend
 from transom.spec.call import BIAS, KERNEL, Call, Form, Operation
 from transom.spec.dtypes import is_integer
 from transom.spec.implementation import Implementation, Refusal
@@ -27,10 +28,12 @@ _WIDEST = 4096
 _LARGEST_WINDOW = 1 << 20
 #: A separable filter whose window has more taps than this is best taken one axis at a time.
 _LARGEST_HALO = 1 << 17
+#: So many elements take no more room, converted whole, than a few tiles do.
+_SMALL = 1 << 20
 
 
 def can_convert(form: Form, dtype: str) -> bool:
-    """Whether convolutions and pools read or write such an array a tile at a time.
+    """Whether a kernel that converts reads or writes such an array a tile at a time.
 
     Weights are packed again and again, so they had better be converted beforehand.
     """
@@ -113,11 +116,24 @@ def _run(b: Backend, call: Call, *arrays: Any) -> Any:
 def _run_converting(b: Backend, call: Call, *arrays: Any) -> Any:
     if call.working is None:
         return b.bridge.run(call, *arrays)
+    # After the operands come the weights of a fold, or a convolution's residual.
+    forms = [*call.op.operands.values(), KERNEL if call.op is ops.FOLD else call.op.result]
     ready = [
         x if x is None or can_convert(form, b.dtype(x)) else b.cast(x, call.working)
-        for x, form in zip(arrays, [*call.op.operands.values(), call.op.result])
+        for x, form in zip(arrays, forms)
     ]
-    return b.bridge.run(call, *ready)
+    if call.op is not ops.CONV_KERNEL_GRAD:
+        return b.bridge.run(call, *ready)
+    # A tile that has to be transposed too is converted one element at a time.
+    ready = [b.cast(x, call.working) if _is_small_and_planar(b, x) else x for x in ready]
+    sums = b.bridge.run(replace(call, result_dtype=call.working), *ready)
+    return b.cast(sums, call.result_dtype or call.working)
+
+
+def _is_small_and_planar(b: Backend, x: Array) -> bool:
+    (signature,), shape = b.bridge.signatures([x]), b.shape(x)
+    operand = b.bridge.operand(signature)
+    return prod(shape) <= _SMALL and shape[-1] > 1 and operand.strides[-1] != operand.itemsize
 
 
 def _describe(b: Backend, call: Call, dtype: str) -> str:
@@ -126,7 +142,7 @@ def _describe(b: Backend, call: Call, dtype: str) -> str:
 
 def _kernel(op: Operation, unsupported: Refusal, **more: bool) -> Implementation:
     facts: Any = {"compiled": True, "preparable": True, "describe": _describe, **more}
-    converts = op.reduction is not None or (op.multiplies and op.result is not KERNEL)
+    converts = op.reduction is not None or op.multiplies or op is ops.FOLD
     run = _run_converting if converts else _run
     return Implementation(op, "kernel", run, unsupported, converts=converts, **facts)
 

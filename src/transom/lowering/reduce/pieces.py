@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from transom.geometry.arguments import known
-from transom.lowering.blocks import every_axis, piece
+from transom.lowering.pieces import every_axis, piece
 from transom.lowering.reduce.presence import with_counted_padding
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call

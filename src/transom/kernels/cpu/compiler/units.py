@@ -56,7 +56,7 @@ _SOURCES = {
     "copy_region": _Source("tiles.regions_code", ("transfer",), _BYTES),
     **dict.fromkeys(["to_floats", "from_floats"], _Source("tiles.conversion_code")),
     **dict.fromkeys(["patches", "copy"], _Source("patches.patches_code", ("copy_region",), _BYTES)),
-    "fold": _Source("patches.fold_code", ("copy_region",)),
+    "fold": _Source("patches.fold_code", ("copy_region", "transfer")),
     "convolve": _Source("conv.problem_code", ("copy_region",), _BYTES),
     "pack_weights": _Source("conv.problem_code", ("copy_region",), _BYTES),
     "gemm": _Source("conv.gemm_code"),

@@ -92,7 +92,10 @@ def lay_out_tile(
     spans = strips.arranged(p.out_spans())
     fits = spans[-1].stride == size and p.totals()[strips.lane_axis] % p.lanes == 0
     fits = fits and not (p.out.stored or any(u.adjoint.size % u.factor for u in p.upsampling))
-    out = place(spans, p.out.base, *room, fits or strips.shared_out)
+    if strips.shared_out and p.out.stored:  # All lanes share an element, which is copied once.
+        out = place(spans[:-1], p.out.base, full, workspace, size, 0, False)
+    else:
+        out = place(spans, p.out.base, *room, fits or strips.shared_out)
 
     # Weights are (filters, taps, channels or diagonals, groups).
     kernels, *taps, channels, group, filters = p.weight_spans()

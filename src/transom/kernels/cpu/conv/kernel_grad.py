@@ -35,7 +35,7 @@ from transom.kernels.cpu.tiles.grid import (
     pieces,
     round_up,
 )
-from transom.kernels.cpu.tiles.regions import as_is, lay_out, outer_sum, packing, region
+from transom.kernels.cpu.tiles.regions import as_is, converted, lay_out, outer_sum, packing, region
 from transom.kernels.cpu.tiles.tables import Region
 
 #: The partial sums take at most this many bytes.
@@ -52,6 +52,7 @@ def direct_grad(p: Problem, room: int) -> list[Job]:
     starts, spans = outer_sum([taps, channels]), p.out_spans()
     packed, length = lay_out(spans, p.totals(), size)
     dense = all(a.stride == b.pitch or a.size == 1 for a, b in zip(spans, packed))
+    dense = dense and not p.out.stored
     if dense and p.groups == 1 and p.filters == p.panel:  # Then the gradient is a panel as it is.
         grad, panel_pitch = region(as_is(spans), p.out.base, None, size), 0
     else:
@@ -135,6 +136,8 @@ def _job(
     parts = max(min(tiles, wanted, room and _PARTIAL_BYTES // room), 1)
     # Where there is no room for more parts, tasks take turns at one, so that each stays short.
     waves, wave = min(pieces(each, 4 * LONG * parts), tiles // parts), weight_blocks * parts
+    x = converted(x, p.x.stored or p.dtype, p.dtype, inward=True)
+    grad = converted(grad, p.out.stored or p.dtype, p.dtype, inward=True)
     row = KernelGradTable(
         as_grid(totals, blocks), tiles, parts, waves, wave, room, x, grad, out, out_bytes,
         Unit(unit, p.dtype), own,

@@ -84,20 +84,21 @@ def _by_folding(call: Call, p: Problem, bias: Any, out: Sequence[int], result: i
 
 
 def kernel_gradient(call: Call, operands: Sequence[Any], out: Sequence[int]) -> Schedule:
-    x, grad = operands
-    size = prod(call.result_shape) * x.itemsize
+    (x, grad), dtype = operands, call.working or operands[0].dtype
+    size = prod(call.result_shape) * STORED[dtype]
     if call.batch == 0:
-        return Schedule([[add_parts(x.dtype, 0, size).on(ZERO, 2)]])
-    p = Problem.of(call, x, x.strides, out, grad.strides)
+        return Schedule([[add_parts(dtype, 0, size).on(ZERO, 2)]])
+    p = Problem.of(call, Operand(dtype, STORED[dtype], ()), x.strides, out, grad.strides)
+    p = replace(p, x=_stored(p, p.x, x), out=_stored(p, p.out, grad))
     name = choice.choose_gradient(p)
     jobs = choice.GRADIENT_KERNELS[name].schedule(p, size)
     parts = max([job.row.parts for job in jobs], default=1)
     sums = [job.on(*job.slots, TEMPORARY if parts > 1 else 2) for job in jobs]
     if parts > 1:
-        stages = [sums, [add_parts(x.dtype, parts, size).on(TEMPORARY, 2)]]
+        stages = [sums, [add_parts(dtype, parts, size).on(TEMPORARY, 2)]]
         return Schedule(stages, temporary=parts * size)
     if name == "tapwise" and len(jobs) < p.taps:  # The other taps meet only zeros.
-        return Schedule([[add_parts(x.dtype, 0, size).on(ZERO, 2)], sums])
+        return Schedule([[add_parts(dtype, 0, size).on(ZERO, 2)], sums])
     return Schedule([sums])
 
 

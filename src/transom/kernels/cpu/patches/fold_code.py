@@ -21,7 +21,14 @@ from transom.kernels.cpu.compiler.vectors import (
 )
 from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, Source
 from transom.kernels.cpu.tiles.grid_code import find_tile, place_of, unpack
-from transom.kernels.cpu.tiles.nests_code import advance, get_loop, offsets_of, set_loop, simplify
+from transom.kernels.cpu.tiles.nests_code import (
+    advance,
+    copy_nest,
+    get_loop,
+    offsets_of,
+    set_loop,
+    simplify,
+)
 
 _fold, _axis, _source = reader(FoldTable), reader(FoldAxis), reader(Source)
 #: How far ahead the patches are fetched, in bytes.
@@ -140,17 +147,63 @@ def _add_weighted(
 
 
 @compiled
+def _add_floats(
+    zero: Any, nest: int, weights: int, depth: int, to: int, source: int, weight: int
+) -> None:
+    """A `weight` of 0 is the address of no weights."""
+    if weight:
+        _add_weighted(zero, nest, weights, depth, to, source, weight)
+    else:
+        _add(zero, nest, depth, to, source)
+
+
+@compiled
+def _add_converted(
+    zero: Any, plan: Any, room: int, nest: int, weights: int, depth: int, to: int, source: int,
+    weight: int,
+) -> None:  # fmt: skip
+    """Convert as much as fits in `room`, add that, and go on.
+
+    That is all of the loops inside the one at `split`, and a `share` of that one.
+    """
+    copy, inner, inner_weights = stack(), stack(), stack()
+    split, size, step = depth - 1, size_of(zero), 0
+    while split > 0 and size * get_loop(nest, split)[0] <= plan.room:
+        split, size = split - 1, size * get_loop(nest, split)[0]
+    (total, to_step, source_step), share = get_loop(nest, split), plan.room // size
+    while True:
+        to_offset, offset, exists = offsets_of(nest, split, step)
+        if not exists:
+            return
+        for at in range(0, total, share):
+            pitch = size_of(zero)
+            for i in range(depth - split - 1, -1, -1):
+                count, to_stride, stride = get_loop(nest, split + i)
+                count = count if i else min(share, total - at)
+                set_loop(copy, i, count, pitch, stride)
+                set_loop(inner, i, count, to_stride, pitch)
+                set_loop(inner_weights, i, count, 0, get_loop(weights, split + i)[2])
+                pitch *= count
+            there, here = to + to_offset + at * to_step, source + offset + at * source_step
+            first = weight + offsets_of(weights, split, step)[1] + at * get_loop(weights, split)[2]
+            copy_nest(plan.conversion, copy, depth - split, room, here, 0)
+            _add_floats(zero, inner, inner_weights, depth - split, there, room, first)
+        step += 1
+
+
+@compiled
 def fold(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
     x, out = word(arrays, 0), word(arrays, 1)
     plan, tile, nest, cursors, following = _fold(table, 0), stack(), stack(), stack(), stack()
-    axes, weights = length(plan.axes), stack()
+    axes, weights, room = length(plan.axes), stack(), workspace + plan.converted
+    first_weight = word(arrays, 2) if plan.weighted else 0
     for task in range(first, last):
         find_tile(plan.grid, task, tile)
         sums = place_of(plan.out, tile, out, workspace)
         clear(sums, plan.size)
         clear(cursors, 16 * axes)
         while True:
-            to, source, weight, empty = sums, x, 0, False
+            to, source, weight, empty = sums, x, first_weight, False
             for i in range(axes):
                 axis = _axis(plan.axes, i)
                 origin, number = word(tile, 2 * i + 2), word(cursors, 2 * i)
@@ -177,10 +230,10 @@ def fold(zero: Any, table: int, arrays: int, workspace: int, first: int, last: i
                 set_loop(nest, axis.tap_slot, taps, axis.dilation * pitch, axis.tap_stride)
                 set_loop(weights, axis.position_slot, count, 0, 0)
                 set_loop(weights, axis.tap_slot, taps, 0, axis.weight_stride)
-            if plan.weighted and not empty:
-                _add_weighted(zero, nest, weights, 2 * axes, to, source, word(arrays, 2) + weight)
+            if plan.conversion and not empty:
+                _add_converted(zero, plan, room, nest, weights, 2 * axes, to, source, weight)
             elif not empty:
-                _add(zero, nest, 2 * axes, to, source)
+                _add_floats(zero, nest, weights, 2 * axes, to, source, weight)
             if not advance(cursors, following, 2 * axes):
                 break
         unpack(plan.out, tile, out, workspace)

@@ -10,6 +10,7 @@ from transom.geometry.runs import padded_runs
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, PatchesTable, Source
 from transom.kernels.cpu.runtime.launch import Job
+from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
@@ -22,6 +23,8 @@ from transom.kernels.cpu.tiles.grid import (
 )
 from transom.kernels.cpu.tiles.regions import (
     as_is,
+    conversion,
+    converted,
     is_inside,
     lay_out,
     memory_order,
@@ -33,6 +36,9 @@ from transom.kernels.cpu.tiles.regions import (
 from transom.kernels.cpu.tiles.tables import Span
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
+
+#: So much of the patches is converted at a time, which stays in the first cache until it is added.
+_CONVERTED_BYTES = 16 << 10
 
 
 def _all_axes(call: Call) -> list[Axis]:
@@ -94,15 +100,16 @@ def fold(
     call: Call, patches: Operand, out: Sequence[int], base: int = 0, weights: Operand | None = None
 ) -> Job:
     """The job, on the patches, the result from `base` bytes into its array on, and any weights."""
-    x, itemsize = patches.strides, patches.itemsize
+    x, working = patches.strides, call.working or patches.dtype
+    itemsize, written = STORED[working], call.result_dtype or working
     axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, x)
     sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
     totals, workspace, out_order = [1, *sizes], Workspace(), memory_order(sizes, out)
     # The loops, positions then taps, go in the order in which the patches lie in memory.
     loops = [*counts, *[axis.window for axis in axes]]
-    if weights is None and all(map(_is_tiled, axes)):
+    if weights is None and written == patches.dtype and all(map(_is_tiled, axes)):
         starts = [axis.stride * stride for axis, stride in zip(axes, out)]
-        return _copy(loops, position_strides + tap_strides, [*starts, *out], base, itemsize)
+        return _copy(loops, position_strides + tap_strides, [*starts, *out], base, patches.itemsize)
     nest = memory_order(loops, position_strides + tap_strides)
     slots = [(nest.index(i), nest.index(i + len(axes))) for i in range(len(axes))]
     order = sorted(range(len(axes)), key=lambda i: max(slots[i]))
@@ -125,9 +132,14 @@ def fold(
         )
         for i, axis in enumerate(axes)
     ]  # fmt: skip
-    sums = region(spans, base, workspace.take(size), itemsize)
-    row = FoldTable(as_grid(totals, blocks), rows, sums, size, weights is not None)
-    return workspace.job(Unit("fold", patches.dtype), row, count_tasks(totals, blocks), cycles)
+    sums = converted(region(spans, base, workspace.take(size), itemsize), written, working, False)
+    inward = conversion(patches.dtype, working, True)
+    room = _CONVERTED_BYTES if inward else 0
+    row = FoldTable(
+        as_grid(totals, blocks), rows, sums, size, weights is not None, inward,
+        workspace.take(room), room,
+    )  # fmt: skip
+    return workspace.job(Unit("fold", working), row, count_tasks(totals, blocks), cycles)
 
 
 def _rectangles(axis: Axis, by_tap: bool) -> int:

@@ -46,3 +46,7 @@ class FoldTable(NamedTuple):
     size: int
     #: Whether a third array holds a weight for each tap.
     weighted: int
+    #: A `Conversion` of the patches or 0, and the place and bytes of the room that it fills.
+    conversion: Any
+    converted: int
+    room: int

@@ -1,6 +1,6 @@
-"""Runs a lowering a part of the input at a time, for libraries that store each step's result."""
+"""Runs a lowering on one piece of a call at a time, for libraries that store each step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -9,15 +9,15 @@ from transom.geometry.axis import Axis
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
 
-#: A block's steps should stay in a core's cache, yet be worth sharing among threads.
-_BLOCK_ELEMENTS = 2**18
+#: A piece's steps should stay in a core's cache, yet be worth sharing among threads.
+_PIECE_ELEMENTS = 2**18
 #: Beginning a new stretch of memory costs as much as reading so many elements.
 _STRETCH = 64
 
 
 def in_blocks(lowering: Callable[..., Array], b: Backend, call: Call, x: Array) -> Array:
     """For a call of known sizes whose examples are independent."""
-    step = max(_BLOCK_ELEMENTS // max(prod(call.sizes) * call.channels, 1), 1)
+    step = max(_PIECE_ELEMENTS // max(prod(call.sizes) * call.channels, 1), 1)
     if step >= call.batch:
         return lowering(b, call, x)
     results = []
@@ -27,52 +27,64 @@ def in_blocks(lowering: Callable[..., Array], b: Backend, call: Call, x: Array) 
     return b.concat(results, 0)
 
 
-def in_tiles(
+def pool_in_pieces(
     pool: Callable[[Call, Array], Array], b: Backend, call: Call, x: Array, dtype: str
 ) -> Array:
-    """`pool(call, x)` tile by tile, into a result of `dtype`, where arrays can be written to.
+    """`pool(call, x)` piece by piece, into a result of `dtype`, where arrays can be written to.
 
     Zeros must not change a window's result, and that must be the pooling of its halves' results.
     """
-    if prod(b.shape(x)) <= _BLOCK_ELEMENTS:
+    if prod(b.shape(x)) <= _PIECE_ELEMENTS:
         return pool(call, x)
-    order = call.result_order
+    order, axes = call.result_order, every_axis(call)
     b.check_fits(call.result_shape, dtype, "The result")
     nothing = b.reshape(b.cast(b.arange(0), dtype), [0] * len(order))
     out = b.permute(
         b.pad(nothing, [(0, call.result_shape[i]) for i in order]), inverse_order(order)
     )
-    _fill(pool, b, call, x, out)
+    for windows in cut(axes, order, _PIECE_ELEMENTS, halos=1):
+        part = call, x
+        for dim, (axis, own) in enumerate(zip(axes, windows)):
+            if own.stop - own.start < axis.output_size:
+                part = piece(b, *part, dim, axis, own.start, own.stop)
+        out[windows] = _by_halves(pool, b, *part)
     return out
 
 
-def _fill(
-    pool: Callable[[Call, Array], Array], b: Backend, call: Call, x: Array, out: Array
-) -> None:
-    """Halve the windows on one axis, until a tile is small or would be mostly halo."""
-    axes = every_axis(call)
-    gains, inner = {}, 1
-    for dim in reversed(call.result_order):
-        axis = axes[dim]
-        span, halo = axis.output_size * axis.stride, max(axis.extent - axis.stride, 0)
-        if axis.output_size > 1 and span > halo:
-            gains[dim] = span / (halo + _STRETCH / inner)
-        inner *= max(axis.size, 1)
-    if inner <= _BLOCK_ELEMENTS or not gains:
-        out[...] = _by_halves(pool, b, call, x)
-        return
-    dim = max(gains, key=gains.__getitem__)
-    count = axes[dim].output_size
-    for first, last in ((0, count // 2), (count // 2, count)):
-        half = piece(b, call, x, dim, axes[dim], first, last)
-        _fill(pool, b, *half, b.slice(out, dim, first, last - first))
+def cut(
+    axes: Sequence[Axis], order: Sequence[int], elements: int, halos: int
+) -> Iterator[tuple[slice, ...]]:
+    """The windows of each piece, on all the axes of an array, which lie in memory in `order`.
+
+    A piece is halved until it reads at most so many `elements`. Its neighbours read its halo too,
+    so an axis is cut only while it is longer than so many `halos`.
+    """
+
+    def halve(windows: tuple[slice, ...]) -> Iterator[tuple[slice, ...]]:
+        gains, inner = {}, 1
+        for dim in reversed(order):
+            axis, first, last = axes[dim], windows[dim].start, windows[dim].stop
+            span, halo = (last - first) * axis.stride, max(axis.extent - axis.stride, 0)
+            if last - first > 1 and span > halos * halo:
+                gains[dim] = span / (halo + _STRETCH / inner)
+            start, stop, _ = axis.needs(first, last)
+            inner *= max(stop - start, 1)
+        if inner <= elements or not gains:
+            yield windows
+            return
+        dim = max(gains, key=gains.__getitem__)
+        first, last = windows[dim].start, windows[dim].stop
+        for half in (slice(first, (first + last) // 2), slice((first + last) // 2, last)):
+            yield from halve((*windows[:dim], half, *windows[dim + 1 :]))
+
+    return halve(tuple([slice(0, axis.output_size) for axis in axes]))
 
 
 def _by_halves(pool: Callable[[Call, Array], Array], b: Backend, call: Call, x: Array) -> Array:
-    """Where an axis of a large tile has just one window, pool the two halves of its taps."""
+    """Where an axis of a large piece has just one window, pool the two halves of its taps."""
     axes = every_axis(call)
     lone = [i for i in call.result_order if axes[i].output_size == 1 < axes[i].window]
-    if prod(b.shape(x)) <= _BLOCK_ELEMENTS or not lone:
+    if prod(b.shape(x)) <= _PIECE_ELEMENTS or not lone:
         return pool(call, x)
     axis, halves = axes[lone[0]], []
     for first, last in ((0, axis.window // 2), (axis.window // 2, axis.window)):
