@@ -18,10 +18,12 @@ class Runner:
     Attributes:
         call: Does the work, and is timed.
         to_numpy: Brings its result to NumPy in the row's layout, for the check alone.
+        tolerance: In place of the contest's, for a peer that is known to be less accurate.
     """
 
     call: Call
     to_numpy: Callable[[Any], np.ndarray] = np.asarray
+    tolerance: float | None = None
 
     def result(self) -> np.ndarray:
         return self.to_numpy(self.call())
@@ -53,7 +55,7 @@ class Contest:
         """Raise unless every peer gives Transom's result. This also warms each runner."""
         ours = self.transom.result()
         for name, peer in self.peers.items():
-            check_close(ours, peer.result(), self.tolerance, name)
+            check_close(ours, peer.result(), peer.tolerance or self.tolerance, name)
 
 
 def check_close(ours: np.ndarray, theirs: np.ndarray, tolerance: float, source: str) -> None:

@@ -1,5 +1,6 @@
 """Filters on images, signals and series with gaps. Each result has the dtype of its input."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,9 +27,12 @@ def gaussian(shape: tuple[int, ...], dtype: str, sigma: float = 2, radius: int =
     taps = (taps / taps.sum()).astype("float32")
     settings = {"layout": "HWC"[: x.ndim], "padding": "same", "pad_mode": "reflect", "dtype": dtype}
     ours = Runner(partial(tr.conv_separable, x, [taps, taps], **settings))
-    # In uint8, GaussianBlur rounds its taps too, and is up to 1.7 from the exact result.
-    tolerance = 0.015 if dtype == "uint8" else rounding(dtype)
-    return Contest(ours, peer(OPENCV).gaussian(x, taps, sigma), tolerance=tolerance)
+    peers, blur = peer(OPENCV).gaussian(x, taps, sigma), "OpenCV (GaussianBlur)"
+    if dtype == "uint8":
+        # It rounds its taps too, and is up to 1.66 grey levels from the exact result, where ours
+        # is 0.5. So the two may differ by 2, in a result whose brightest level is about 180.
+        peers[blur] = replace(peers[blur], tolerance=0.015)
+    return Contest(ours, peers, tolerance=rounding(dtype))
 
 
 def reduced(x: np.ndarray, window: int | np.ndarray, reduction: str, pad_mode: str) -> Runner:
