@@ -127,6 +127,25 @@ def test_a_cval_need_not_fit_the_input(name, dtype, cval):
     assert_array_equal(ours, theirs)
 
 
+@pytest.mark.parametrize("name", ["sobel", "prewitt", "laplace"])
+@pytest.mark.parametrize("shape", [(20, 30), (6, 7, 8)])
+def test_the_edges_of_a_mask(name, shape):
+    x = np.random.default_rng(0).random(shape) < 0.5
+    y, expected = getattr(ndimage, name)(x), getattr(scipy.ndimage, name)(x)
+    assert y.dtype == bool
+    assert_array_equal(y, expected.view("uint8") != 0)
+
+
+def test_a_tensor_takes_only_the_result_for_a_tensor():
+    import torch
+
+    out = torch.zeros(3)
+    with pytest.raises(TypeError, match="output belongs to PyTorch, but input belongs to NumPy"):
+        ndimage.laplace(np.ones(3), output=out)
+    assert ndimage.laplace(torch.tensor([0.0, 1, 0]), output=out) is out
+    assert out.tolist() == [1, -2, 1]
+
+
 def test_a_footprint_on_a_single_axis_keeps_its_holes():
     x, footprint = np.array([5, 1, 9, 3, 7, 2]), np.array([1, 0, 1, 0, 1])
     (expected,) = scipy.ndimage.median_filter(x[None], footprint=footprint[None])

@@ -57,6 +57,8 @@ class Job:
                 f"output has shape {show(tuple(output.shape))}, but input has {show(self.shape)}. "
                 "Pass an array of that shape, or a dtype."
             )
+        if given:
+            _check_library(self.b, output)
         dtype = dtypes.dtype_name(output.dtype if given else output) or own
         if (complex_weights or "complex" in own) and "complex" not in dtype:
             if given or isinstance(output, str):
@@ -85,9 +87,11 @@ class Job:
         settings = {"dtype": self.b.dtype(x), **settings, **more}
         return reduce(x, window if mask is None else mask.reshape(window), name, **settings)
 
-    def stored(self, y: Array) -> Array:
-        """`y` in the result's dtype. As in C, an integer is truncated and wraps around."""
-        b, dtype = self.b, self.dtype
+    def stored(self, y: Array, dtype: str | None = None) -> Array:
+        """`y` in `dtype`, or the result's. As in C, an integer is truncated and wraps around."""
+        b, dtype = self.b, dtype or self.dtype
+        if dtype == "bool" != b.dtype(y):  # SciPy stores a boolean as it does any byte.
+            y = self.stored(y, "uint8")
         if dtypes.is_integer(b.dtype(y)) or not dtypes.is_integer(dtype):
             return b.cast(y, dtype)
         # Libraries agree on a float outside the range only if it goes by way of a signed integer.
@@ -103,6 +107,19 @@ class Job:
             self._out[...] = y
             return self._out
         return self.b.finish(self.b.where(y == y, y, y) if y is self.x else y)
+
+
+def _check_library(b: Backend, output: Any) -> None:
+    """A framework's array can be assigned only its own kind. Others take what NumPy can read."""
+    try:
+        own, _ = backend_of("output", output)
+    except TypeError:
+        return
+    if own.memory is not None and own.name != b.name:
+        raise TypeError(
+            f"output belongs to {own.name}, but input belongs to {b.name}. Pass an array of the "
+            "input's library, or a dtype."
+        )
 
 
 def is_single(dtype: str) -> bool:

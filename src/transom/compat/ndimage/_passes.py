@@ -43,12 +43,14 @@ def separable(job: Job, passes: Sequence[Pass]) -> Array:
         return job.stored(x)
     # The padding of a later pass is `cval` itself, which no earlier pass has filtered.
     apart = job.is_exact or _needs_filling(job, [span for span, _ in passes])
+    between = "uint8" if job.dtype == "bool" else job.dtype  # A later pass reads the whole byte.
     for group in [[each] for each in passes] if apart else [passes]:
         x, vectors, spans = _operands(job, x, [p.taps for p in group], [p.span for p in group])
         every, settings = as_settings(spans, job.ndim)
         taps = {span.axis: vector for span, vector in zip(spans, vectors)}
-        x = job.stored(conv_separable(x, [taps.get(span.axis) for span in every], **settings))
-    return x
+        y = conv_separable(x, [taps.get(span.axis) for span in every], **settings)
+        x = job.stored(y, between)
+    return job.stored(x)
 
 
 def dense(job: Job, weights: Array, spans: Sequence[Span]) -> Array:
