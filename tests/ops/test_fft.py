@@ -117,6 +117,17 @@ def test_auto_takes_it_for_large_filters_alone():
             assert "FFT" not in chosen((2048, 2048), 63)
 
 
+def test_a_graph_has_as_many_transforms_for_many_channels_as_for_one():
+    import jax
+
+    def transforms(channels):
+        x, kernel = np.ones((1, 20, channels), "float32"), np.ones((5, channels, 2), "float32")
+        traced = jax.make_jaxpr(lambda x, k: tr.conv(x, k, layout="NWC", algorithm="fft"))
+        return str(traced(x, kernel).pretty_print(name_stack=False)).count("name=fft")
+
+    assert transforms(8) == transforms(1) > 0
+
+
 def test_integers_and_direct_sums_stay_exact():
     rng = np.random.default_rng(0)
     x, kernel = rng.integers(0, 256, 100_000).astype("uint8"), rng.integers(-9, 10, 4097)

@@ -4,7 +4,7 @@ Arrays are transformed as *planes*, whose spatial axes come last: an image is (e
 depth, *space), and a kernel is (1 or examples, groups, depth, width, *space).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf, nan, prod, sqrt
 from typing import Any
 
@@ -39,7 +39,7 @@ def convolve(b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
         if (read := is_read(axis)) is not None:
             x = b.where(along(b, b.from_numpy(read), dim, call.rank + 2), x, 0)
     sizes = [fast_sizes(a.reach, 2 * a.reach)[0] if a.window > 1 else a.reach for a in axes]
-    transform = Transform(b, axes, sizes, dtype)
+    transform = Transform(b, axes, sizes, dtype, b.tuning.steps(b.context, call, dtype).traced)
 
     def correlate(x: Array, kernel: Array) -> Array:
         planes = image_planes(b, b.cast(x, dtype), call.groups)
@@ -86,9 +86,12 @@ def fast_sizes(least: int, most: int) -> list[int]:
 class Transform:
     """The FFT of planes of `sizes`, along the axes whose windows have several taps."""
 
-    def __init__(self, b: Backend, axes: Sequence[Axis], sizes: Sequence[int], dtype: str) -> None:
+    def __init__(
+        self, b: Backend, axes: Sequence[Axis], sizes: Sequence[int], dtype: str,
+        traced: bool = False,
+    ) -> None:  # fmt: skip
         """`axes` have no padding, and their windows fit in `sizes`."""
-        self._b, self._axes, self._sizes = b, axes, sizes
+        self._b, self._axes, self._sizes, self._traced = b, axes, sizes, traced
         #: The kind of transform along each axis, counted from the end.
         self._steps = [(i - len(axes), "fft") for i, axis in enumerate(axes) if axis.window > 1]
         if self._steps and not dtype.startswith("complex"):  # Half of that spectrum is redundant.
@@ -103,20 +106,31 @@ class Transform:
         for dim, axis in enumerate(self._axes, 4):
             planes = dilate(b, b.flip(planes, dim), dim, axis.dilation)
         planes = planes * sqrt(prod([self._sizes[i] for i, _ in self._steps]))
-        return [self._forward(resplit(b, b.slice(planes, 2, i, 1), 2, 1, [])) for i in range(depth)]
+        return list(self._spectra(resplit(b, planes, 2, 2, [depth * width]), 2, width))
 
     def correlate(self, planes: Array, weights: Sequence[Array]) -> Array:
         """The result's planes. Those of the image may have further axes in front."""
         b, rank = self._b, len(self._axes)
         ndim, y = len(b.shape(planes)), None
-        for i, own in enumerate(weights):
-            term = self._forward(b.slice(planes, ndim - rank - 1, i, 1)) * own
+        for spectrum, own in zip(self._spectra(planes, ndim - rank - 1, 1), weights):
+            term = spectrum * own
             y = term if y is None else y + term
         for i, kind in self._steps:
             y = b.fft(y, "i" + kind, ndim + i)
         for dim, axis in enumerate(self._axes, ndim - rank):  # The first elements wrapped around.
             y = b.slice(y, dim, axis.extent - 1, axis.output_size, axis.stride)
         return y
+
+    def _spectra(self, planes: Array, dim: int, count: int) -> Iterator[Array]:
+        """Those of each `count` planes along `dim`.
+
+        One transform for each needs less memory, but a compiler takes long over so many.
+        """
+        b, starts = self._b, range(0, self._b.shape(planes)[dim], count)
+        if not self._traced:
+            return (self._forward(b.slice(planes, dim, start, count)) for start in starts)
+        whole = self._forward(planes)
+        return (b.slice(whole, dim, start, count) for start in starts)
 
     def _forward(self, planes: Array) -> Array:
         b, shape = self._b, self._b.shape(planes)

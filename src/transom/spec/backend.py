@@ -184,7 +184,7 @@ class Backend(ABC):
     def fft(self, x: Array, kind: str, axis: int) -> Array:
         """NumPy's "fft", "ifft", "rfft" or "irfft" with `norm="ortho"`, on an even, known length.
 
-        A spectrum need allow no more than this, and sums and products with others.
+        A spectrum need allow no more than this, `slice`, and sums and products with others.
         """
 
     @abstractmethod

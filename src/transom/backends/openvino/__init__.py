@@ -118,6 +118,8 @@ class OpenVinoBackend(GraphBackend):
         return Value.of(padded, [low + n + high for n, (low, high) in zip(x.shape, pads)])
 
     def slice(self, x: Array, axis: int, start: Size, count: Size, step: int = 1) -> Array:
+        if isinstance(x, Spectrum):
+            return Spectrum(self.slice(x.parts, axis, start, count, step))
         if start == 0 and step == 1 and count == x.shape[axis]:
             return x
         settings = [vector([size]) for size in (start, start + (count - 1) * step + 1, step, axis)]
