@@ -1,4 +1,4 @@
-"""Transom's compiled kernels: one engine, which any library can hand memory to.
+"""Transom's compiled kernels, which any library can hand memory to.
 
 A library's `Bridge` gives the addresses of its arrays, allocates results and lends threads. All
 else is in `cpu/`, little of which is imported before the first call.

@@ -18,7 +18,7 @@ Signature: TypeAlias = tuple[Hashable, tuple[int, ...], tuple[int, ...]]
 
 
 @cache
-def engine() -> ModuleType:
+def executables() -> ModuleType:
     """The module that makes executables, which takes too long to import with Transom."""
     with preparing:
         from transom.kernels.cpu import executable
@@ -41,7 +41,7 @@ class Bridge(ABC):
 
     @abstractmethod
     def address(self, x: Array) -> int:
-        """That of the first element."""
+        """The address of the first element."""
 
     @abstractmethod
     def overlap(self, a: Array, b: Array) -> bool:
@@ -56,7 +56,7 @@ class Bridge(ABC):
         """At most so many threads: their number, and a parallel-for's address and context."""
 
     def strides(self, shape: Sequence[int]) -> list[int]:
-        """Those, in elements, of what `empty` gives."""
+        """The strides, in elements, of the array that `empty` gives."""
         return [prod(shape[i + 1 :]) for i in range(len(shape))]
 
     def call_of(self, plan: Plan) -> Call | None:
@@ -80,11 +80,11 @@ class Bridge(ABC):
             constants: The operands after the first, if they are the same in every call.
             packed: Where to keep a constant kernel and bias, packed, for other calls to share.
         """
-        executable = engine().prepare(call, operands, packed is not None)
+        executable = executables().prepare(call, operands, packed is not None)
         fixed = [0 if x is None else self.address(x) for x in constants]
         weights = None
         if packed is not None:
-            weights = engine().packed_weights(executable.packing, packed, self.team, *fixed)
+            weights = executables().packed_weights(executable.packing, packed, self.team, *fixed)
         return Prepared(self, executable, shape, call, fixed, constants, weights)
 
 

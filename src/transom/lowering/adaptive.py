@@ -3,7 +3,7 @@
 from transom.geometry.arguments import known
 from transom.geometry.axis import Bins
 from transom.lowering.axes import along, resplit, stack, take_grid
-from transom.lowering.narrowing import of_bins
+from transom.lowering.overflow import of_bins
 from transom.lowering.pooling import BLOCK, flat_indices
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call

@@ -1,10 +1,15 @@
-"""Small steps along one axis that several lowerings share."""
+"""Small steps along an axis that several lowerings share."""
 
 from collections.abc import Sequence
 
 from transom.geometry.arguments import Size, is_zero
 from transom.geometry.axis import Axis
 from transom.spec.backend import Array, Backend
+
+
+def is_padded(axis: Axis) -> bool:
+    """Whether the axis is padded or cropped, or may be."""
+    return not (is_zero(axis.pad[0]) and is_zero(axis.pad[1]))
 
 
 def resplit(b: Backend, x: Array, dim: int, count: int, sizes: Sequence[Size]) -> Array:
@@ -45,6 +50,13 @@ def dilate(b: Backend, x: Array, dim: int, step: int) -> Array:
 def tap(b: Backend, x: Array, dim: int, axis: Axis, index: int) -> Array:
     """Element `index` of every window along `dim` of a padded array."""
     return b.slice(x, dim, index * axis.dilation, axis.output_size, axis.stride)
+
+
+def tap_at(b: Backend, x: Array, axes: Sequence[Axis], indices: Sequence[int]) -> Array:
+    """`tap` along every spatial axis of a padded canonical array."""
+    for dim, (axis, index) in enumerate(zip(axes, indices), 1):
+        x = tap(b, x, dim, axis, index)
+    return x
 
 
 def take_grid(b: Backend, x: Array, dim: int, indices: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from math import prod
 
 from transom.geometry.arguments import product
-from transom.lowering.axes import resplit, stack, tap
+from transom.lowering.axes import resplit, stack, tap_at
 from transom.lowering.padding import pad_image
 from transom.lowering.patches import patches
 from transom.spec.backend import Array, Backend
@@ -54,10 +54,7 @@ def each_tap(b: Backend, call: Call, x: Array) -> Iterator[Array]:
     """For each tap in row-major order, the (batch, *positions, channels) that it reads."""
     x = pad_image(b, call, x)
     for indices in itertools.product(*[range(size) for size in call.window]):
-        shifted = x
-        for dim, (axis, index) in enumerate(zip(call.axes, indices), 1):
-            shifted = tap(b, shifted, dim, axis, index)
-        yield shifted
+        yield tap_at(b, x, call.axes, indices)
 
 
 def _group_matrices(b: Backend, call: Call, x: Array, width: int) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 from transom.geometry.arguments import product
 from transom.geometry.axis import Axis
 from transom.lowering.axes import along, resplit
-from transom.lowering.narrowing import of_bins
+from transom.lowering.overflow import of_bins
 from transom.lowering.pooling import divide_by_count
 from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend, Runner

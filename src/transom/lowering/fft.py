@@ -32,7 +32,7 @@ def unsupported(context: Any, call: Call, dtype: str) -> str | None:
 
 
 def convolve(b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None) -> Array:
-    """With one transform of each whole image."""
+    """`conv`, with one transform of each whole image."""
     x, axes, dtype = pad_image(b, call, x), call.prepadded().axes, b.dtype(x)
     for dim, axis in enumerate(axes, 1):
         x = b.slice(x, dim, 0, axis.reach)
@@ -61,7 +61,7 @@ def convolve(b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
 
 
 def image_planes(b: Backend, x: Array, groups: int) -> Array:
-    """Those of a canonical array."""
+    """A canonical array as planes."""
     *_, channels = shape = b.shape(x)
     x = b.permute(x, [0, len(shape) - 1, *range(1, len(shape) - 1)])
     return resplit(b, x, 1, 1, [groups, channels // groups])
@@ -109,7 +109,7 @@ class Transform:
         return list(self._spectra(resplit(b, planes, 2, 2, [depth * width]), 2, width))
 
     def correlate(self, planes: Array, weights: Sequence[Array]) -> Array:
-        """The result's planes. Those of the image may have further axes in front."""
+        """The result's planes. The image's `planes` may have further axes in front."""
         b, rank = self._b, len(self._axes)
         ndim, y = len(b.shape(planes)), None
         for spectrum, own in zip(self._spectra(planes, ndim - rank - 1, 1), weights):
@@ -122,7 +122,7 @@ class Transform:
         return y
 
     def _spectra(self, planes: Array, dim: int, count: int) -> Iterator[Array]:
-        """Those of each `count` planes along `dim`.
+        """The spectra of each `count` planes along `dim`.
 
         One transform for each needs less memory, but a compiler takes long over so many.
         """

@@ -1,8 +1,8 @@
 """Patches as one gather from the flattened image, and their adjoint as one scatter.
 
 Where a library runs its operations one at a time, this touches the large array only once, in the
-gradient too. It moves a position's channels as one piece. If those are few, the windows of the
-last axis are cut by slices and become part of the piece.
+gradient too. It moves a position's channels as one run. If those are few, the windows of the
+last axis are cut by slices and become part of the run.
 """
 
 from collections.abc import Sequence
@@ -17,38 +17,38 @@ from transom.lowering.patches import overlap_add, windows
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
 
-#: With fewer channels than this, an index costs more than the piece that it moves.
-_LEAST_PIECE = 8
+#: With fewer channels than this, an index costs more than the run that it moves.
+_LEAST_RUN = 8
 
 
 def patches(b: Backend, call: Call, x: Array, pad_value: object = 0) -> Array:
     x = pad_image(b, call, x, pad_value)
-    axes, piece = list(call.prepadded().axes), call.channels
+    axes, run = list(call.prepadded().axes), call.channels
     if _slices_last_axis(call):
         last = axes[-1]
         x = b.slice(x, call.rank, 0, last.reach) if _tiles(last) else windows(b, x, call.rank, last)
-        axes[-1], piece = Axis(last.name, last.output_size, 1), last.window * piece
+        axes[-1], run = Axis(last.name, last.output_size, 1), last.window * run
     if not all(axis.window == axis.stride == 1 for axis in axes):
-        pieces = b.reshape(x, [call.batch * product([axis.size for axis in axes]), piece])
-        x = b.take(pieces, _sources(b, call.batch, axes), 0)
+        runs = b.reshape(x, [call.batch * product([axis.size for axis in axes]), run])
+        x = b.take(runs, _sources(b, call.batch, axes), 0)
     else:
         x = b.concat([x], 0)  # A copy: the result must not alias the input.
     return b.reshape(x, call.result_shape)
 
 
 def fold(b: Backend, call: Call, x: Array) -> Array:
-    axes, piece = [replace(axis, size=axis.reach) for axis in call.prepadded().axes], call.channels
+    axes, run = [replace(axis, size=axis.reach) for axis in call.prepadded().axes], call.channels
     last, sliced = axes[-1], _slices_last_axis(call)
     if sliced:
-        axes[-1], piece = Axis(last.name, last.output_size, 1), last.window * piece
+        axes[-1], run = Axis(last.name, last.output_size, 1), last.window * run
     sizes = [axis.size for axis in axes]
     if not all(axis.window == axis.stride == 1 for axis in axes):
         count = call.batch * product(call.positions) * prod([axis.window for axis in axes])
         targets = _sources(b, call.batch, axes)
-        x = b.segment_sum(b.reshape(x, [count, piece]), targets, call.batch * product(sizes))
+        x = b.segment_sum(b.reshape(x, [count, run]), targets, call.batch * product(sizes))
     else:
         x = b.concat([x], 0)  # A copy, as for the patches.
-    x = b.reshape(x, [call.batch, *sizes, piece])
+    x = b.reshape(x, [call.batch, *sizes, run])
     if sliced and _tiles(last):
         x = resplit(b, x, call.rank, 2, [last.reach, call.channels])
     elif sliced:
@@ -63,7 +63,7 @@ def _tiles(axis: Axis) -> bool:
 
 
 def _slices_last_axis(call: Call) -> bool:
-    return _tiles(call.axes[-1]) or (known(call.channels) and call.channels < _LEAST_PIECE)
+    return _tiles(call.axes[-1]) or (known(call.channels) and call.channels < _LEAST_RUN)
 
 
 def _sources(b: Backend, batch: Size, axes: Sequence[Axis]) -> Array:

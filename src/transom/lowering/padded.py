@@ -14,7 +14,7 @@ from transom.spec.operations import CONV, CONV_KERNEL_GRAD, CONV_TRANSPOSE, FOLD
 
 
 def padded(inner: Implementation) -> Implementation:
-    """`inner` on the call that has its padding already."""
+    """An implementation that does the padding by itself, and runs `inner` without any."""
 
     def unsupported(context: Any, call: Call, dtype: str) -> str | None:
         return inner.unsupported(context, call.prepadded(), dtype)

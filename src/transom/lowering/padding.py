@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from transom.geometry.arguments import is_zero, known
 from transom.geometry.axis import Axis
 from transom.geometry.padding import positive_part, source_index
-from transom.lowering.axes import pad_axes
+from transom.lowering.axes import is_padded, pad_axes
 from transom.spec.backend import Array, Backend
 from transom.spec.call import IMAGE, Call
 
@@ -35,7 +35,7 @@ def pad_image(b: Backend, call: Call, x: Array, value: object = 0) -> Array:
         b.check_fits(IMAGE.shape(call.prepadded()), b.dtype(x), "The padded input")
     axes = dict(enumerate(call.axes, 1))
     for dim, axis in axes.items():
-        if axis.repeats and not (is_zero(axis.pad[0]) and is_zero(axis.pad[1])):
+        if axis.repeats and is_padded(axis):
             positions = b.arange(axis.padded_size) - axis.pad[0]
             # ONNX's exporter takes a remainder by an array, but not by a traced size.
             size = axis.size if known(axis.size) else b.arange(1) + axis.size

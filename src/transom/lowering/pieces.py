@@ -16,7 +16,7 @@ _STRETCH = 64
 
 
 def in_blocks(lowering: Callable[..., Array], b: Backend, call: Call, x: Array) -> Array:
-    """For a call of known sizes whose examples are independent."""
+    """`lowering` on a few examples at a time. The sizes must be known."""
     step = max(_PIECE_ELEMENTS // max(prod(call.sizes) * call.channels, 1), 1)
     if step >= call.batch:
         return lowering(b, call, x)
@@ -36,7 +36,7 @@ def pool_in_pieces(
     """
     if prod(b.shape(x)) <= _PIECE_ELEMENTS:
         return pool(call, x)
-    order, axes = call.result_order, every_axis(call)
+    order, axes = call.result_order, call.every_axis
     b.check_fits(call.result_shape, dtype, "The result")
     nothing = b.reshape(b.cast(b.arange(0), dtype), [0] * len(order))
     out = b.permute(
@@ -82,7 +82,7 @@ def cut(
 
 def _by_halves(pool: Callable[[Call, Array], Array], b: Backend, call: Call, x: Array) -> Array:
     """Where an axis of a large piece has just one window, pool the two halves of its taps."""
-    axes = every_axis(call)
+    axes = call.every_axis
     lone = [i for i in call.result_order if axes[i].output_size == 1 < axes[i].window]
     if prod(b.shape(x)) <= _PIECE_ELEMENTS or not lone:
         return pool(call, x)
@@ -96,16 +96,12 @@ def _by_halves(pool: Callable[[Call, Array], Array], b: Backend, call: Call, x: 
     return pool(replace(call, axes=tuple(pairs)), b.concat(halves, lone[0]))
 
 
-def every_axis(call: Call) -> list[Axis]:
-    return [Axis("N", call.batch, 1), *call.axes, Axis("C", call.channels, 1)]
-
-
 def piece(
     b: Backend, call: Call, x: Array, dim: int, axis: Axis, first: int, last: int
 ) -> tuple[Call, Array]:
     """The call with just the windows `first` to `last - 1` of `axis` at `dim`, and its input."""
     start, stop, pad = axis.needs(first, last)
-    every = every_axis(call)
+    every = call.every_axis
     mode = axis.pad_mode if any(pad) else "constant"
     every[dim] = replace(axis, size=stop - start, pad=pad, ceil=False, pad_mode=mode)
     batch, *axes, channels = every

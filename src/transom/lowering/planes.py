@@ -1,6 +1,6 @@
-"""Patches and their adjoint at stride 1, for few channels, where an index per piece costs too much.
+"""Patches and their adjoint at stride 1, for few channels, where an index per run costs too much.
 
-Each step sees the array as a matrix, in which a tap along one axis is a run of whole columns.
+Each step sees the array as a matrix, in which a tap along one axis is a range of whole columns.
 """
 
 from transom.geometry.arguments import Size, product
@@ -9,39 +9,39 @@ from transom.lowering.padding import pad_image, unpad
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
 
-#: Pieces of fewer elements than this are interleaved faster by a transpose than by joining them.
+#: Runs of fewer elements than this are interleaved faster by a transpose than by joining them.
 _LEAST_JOINED = 3
 
 
 def patches(b: Backend, call: Call, x: Array, pad_value: object = 0) -> Array:
-    x, piece = pad_image(b, call, x, pad_value), call.channels
+    x, run = pad_image(b, call, x, pad_value), call.channels
     for i, axis in reversed(list(enumerate(call.axes))):
         rows, later = _matrix(call, i)
-        step, count = later * piece, rows * axis.output_size * later
+        step, count = later * run, rows * axis.output_size * later
         x = b.reshape(x, [rows, axis.padded_size * step])
         taps = [
             b.slice(x, 1, tap * axis.dilation * step, axis.output_size * step)
             for tap in range(axis.window)
         ]
-        if piece < _LEAST_JOINED:
-            x = b.permute(b.reshape(b.concat(taps, 0), [axis.window, count, piece]), [1, 0, 2])
+        if run < _LEAST_JOINED:
+            x = b.permute(b.reshape(b.concat(taps, 0), [axis.window, count, run]), [1, 0, 2])
         else:
-            x = b.concat([b.reshape(tap, [count, piece]) for tap in taps], 1)
-        piece *= axis.window
+            x = b.concat([b.reshape(tap, [count, run]) for tap in taps], 1)
+        run *= axis.window
     return b.reshape(x, call.result_shape)
 
 
 def fold(b: Backend, call: Call, x: Array) -> Array:
-    piece = product(call.window) * call.channels
+    run = product(call.window) * call.channels
     for i, axis in enumerate(call.axes):
-        piece //= axis.window
+        run //= axis.window
         rows, later = _matrix(call, i)
-        step, count = later * piece, rows * axis.output_size * later
-        if piece < _LEAST_JOINED:
-            x = b.permute(b.reshape(x, [count, axis.window, piece]), [1, 0, 2])
+        step, count = later * run, rows * axis.output_size * later
+        if run < _LEAST_JOINED:
+            x = b.permute(b.reshape(x, [count, axis.window, run]), [1, 0, 2])
             taps = [b.slice(x, 0, tap, 1) for tap in range(axis.window)]
         else:
-            taps = list(b.split(b.reshape(x, [count, axis.window * piece]), axis.window))
+            taps = list(b.split(b.reshape(x, [count, axis.window * run]), axis.window))
         x = None
         for tap, plane in enumerate(taps):
             before = tap * axis.dilation

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from transom.geometry.arguments import is_zero, known, product
+from transom.geometry.arguments import known, product
 from transom.geometry.axis import Axis
-from transom.lowering.axes import along, resplit, tap
+from transom.lowering.axes import along, is_padded, resplit, tap
 from transom.lowering.padding import pad_constant
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call
@@ -60,7 +60,7 @@ def divide_by_count(b: Backend, call: Call, sums: Array) -> Array:
     """Turn window sums into means."""
     counts: Any = 1
     for dim, axis in enumerate(call.axes, 1):
-        if not axis.overhang and (call.count_padding or not _is_padded(axis)):
+        if not axis.overhang and (call.count_padding or not is_padded(axis)):
             counts = counts * float(axis.window)
         else:
             count = axis.taps_inside(b.arange(axis.output_size), call.count_padding)
@@ -86,7 +86,7 @@ def max_pool(b: Backend, call: Call, x: Array) -> Array | tuple[Array, Array]:
     for dim, axis in reversed(list(enumerate(call.axes, 1))):
         items = [pad_constant(b, x, {dim: axis}, low)]
         if not call.return_indices:
-            marked = b.differentiable and _is_padded(axis)
+            marked = b.differentiable and is_padded(axis)
             index = along(b, b.arange(axis.size), dim, call.rank + 2) if marked else None
         if index is not None:
             items.append(pad_constant(b, index, {dim: axis}, -1))
@@ -161,10 +161,6 @@ def flat_indices(b: Backend, call: Call) -> Array:
 def lowest(dtype: str) -> float:
     """The value that loses every comparison."""
     return np.iinfo(dtype).min if "int" in dtype else -np.inf
-
-
-def _is_padded(axis: Axis) -> bool:
-    return not (is_zero(axis.pad[0]) and is_zero(axis.pad[1]))
 
 
 def _own(b: Backend, call: Call, x: Array) -> Array:

@@ -16,7 +16,7 @@ def vectors_of(b: Backend, call: Call, taps: Array) -> list[Array]:
 def by_axes(run: Runner, b: Backend, call: Call, x: Array, taps: Array) -> Array:
     vectors, groups = vectors_of(b, call, taps), max(call.channels, 1)
     passes = [i for i, count in enumerate(call.window) if count > 1] or [0]
-    # An axis with a single tap only scales, pads and strides, which the first pass can do too.
+    # An axis with a single tap only scales, pads and strides, so it rides on the first pass.
     riders = [i for i in range(call.rank) if i not in passes]
     for i in passes:
         kernel, sizes = vectors[i], b.shape(x)[1:-1]

@@ -5,7 +5,7 @@ from typing import Any
 
 from transom.lowering import catalog, epilogue
 from transom.lowering.conversion import convert
-from transom.lowering.narrowing import narrowed
+from transom.lowering.overflow import without_overflow
 from transom.spec.backend import Array, Backend
 from transom.spec.cache import recall
 from transom.spec.call import Call
@@ -22,7 +22,7 @@ def run(b: Backend, call: Call, *operands: Any) -> Any:
         arrays = [None if x is None else b.cast(x, call.working) for x in operands]
         y = run(b, replace(call, working=None, result_dtype=None), *arrays)
         return convert(b, y, call.result_dtype or call.working)
-    call, execute = narrowed(b, call, b.dtype(operands[0])), b.tuning.execute
+    call, execute = without_overflow(b, call, b.dtype(operands[0])), b.tuning.execute
     return _run(b, call, operands) if execute is None else execute(_run, b, call, operands)
 
 

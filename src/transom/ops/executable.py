@@ -22,7 +22,7 @@ from transom.spec.dtypes import HALF, ordered_dtype
 
 
 def apply(op: Operation, arrays: Sequence[Any], settings: tuple[Any, ...]) -> Any:
-    """Compute an operation, from its operands and then its planner's other arguments, in order."""
+    """Compute an operation. `settings` are its planner's other arguments, in order."""
     b, arrays = adopt(op, arrays)
     if b.bridge is not None and (signatures := b.bridge.signatures(arrays)) is not None:
         return remembered(b, _executable, (b, op, signatures), settings)(arrays)

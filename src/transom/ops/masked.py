@@ -97,7 +97,7 @@ def _reduce_piece(
         ends = data.min(where=present, initial=fill), data.max(where=present, initial=fill)
         function = _EXACT[own.reduction] if is_too_large(*ends) else None
     if function is not None:
-        # It must see the elements themselves, so the windows slide over their indices.
+        # A function must see the elements themselves, so the windows slide over their indices.
         elements = np.append(data, np.array(fill, data.dtype))
         y = with_gaps(
             np.arange(data.size, dtype="float64").reshape(data.shape),

@@ -260,7 +260,7 @@ def _in_numpy(name: str, x: Array) -> Array:
 
 
 def _dtype_name(x: Any) -> str:
-    """That of any library's array, or of a wrapper's."""
+    """The name of the dtype of any library's array, or of a wrapper's."""
     return getattr(x.dtype, "name", str(x.dtype)).rpartition(".")[2]
 
 

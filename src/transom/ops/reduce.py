@@ -12,7 +12,7 @@ from transom.backends.masks import is_masked_type
 from transom.geometry.arguments import Ints
 from transom.geometry.footprint import Footprint
 from transom.geometry.padding import Padding, PadMode
-from transom.lowering.narrowing import narrowed
+from transom.lowering.overflow import without_overflow
 from transom.lowering.reduce.gathered import with_function
 from transom.lowering.reduce.pieces import in_pieces
 from transom.ops.canonical import ArrayT, from_canonical, to_canonical
@@ -102,7 +102,7 @@ def _with_function(reduction: Callable[[Any, int], Any], x: Any, settings: tuple
         y = reduction(b.finish(windows), axis)
         return companion(b, "The result of reduction", underlying("reduction", y))
 
-    call, x = narrowed(b, plan.call, dtype), to_canonical(b, x, plan.inputs[0])
+    call, x = without_overflow(b, plan.call, dtype), to_canonical(b, x, plan.inputs[0])
     y = in_pieces(partial(with_function, function), True, run, b, call, x)
     return from_canonical(b, y, plan.result)
 

@@ -137,6 +137,11 @@ class Call:
         return len(self.axes or self.bins)
 
     @property
+    def every_axis(self) -> list[Axis]:
+        """All axes of the canonical image. The batch and the channels have a window of 1."""
+        return [Axis("N", self.batch, 1), *self.axes, Axis("C", self.channels, 1)]
+
+    @property
     def repeats(self) -> bool:
         """Whether the padding of some axis repeats elements of the image."""
         return any(axis.repeats for axis in self.axes)

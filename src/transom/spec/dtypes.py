@@ -13,6 +13,8 @@ HALF = ("float16", "bfloat16")
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16")
 _INTEGERS = (*_NARROW, "int32", "uint32", "int64", "uint64")
 NUMERIC = (*_INTEGERS, *HALF, "float32", "float64", "complex64", "complex128")
+#: The dtype of the real and the imaginary part of each complex one.
+PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 Dtypes: TypeAlias = Mapping[str, str]

@@ -13,7 +13,7 @@ from transom.backends.jax.context import Context
 from transom.backends.jax.sharding import is_sharded, on_mesh_of
 from transom.geometry.arguments import is_zero, known
 from transom.geometry.padding import Pair
-from transom.lowering.narrowing import too_long_for_eigen
+from transom.lowering.overflow import too_long_for_eigen
 from transom.spec.backend import Array
 from transom.spec.call import Call
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from transom.geometry.arrangement import inverse_order
 from transom.kernels import Bridge, Operand, Signature, threads
-from transom.kernels.bridge import engine
+from transom.kernels.bridge import executables
 from transom.spec.cache import recall
 from transom.spec.call import Call
 from transom.spec.operations import PATCHES
@@ -71,7 +71,7 @@ class NumpyBridge(Bridge):
         return np.empty(shape, named_dtype(dtype) if dtype else like.dtype)
 
     def team(self, wanted: int) -> tuple[int, int, int]:
-        return engine().pool.team(min(wanted, threads.allowed()))
+        return executables().thread_pool.team(min(wanted, threads.allowed()))
 
     def run(self, call: Call, *arrays: Any) -> Any:
         if call.op is PATCHES:

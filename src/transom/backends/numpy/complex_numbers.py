@@ -17,13 +17,12 @@ from transom.lowering.separable import by_axes
 from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call, Operation
+from transom.spec.dtypes import PARTS
 from transom.spec.implementation import Cost, Implementation
-
-_PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 def _unsupported(context: Any, call: Call, dtype: str) -> str | None:
-    if dtype not in _PARTS:
+    if dtype not in PARTS:
         return "it needs complex numbers"
     filled = call.batch and call.channels and call.filters and all(call.sizes)
     return None if filled else "the input has no elements"
@@ -68,7 +67,7 @@ def _in_parts(run: Runner, b: Backend, call: Call, axis: Axis, x: Array, weights
     """The real call whose first spatial axis is `axis`, which lies innermost in memory."""
     working = call.working or b.dtype(x)
     written, order = call.result_dtype or working, (*[i + (i > 0) for i in call.result_order], 1)
-    dtypes: Any = {"working": _PARTS[working], "result_dtype": _PARTS[written]}
+    dtypes: Any = {"working": PARTS[working], "result_dtype": PARTS[written]}
     real = replace(call, axes=(axis, *call.axes), winograd=False, memory_order=order, **dtypes)
     y = run(b, real, np.moveaxis(x[..., None].view(x.real.dtype), -1, 1), weights)
     y = np.ascontiguousarray(y.transpose(order)).view(written)[..., 0]

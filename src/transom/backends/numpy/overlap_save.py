@@ -80,7 +80,7 @@ def _block_sizes(axes: Sequence[Axis]) -> list[int]:
 
 
 def _windows(axis: Axis, size: int) -> int:
-    """Those of a block that has `size` elements."""
+    """The windows that fit in a block of `size` elements."""
     return min((size - axis.extent) // axis.stride + 1, axis.output_size)
 
 

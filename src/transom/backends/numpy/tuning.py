@@ -13,7 +13,7 @@ from transom.spec.engines import KERNELS
 from transom.spec.implementation import Cost, Steps, Tuning, by_operation
 from transom.spec.operations import CONV_TRANSPOSE, FOLD, MAX_POOL
 
-#: From so many elements or taps on, integers are worth converting for the kernels' sake.
+#: Integers are worth converting for the kernels once a call reads more than so many.
 _LARGE = 20_000
 #: NumPy has no operations of its own, so the kernels answer to "native" too.
 _ALGORITHMS = ("native", "direct", "winograd", "subkernels")

@@ -6,7 +6,7 @@ from transom.backends.tensorflow.context import Context
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.padding import named_padding
-from transom.lowering.narrowing import too_long_for_eigen
+from transom.lowering.overflow import too_long_for_eigen
 from transom.lowering.pooling import drifts
 from transom.spec.call import Call
 

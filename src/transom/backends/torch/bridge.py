@@ -12,7 +12,7 @@ from transom.backends.torch import memory, team
 from transom.backends.torch.context import DTYPES, NAMES, is_ordinary
 from transom.geometry.arrangement import inverse_order
 from transom.kernels import Bridge, Operand, Signature
-from transom.kernels.bridge import engine
+from transom.kernels.bridge import executables
 from transom.spec.cache import recall
 from transom.spec.call import KERNEL, Call, Form, Plan
 
@@ -141,4 +141,4 @@ def as_operand(
 
 def _prepare(call: Call, *key: Any) -> tuple[Any, list[int], list[int]]:
     operands = [x and as_operand(x[0], x[1], form, call) for x, form in zip(key, forms_of(call))]
-    return engine().prepare(call, operands), *result_layout(call)
+    return executables().prepare(call, operands), *result_layout(call)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from transom.kernels.bridge import engine
+from transom.kernels.bridge import executables
 
 
 def _find_openmp() -> tuple[int, ...]:
@@ -36,11 +36,11 @@ def team(wanted: int) -> tuple[int, int, int]:
     if count == 1:
         return 1, 0, 0
     if not OPENMP:  # Then only `engine("kernels")` leads here.
-        return engine().pool.team(count)
+        return executables().thread_pool.team(count)
     parallel_for, context = _parallel_for()
     return count, parallel_for, context.address
 
 
 @cache
 def _parallel_for() -> tuple[int, Any]:
-    return engine().pool.on_openmp(*OPENMP)
+    return executables().thread_pool.on_openmp(*OPENMP)

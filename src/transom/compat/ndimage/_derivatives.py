@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from transom.compat.ndimage._job import Job, public
+from transom.compat.ndimage._arrays import Arrays, public
 from transom.compat.ndimage._linear import gaussians
 from transom.compat.ndimage._passes import Pass, separable
-from transom.compat.ndimage._spans import each, read_axes, read_axis
+from transom.compat.ndimage._sides import each, read_axes, read_axis
 from transom.lowering.norms import power
 from transom.spec.backend import Array
 
@@ -18,7 +18,7 @@ def prewitt(
     input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
 ) -> Any:
     """Take central differences along `axis`, summed over three elements of each other axis."""
-    return _edges(Job(input, output, cval), axis, mode, [1, 1, 1])
+    return _edges(Arrays(input, output, cval), axis, mode, [1, 1, 1])
 
 
 @public
@@ -26,7 +26,7 @@ def sobel(
     input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
 ) -> Any:
     """Take central differences along `axis`, weighted by 1, 2 and 1 along each other axis."""
-    return _edges(Job(input, output, cval), axis, mode, [1, 2, 1])
+    return _edges(Arrays(input, output, cval), axis, mode, [1, 2, 1])
 
 
 @public
@@ -34,9 +34,11 @@ def laplace(
     input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None
 ) -> Any:
     """Add up the second differences along `axes`."""
-    job = Job(input, output, cval)
-    axes = read_axes(axes, job.ndim)
-    return job.finish(_total(job, axes, mode, lambda axis, mode: [Pass.of(axis, [1, -2, 1], mode)]))
+    arrays = Arrays(input, output, cval)
+    axes = read_axes(axes, arrays.ndim)
+    return arrays.finish(
+        _total(arrays, axes, mode, lambda axis, mode: [Pass.of(axis, [1, -2, 1], mode)])
+    )
 
 
 @public
@@ -45,13 +47,13 @@ def gaussian_laplace(
     axes: Any = None, **kwargs: Any,
 ) -> Any:  # fmt: skip
     """Add up the second derivatives of a Gaussian filter. `kwargs` are `truncate` and `radius`."""
-    job = Job(input, output, cval)
-    axes = read_axes(axes, job.ndim)
+    arrays = Arrays(input, output, cval)
+    axes = read_axes(axes, arrays.ndim)
     # SciPy reads the sigmas in the order of `axes`, unless those are all that there are.
-    order = axes if len(axes) < job.ndim else sorted(axes)
+    order = axes if len(axes) < arrays.ndim else sorted(axes)
     given = dict(zip(order, each("sigma", sigma, len(axes))))
-    sigmas = [given.get(axis, 0) for axis in range(job.ndim)]
-    return job.finish(_total(job, axes, mode, _derivative(job, sigmas, 2, kwargs)))
+    sigmas = [given.get(axis, 0) for axis in range(arrays.ndim)]
+    return arrays.finish(_total(arrays, axes, mode, _derivative(arrays, sigmas, 2, kwargs)))
 
 
 @public
@@ -60,40 +62,40 @@ def gaussian_gradient_magnitude(
     axes: Any = None, **kwargs: Any,
 ) -> Any:  # fmt: skip
     """Take the length of a Gaussian filter's gradient. As in SciPy, it smooths every axis."""
-    job = Job(input, output, cval)
-    axes = read_axes(axes, job.ndim)
+    arrays = Arrays(input, output, cval)
+    axes = read_axes(axes, arrays.ndim)
     if not axes:
-        return job.finish(job.x)
-    squares = _total(job, axes, mode, _derivative(job, sigma, 1, kwargs), squared=True)
+        return arrays.finish(arrays.x)
+    squares = _total(arrays, axes, mode, _derivative(arrays, sigma, 1, kwargs), squared=True)
     with np.errstate(invalid="ignore"):  # A sum of integers may have wrapped around.
-        real = job.b.cast(squares, job.b.widest_float) if job.is_exact else squares
-        return job.finish(power(job.b, real, 0.5))
+        real = arrays.b.cast(squares, arrays.b.widest_float) if arrays.is_exact else squares
+        return arrays.finish(power(arrays.b, real, 0.5))
 
 
-def _edges(job: Job, axis: Any, mode: Any, smoothing: Sequence[int]) -> Any:
-    axis, modes = read_axis(axis, job.ndim), each("mode", mode, job.ndim)
-    others = [Pass.of(i, smoothing, modes[i]) for i in range(job.ndim) if i != axis]
-    return job.finish(separable(job, [Pass.of(axis, [-1, 0, 1], modes[axis]), *others]))
+def _edges(arrays: Arrays, axis: Any, mode: Any, smoothing: Sequence[int]) -> Any:
+    axis, modes = read_axis(axis, arrays.ndim), each("mode", mode, arrays.ndim)
+    others = [Pass.of(i, smoothing, modes[i]) for i in range(arrays.ndim) if i != axis]
+    return arrays.finish(separable(arrays, [Pass.of(axis, [-1, 0, 1], modes[axis]), *others]))
 
 
 def _derivative(
-    job: Job, sigma: Any, order: int, more: dict[str, Any]
+    arrays: Arrays, sigma: Any, order: int, more: dict[str, Any]
 ) -> Callable[[int, Any], list[Pass]]:
-    every = range(job.ndim)
+    every = range(arrays.ndim)
     return lambda axis, mode: gaussians(
         every, sigma, [order * (i == axis) for i in every], mode, **more
     )
 
 
 def _total(
-    job: Job, axes: Sequence[int], mode: Any, passes: Callable[[int, Any], list[Pass]],
+    arrays: Arrays, axes: Sequence[int], mode: Any, passes: Callable[[int, Any], list[Pass]],
     squared: bool = False,
 ) -> Array:  # fmt: skip
     """The sum over `axes` of the input after `passes(axis, mode)`, in the result's dtype."""
     # Not every library can add unsigned integers, and signed ones wrap around alike.
-    total, signed = None, job.dtype.removeprefix("u")
+    total, signed = None, arrays.dtype.removeprefix("u")
     for axis, own in zip(axes, each("mode", mode, len(axes))):
-        term = job.b.cast(separable(job, passes(axis, own)), signed)
+        term = arrays.b.cast(separable(arrays, passes(axis, own)), signed)
         term = term * term if squared else term
         total = term if total is None else total + term
-    return job.x if total is None else job.stored(total)
+    return arrays.x if total is None else arrays.stored(total)

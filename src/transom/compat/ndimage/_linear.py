@@ -8,9 +8,9 @@ import numpy as np
 from numpy.polynomial import HermiteE
 
 from transom.backends import transfer
-from transom.compat.ndimage._job import Job, adopt, public
+from transom.compat.ndimage._arrays import Arrays, adopt, public
 from transom.compat.ndimage._passes import Pass, dense, means, separable
-from transom.compat.ndimage._spans import Span, each, of_array, of_box, read_axes, read_axis
+from transom.compat.ndimage._sides import Side, each, of_array, of_box, read_axes, read_axis
 from transom.geometry.arguments import Shape, show
 from transom.spec.backend import Array
 
@@ -57,8 +57,8 @@ def gaussian_filter1d(
     mode: str = "reflect", cval: Any = 0.0, truncate: float = 4.0, *, radius: int | None = None,
 ) -> Any:  # fmt: skip
     """Convolve along one axis with a Gaussian, or with its derivative of some `order`."""
-    job, taps = Job(input, output, cval), _gaussian(float(sigma), order, truncate, radius)
-    return job.finish(separable(job, [Pass.of(read_axis(axis, job.ndim), taps, mode)]))
+    arrays, taps = Arrays(input, output, cval), _gaussian(float(sigma), order, truncate, radius)
+    return arrays.finish(separable(arrays, [Pass.of(read_axis(axis, arrays.ndim), taps, mode)]))
 
 
 @public
@@ -67,9 +67,9 @@ def gaussian_filter(
     cval: Any = 0.0, truncate: float = 4.0, *, radius: Any = None, axes: Any = None,
 ) -> Any:  # fmt: skip
     """Convolve with a Gaussian, which ends at `radius`, or else at `truncate` times `sigma`."""
-    job = Job(input, output, cval)
-    passes = gaussians(read_axes(axes, job.ndim), sigma, order, mode, truncate, radius)
-    return job.finish(separable(job, passes))
+    arrays = Arrays(input, output, cval)
+    passes = gaussians(read_axes(axes, arrays.ndim), sigma, order, mode, truncate, radius)
+    return arrays.finish(separable(arrays, passes))
 
 
 @public
@@ -78,8 +78,8 @@ def uniform_filter1d(
     cval: Any = 0.0, origin: int = 0,
 ) -> Any:  # fmt: skip
     """Take the mean of `size` elements along one axis."""
-    job = Job(input, output, cval)
-    return job.finish(means(job, [Span.of(read_axis(axis, job.ndim), size, origin, mode)]))
+    arrays = Arrays(input, output, cval)
+    return arrays.finish(means(arrays, [Side.of(read_axis(axis, arrays.ndim), size, origin, mode)]))
 
 
 @public
@@ -88,8 +88,8 @@ def uniform_filter(
     origin: Any = 0, *, axes: Any = None,
 ) -> Any:  # fmt: skip
     """Take the mean of a box."""
-    job = Job(input, output, cval)
-    return job.finish(means(job, of_box(size, origin, mode, read_axes(axes, job.ndim))))
+    arrays = Arrays(input, output, cval)
+    return arrays.finish(means(arrays, of_box(size, origin, mode, read_axes(axes, arrays.ndim))))
 
 
 def gaussians(
@@ -127,34 +127,36 @@ def _along_axis(
     input: Any, weights: Any, axis: Any, output: Any, mode: Any, cval: Any, origin: Any,
     flipped: bool,
 ) -> Any:  # fmt: skip
-    job, taps, shape = _weighted(input, weights, output, cval, flipped)
+    arrays, taps, shape = _weighted(input, weights, output, cval, flipped)
     if len(shape) != 1 or 0 in shape:
         raise RuntimeError(f"weights has shape {show(shape)}. Pass a vector of at least one.")
-    span = Span.of(read_axis(axis, job.ndim), shape[0], origin, mode)
-    return job.finish(separable(job, [Pass(span.mirrored() if flipped else span, taps)]))
+    side = Side.of(read_axis(axis, arrays.ndim), shape[0], origin, mode)
+    return arrays.finish(separable(arrays, [Pass(side.mirrored() if flipped else side, taps)]))
 
 
 def _over_axes(
     input: Any, weights: Any, axes: Any, output: Any, mode: Any, cval: Any, origin: Any,
     flipped: bool,
 ) -> Any:  # fmt: skip
-    job, weights, shape = _weighted(input, weights, output, cval, flipped)
-    spans = of_array("weights", shape, origin, mode, read_axes(axes, job.ndim), job.ndim)
-    return job.finish(dense(job, weights, [span.mirrored() if flipped else span for span in spans]))
+    arrays, weights, shape = _weighted(input, weights, output, cval, flipped)
+    sides = of_array("weights", shape, origin, mode, read_axes(axes, arrays.ndim), arrays.ndim)
+    return arrays.finish(
+        dense(arrays, weights, [side.mirrored() if flipped else side for side in sides])
+    )
 
 
 def _weighted(
     input: Any, weights: Any, output: Any, cval: Any, flipped: bool
-) -> tuple[Job, Array, Shape]:
-    """The job, the weights to correlate with, and their shape. A tensor keeps its gradient."""
+) -> tuple[Arrays, Array, Shape]:
+    """The arrays, the weights to correlate with, and their shape. A tensor keeps its gradient."""
     b, weights = adopt("weights", weights)
     shape, is_complex = b.shape(weights), "complex" in b.dtype(weights)
-    job = Job(input, output, cval, is_complex)
+    arrays = Arrays(input, output, cval, is_complex)
     for axis in range(len(shape)) if flipped else ():
         weights = b.flip(weights, axis)
     if is_complex:
         weights = b.to_numpy(weights)
-        return job, weights if flipped else weights.conj(), shape
+        return arrays, weights if flipped else weights.conj(), shape
     if isinstance(weights, np.ndarray):
-        return job, weights.astype("float64"), shape
-    return job, transfer(job.b, "weights", weights), shape
+        return arrays, weights.astype("float64"), shape
+    return arrays, transfer(arrays.b, "weights", weights), shape

@@ -13,7 +13,7 @@ from transom.kernels.cpu.patches.patches import fold, patches
 from transom.kernels.cpu.pool.argmax import argmax
 from transom.kernels.cpu.pool.unpool import unpool
 from transom.kernels.cpu.reduce.choice import reduce
-from transom.kernels.cpu.runtime import memory, pool
+from transom.kernels.cpu.runtime import memory, thread_pool
 from transom.kernels.cpu.runtime.launch import Executable, Schedule, Team
 from transom.kernels.cpu.runtime.tables import ZERO
 from transom.kernels.cpu.separable.separable import separable
@@ -25,7 +25,7 @@ from transom.spec import plan_convolutions, plan_reduce, plan_separable, plan_wi
 from transom.spec.cache import recall
 from transom.spec.call import Call
 
-__all__ = ["chain", "describe", "packed_weights", "pool", "prepare"]
+__all__ = ["chain", "describe", "packed_weights", "prepare", "thread_pool"]
 
 
 def prepare(call: Call, operands: Sequence[Any], packed: bool = False) -> Executable:
@@ -60,7 +60,7 @@ def packed_weights(
     packing: Any, kept: MutableMapping[str, np.ndarray], team: Team, kernel: int, bias: int
 ) -> np.ndarray:
     """The weights that `packing` gives, from `kept` if they are there."""
-    if packing is None:  # It has nothing to compute.
+    if packing is None:  # The call has no elements to compute.
         return np.zeros(1, np.uint8)
     layout, (jobs, size) = packing.layout, packing
     weights = kept.get(layout)

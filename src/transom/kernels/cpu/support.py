@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from transom.geometry.arguments import known
-from transom.kernels.bridge import engine
+from transom.kernels.bridge import executables
 from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend
 from transom.spec.call import BIAS, KERNEL, Call, Form, Operation
@@ -22,9 +22,9 @@ STORED = {
 }
 #: The names of dtypes whose elements are references, or have no bytes.
 _NOT_BYTES = ("object", "void", "str", "bytes")
-#: `fold` finds the runs of padding that repeats the image one element at a time.
+#: The widest padding that repeats the image which the kernel of `fold` takes.
 _WIDEST = 4096
-#: `reduce` takes a window that spans so many elements, however few of them the input has.
+#: `reduce` takes a window that spans up to so many elements, even on a far smaller input.
 _LARGEST_WINDOW = 1 << 20
 #: A separable filter whose window has more taps than this is best taken one axis at a time.
 _LARGEST_HALO = 1 << 17
@@ -137,7 +137,7 @@ def _is_small_and_planar(b: Backend, x: Array) -> bool:
 
 
 def _describe(b: Backend, call: Call, dtype: str) -> str:
-    return f"Transom's kernel: {engine().describe(call, dtype)}"
+    return f"Transom's kernel: {executables().describe(call, dtype)}"
 
 
 def _kernel(op: Operation, unsupported: Refusal, **more: bool) -> Implementation:
@@ -147,7 +147,7 @@ def _kernel(op: Operation, unsupported: Refusal, **more: bool) -> Implementation
     return Implementation(op, "kernel", run, unsupported, converts=converts, **facts)
 
 
-#: This one has no derivatives, and so is not among those that the frameworks take as they are.
+#: The separable kernel has no derivatives, so a framework cannot take it with the others.
 SEPARABLE = _kernel(ops.SEPARABLE, _separates)
 IMPLEMENTATIONS = [
     _kernel(ops.PATCHES, _moves, shifts=True),

@@ -9,7 +9,7 @@ import numpy as np
 
 from transom.geometry.arguments import known, product, show
 from transom.geometry.footprint import fewest_taps
-from transom.lowering.axes import along, resplit, stack
+from transom.lowering.axes import along, resplit, stack, tap_at
 from transom.lowering.conversion import convert
 from transom.lowering.padding import pad_image
 from transom.lowering.patches import windows
@@ -139,7 +139,7 @@ def _rows(b: Backend, call: Call, x: Array) -> Array:
     footprint, axes, rank = statistic_of(call).footprint, call.prepadded().axes, call.rank
     count = product(call.result_shape)
     if footprint is not None and footprint.count <= _MOST_SLICES:
-        x = stack(b, [presence.tap_at(b, axes, x, tap) for tap in footprint.taps()], rank + 2)
+        x = stack(b, [tap_at(b, x, axes, tap) for tap in footprint.taps()], rank + 2)
         return b.reshape(x, [count, footprint.count])
     for dim, axis in reversed(list(enumerate(axes, 1))):
         x = windows(b, x, dim, axis)

@@ -12,6 +12,7 @@ from transom.lowering.reduce import presence
 from transom.lowering.reduce.presence import Items
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call
+from transom.spec.dtypes import PARTS
 from transom.spec.plan_reduce import statistic_of
 from transom.spec.reductions import STD
 
@@ -19,7 +20,7 @@ from transom.spec.reductions import STD
 def variances(run: Runner, b: Backend, call: Call, x: Array) -> Array:
     own, x = statistic_of(call), presence.floating(b, call, x)
     present, x = presence.presence(b, call, x), pad_image(b, call, x)
-    real = {"complex64": "float32", "complex128": "float64"}.get(b.dtype(x), b.dtype(x))
+    real = PARTS.get(b.dtype(x), b.dtype(x))
     if present is None:
         count = b.broadcast(b.cast(b.arange(1) + 1, real), [1, *call.prepadded().sizes, 1])
     else:

@@ -6,12 +6,12 @@ from math import prod
 import numpy as np
 
 from transom.geometry.arguments import known
-from transom.lowering.pieces import every_axis, piece
+from transom.lowering.pieces import piece
 from transom.lowering.reduce.presence import with_counted_padding
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call
 
-#: The elements of a piece's largest array; in a graph, which has nodes for each piece, the second.
+#: The elements of a piece's largest array: when run, and in a graph, which grows with the pieces.
 _ELEMENTS, _TRACED_ELEMENTS = 2**20, 2**24
 
 
@@ -29,7 +29,7 @@ def in_pieces(
     b.check_fits((taps,), b.dtype(x), "A window of {} elements")
 
     def compute(call: Call, x: Array) -> Array:
-        axes = every_axis(call)
+        axes = call.every_axis
         sizes = {dim: a.output_size for dim, a in enumerate(axes) if known(a.size, *a.pad)}
         # Without a patch matrix, a piece thinner than the window would be mostly halo.
         least = {dim: 1 if gathers else -(-axes[dim].extent // axes[dim].stride) for dim in sizes}

@@ -61,7 +61,7 @@ def counts_if_short(run: Runner, b: Backend, call: Call, x: Array) -> Array | in
 
 
 def _reversed(b: Backend, x: Array) -> Array:
-    """The largest becomes the smallest. Negating the lowest integer would overflow."""
+    """`x` with its order reversed. Negating the lowest integer would overflow."""
     return sum(integer_range(b.dtype(x))) - x if is_integer(b.dtype(x)) else -x
 
 

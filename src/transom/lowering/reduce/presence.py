@@ -8,7 +8,7 @@ from typing import TypeAlias
 from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.footprint import fewest_taps
-from transom.lowering.axes import along
+from transom.lowering.axes import along, tap_at
 from transom.lowering.conversion import convert
 from transom.lowering.padding import pad_image
 from transom.lowering.pooling import reduce_windows
@@ -54,7 +54,7 @@ def presence(b: Backend, call: Call, x: Array) -> Array | None:
 def counts(b: Backend, call: Call, x: Array, sums: Callable[[Call, Array], Array]) -> Array | int:
     """The elements that take part in each window. `sums(call, x)` adds up the windows of `x`."""
     own, taps = statistic_of(call), tap_count(call)
-    # Libraries have pools for floats, which count exactly so far.
+    # Libraries have pools for floats, which count exactly up to 2**24.
     dtype = "float32" if taps <= 2**24 else b.widest_int
     if own.skip_nan:
         return sums(call, b.cast(x == x, dtype))
@@ -112,13 +112,6 @@ def combined(b: Backend, call: Call, items: Items, combine: Combine) -> Items:
             middle = (first + stop) // 2
             return combine(total(first, middle), total(middle, stop))
         start, length = runs[first]
-        return tuple([tap_at(b, axes, item, start) for item in by_length[length]])
+        return tuple([tap_at(b, item, axes, start) for item in by_length[length]])
 
     return total(0, len(runs))
-
-
-def tap_at(b: Backend, axes: tuple[Axis, ...], x: Array, tap: tuple[int, ...]) -> Array:
-    """One element of every window of a padded array."""
-    for dim, (axis, i) in enumerate(zip(axes, tap), 1):
-        x = b.slice(x, dim, i * axis.dilation, axis.output_size, axis.stride)
-    return x

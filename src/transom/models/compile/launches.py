@@ -12,7 +12,7 @@ from torch import Tensor
 from transom.backends.torch import team
 from transom.backends.torch.bridge import as_operand, axes_of
 from transom.geometry.arrangement import inverse_order, packed_strides
-from transom.kernels.bridge import engine
+from transom.kernels.bridge import executables
 from transom.kernels.link import Buffer, GroupNorm, Link, Place
 from transom.models.compile.fusion import pointwise_call
 from transom.models.compile.steps import ConcatStep, KernelStep, Value
@@ -78,7 +78,7 @@ class _Chain:
                 links += self._norm(step)
             else:
                 links.append(self._link(step))
-        self.executable = engine().chain(links, self._first_part + len(self.parts))
+        self.executable = executables().chain(links, self._first_part + len(self.parts))
 
     def bind(self, frozen: Any, weights: Sequence[Tensor]) -> tuple[list[int], list[Any]]:
         """The pointers to the frozen weights, and the arrays that own that memory."""
@@ -91,7 +91,7 @@ class _Chain:
             forms = frozen.forms[step.folding]
             folded = step.folding.fold(weights, _kernel_shape(step.call))
             addresses = [0 if x is None else x.data_ptr() for x in folded]
-            packed = engine().packed_weights(packing, forms, team.team, *addresses)
+            packed = executables().packed_weights(packing, forms, team.team, *addresses)
             for name, x in zip(("kernel", "bias"), folded):
                 # Only Winograd's retry reads a kernel that is not packed.
                 is_read = len(pointers) in self.executable.slots

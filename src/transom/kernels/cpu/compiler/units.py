@@ -14,16 +14,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from transom.kernels.cpu.compiler import cache as disk
+from transom.kernels.cpu.support import FLOATS
 from transom.kernels.cpu.target import target
 from transom.kernels.exclusion import preparing, undisturbed
 from transom.spec.epilogue import ACTIVATIONS
 
-FLOATS = ("float32", "float64")
-
 
 class Unit(NamedTuple):
     name: str
-    #: That of the elements, or "" for a unit that only moves bytes.
+    #: The dtype of the elements, or "" for a unit that only moves bytes.
     dtype: str = ""
 
     @property
@@ -37,7 +36,7 @@ class _Source(NamedTuple):
     #: The units that it calls by name. They are linked, not compiled into each caller.
     links: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = FLOATS
-    #: It is used only where a microtile can be so many vectors wide.
+    #: The unit is used only where a microtile can be so many vectors wide.
     panel_vectors: int = 1
 
 
@@ -46,8 +45,8 @@ _ORDERED = ("uint8", "uint16", *FLOATS)
 _SOURCES = {
     "run": _Source("runtime.entry_code", (), _BYTES),
     "work": _Source("runtime.entry_code", (), _BYTES),
-    "parallel_for": _Source("runtime.pool_code", (), _BYTES),
-    "serve": _Source("runtime.pool_code", (), _BYTES),
+    "parallel_for": _Source("runtime.thread_pool_code", (), _BYTES),
+    "serve": _Source("runtime.thread_pool_code", (), _BYTES),
     **dict.fromkeys(
         ["xla_call", "xla_parallel_for", "xla_helper"], _Source("runtime.xla_code", (), _BYTES)
     ),

@@ -46,7 +46,7 @@ def group_norm(call: GroupNorm, operands: Sequence[Any]) -> Schedule:
 
 
 def _epilogue(call: GroupNorm, dtype: str, workspace: Workspace) -> EpilogueTable | int:
-    """It takes a whole block as a single row."""
+    """The epilogue's table, to which a whole block is a single row."""
     if call.epilogue is None:
         return 0
     activation, row = call.epilogue.activation, workspace.walk([], [])

@@ -11,7 +11,7 @@ class NormTable(NamedTuple):
 
     rows: int
     width: int
-    #: Those of one example.
+    #: The blocks of one example.
     blocks: int
     channels: int
     groups: int

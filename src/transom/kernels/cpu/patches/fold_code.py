@@ -19,7 +19,7 @@ from transom.kernels.cpu.compiler.vectors import (
     splat,
     store,
 )
-from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, Source
+from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, PaddedRun
 from transom.kernels.cpu.tiles.grid_code import find_tile, place_of, unpack
 from transom.kernels.cpu.tiles.nests_code import (
     advance,
@@ -30,7 +30,7 @@ from transom.kernels.cpu.tiles.nests_code import (
     simplify,
 )
 
-_fold, _axis, _source = reader(FoldTable), reader(FoldAxis), reader(Source)
+_fold, _axis, _source = reader(FoldTable), reader(FoldAxis), reader(PaddedRun)
 #: How far ahead the patches are fetched, in bytes.
 _AHEAD = 2048
 
@@ -42,7 +42,7 @@ def _within(start: int, stop: int, step: int, count: int) -> tuple[int, int]:
 
 
 @inlined
-def _landing(run: Source, low: int, high: int) -> tuple[int, int]:
+def _landing(run: PaddedRun, low: int, high: int) -> tuple[int, int]:
     """The start and stop, in the padded image, of what a run adds to `low` to `high - 1`."""
     first, stop = 0, run.length * (low <= run.start < high)
     if run.step > 0:
@@ -146,11 +146,11 @@ def _add_weighted(
             _add_weighted_row(zero, inner, inner_stride, there, here, first + i * outer_stride)
 
 
-@compiled
+@inlined
 def _add_floats(
     zero: Any, nest: int, weights: int, depth: int, to: int, source: int, weight: int
 ) -> None:
-    """A `weight` of 0 is the address of no weights."""
+    """`_add_weighted`, or `_add` if the address `weight` is 0."""
     if weight:
         _add_weighted(zero, nest, weights, depth, to, source, weight)
     else:

@@ -8,7 +8,7 @@ from math import prod
 from transom.geometry.axis import Axis
 from transom.geometry.runs import padded_runs
 from transom.kernels.cpu.compiler.units import Unit
-from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, PatchesTable, Source
+from transom.kernels.cpu.patches.tables import FoldAxis, FoldTable, PaddedRun, PatchesTable
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
@@ -41,10 +41,6 @@ from transom.spec.call import Call
 _CONVERTED_BYTES = 16 << 10
 
 
-def _all_axes(call: Call) -> list[Axis]:
-    return [Axis("N", call.batch, 1), *call.axes, Axis("C", call.channels, 1)]
-
-
 def _by_axis(call: Call, strides: Sequence[int]) -> tuple[list[int], list[int]]:
     """The strides of canonical patches, as those of each axis's positions and taps."""
     cut_at = call.rank + 1
@@ -63,11 +59,11 @@ def patches(call: Call, image: Operand, out: Sequence[int], filled: bool) -> lis
 
 def _even_patches(call: Call, image: Operand, out: Sequence[int], base: int, filled: bool) -> Job:
     x, itemsize = image.strides, image.itemsize
-    axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, out)
+    axes, (position_strides, tap_strides) = call.every_axis, _by_axis(call, out)
     sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
     totals, shape, workspace = [1, *counts], call.result_shape, Workspace()
     x_order, out_order = memory_order(sizes, x), memory_order(shape, out)
-    # In workspace, the axis that the result runs along is innermost, so that runs stay long.
+    # In the workspace, the axis that the result runs along is innermost, so that runs stay long.
     innermost = [*range(call.rank + 1), *range(1, call.rank + 2)][out_order[-1]]
     order = [i for i in x_order if i != innermost] + [innermost]
     in_place = order == x_order and all(map(is_inside, axes))
@@ -102,7 +98,7 @@ def fold(
     """The job, on the patches, the result from `base` bytes into its array on, and any weights."""
     x, working = patches.strides, call.working or patches.dtype
     itemsize, written = STORED[working], call.result_dtype or working
-    axes, (position_strides, tap_strides) = _all_axes(call), _by_axis(call, x)
+    axes, (position_strides, tap_strides) = call.every_axis, _by_axis(call, x)
     sizes, counts = [axis.size for axis in axes], [axis.output_size for axis in axes]
     totals, workspace, out_order = [1, *sizes], Workspace(), memory_order(sizes, out)
     # The loops, positions then taps, go in the order in which the patches lie in memory.
@@ -143,20 +139,21 @@ def fold(
 
 
 def _rectangles(axis: Axis, by_tap: bool) -> int:
-    """About how many a tile has: one for each tap, or for each window that its edges cut."""
+    """About how many rectangles a tile has: one for each tap, or each window at its edges."""
     return axis.window if by_tap else min(axis.output_size, 2 * axis.extent // axis.stride + 1)
 
 
-def _sources(axis: Axis) -> list[Source]:
+def _sources(axis: Axis) -> list[PaddedRun]:
+    """The runs of the image that the padded axis holds, for each set of evenly spaced windows."""
     sources = []
     for first, even in axis.evenly_spaced():
         low, windows = even.pad[0], (first, even.output_size)
         if axis.repeats:
             runs = padded_runs(-low, even.reach - low, axis.size, axis.pad_mode)
             starts = accumulate([run.length for run in runs], initial=0)
-            sources += [Source(*run, start, *windows) for run, start in zip(runs, starts)]
+            sources += [PaddedRun(*run, start, *windows) for run, start in zip(runs, starts)]
         else:
-            sources.append(Source(0, axis.size, 1, low, *windows))
+            sources.append(PaddedRun(0, axis.size, 1, low, *windows))
     return sources
 
 

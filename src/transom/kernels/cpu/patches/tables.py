@@ -11,7 +11,7 @@ class PatchesTable(NamedTuple):
     filled: int
 
 
-class Source(NamedTuple):
+class PaddedRun(NamedTuple):
     """A run of the image's elements, and the place in the padded image of what is added to it."""
 
     start: int

@@ -7,8 +7,8 @@ from typing import Any
 from transom.geometry.arrangement import packed_strides
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.pool.dimensions import axis_rows, dimensions_of
-from transom.kernels.cpu.pool.tables import ArgmaxTable, Packed
-from transom.kernels.cpu.reduce.lanes import float_lanes
+from transom.kernels.cpu.pool.tables import ArgmaxArray, ArgmaxTable
+from transom.kernels.cpu.reduce.dtypes import exact_float
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
@@ -27,13 +27,10 @@ from transom.spec.call import Call
 
 
 def argmax(call: Call, image: Operand, out: Sequence[int]) -> Job:
-    x, dtype = image.strides, float_lanes(image.dtype, image.dtype)
+    x, dtype = image.strides, exact_float(image.dtype, image.dtype)
     itemsize = STORED[dtype]
-    dimensions, workspace, lanes = (
-        dimensions_of(call, x, out),
-        Workspace(),
-        target().vector // itemsize,
-    )
+    dimensions, workspace = dimensions_of(call, x, out), Workspace()
+    lanes = target().vector // itemsize
     sizes, counts = [d.size for d in dimensions], [d.windows for d in dimensions]
     totals, natural = [1, *counts], range(len(dimensions))
     order, taps = call.memory_order or natural, [d.taps for d in dimensions]
@@ -48,9 +45,8 @@ def argmax(call: Call, image: Operand, out: Sequence[int]) -> Job:
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         read, written = shapes(blocks)
-        cycles = traffic(read, sizes, itemsize, order) + 3 * traffic(
-            written, counts, itemsize, order
-        )
+        cycles = traffic(read, sizes, itemsize, order)
+        cycles += 3 * traffic(written, counts, itemsize, order)
         cycles += prod(written) / unit * (2 * prod(taps) + 10) + TASK_CYCLES + 8 * sum(blocks)
         size = prod(read) * itemsize + prod(written) * (itemsize + 8)
         return size, count_tasks(totals, blocks) * cycles
@@ -58,19 +54,21 @@ def argmax(call: Call, image: Operand, out: Sequence[int]) -> Job:
     units = {i + 1: 1 for i in natural} | {len(dimensions): lanes}
     blocks, cycles = cut(totals, totals, units, measure, target().cache / 2)
 
-    def packing(
+    def array(
         shape: Sequence[int], size: int, strides: Sequence[int], converts: Any = 0
-    ) -> Packed:
+    ) -> ArgmaxArray:
         if not packed:
-            return Packed(0, list(strides), list(strides), size)
+            return ArgmaxArray(0, list(strides), list(strides), size)
         pitches = packed_strides(shape, natural, size)
-        return Packed(workspace.take(prod(shape) * size), list(strides), pitches, size, converts)
+        return ArgmaxArray(
+            workspace.take(prod(shape) * size), list(strides), pitches, size, converts
+        )
 
     read, written = shapes(blocks)
     arrays = [
-        packing(read, itemsize, x, conversion(image.dtype, dtype, True)),
-        packing(written, itemsize, out, conversion(image.dtype, dtype, False)),
-        packing(written, 8, [stride * 8 // image.itemsize for stride in out]),
+        array(read, itemsize, x, conversion(image.dtype, dtype, True)),
+        array(written, itemsize, out, conversion(image.dtype, dtype, False)),
+        array(written, 8, [stride * 8 // image.itemsize for stride in out]),
     ]
     grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, workspace)
     row = ArgmaxTable(grid, axes, arrays, workspace.take(16 * prod(taps[:-2])), (unit - 1) * packed)

@@ -21,11 +21,11 @@ from transom.kernels.cpu.compiler.vectors import (
     store,
 )
 from transom.kernels.cpu.pool.dimensions_code import list_windows, read_axis
-from transom.kernels.cpu.pool.tables import ArgmaxTable, Packed
+from transom.kernels.cpu.pool.tables import ArgmaxArray, ArgmaxTable
 from transom.kernels.cpu.tiles.grid_code import find_tile
 from transom.kernels.cpu.tiles.nests_code import advance, copy_nest, offsets_of, set_loop
 
-_argmax, _packed = reader(ArgmaxTable), reader(Packed)
+_argmax, _array = reader(ArgmaxTable), reader(ArgmaxArray)
 
 
 @inlined
@@ -77,7 +77,7 @@ def _search_tile(
 ) -> None:
     """The axes end with the last spatial one and the channels. `x` is where `ranges` start."""
     nest, cursors, following, size = stack(), stack(), stack(), size_of(lowest)
-    pitches, to_pitches = _packed(plan.arrays, 0).pitches, _packed(plan.arrays, 1).pitches
+    pitches, to_pitches = _array(plan.arrays, 0).pitches, _array(plan.arrays, 1).pitches
     outer, rows, widen = length(plan.axes) - 2, workspace + plan.rows, 8 // size
     line = read_axis(plan.axes, outer)
     pitch, to_pitch = word(pitches, outer), word(to_pitches, outer)
@@ -119,7 +119,7 @@ def _search_tile(
 def argmax(zero: Any, table: int, arrays: int, workspace: int, first: int, last: int) -> None:
     x, maxima, indices = word(arrays, 0), word(arrays, 1), word(arrays, 2)
     plan, grid_tile, ranges, lowest = _argmax(table, 0), stack(), stack(), convert(zero, -math.inf)
-    image, values, marks = _packed(plan.arrays, 0), _packed(plan.arrays, 1), _packed(plan.arrays, 2)
+    image, values, marks = _array(plan.arrays, 0), _array(plan.arrays, 1), _array(plan.arrays, 2)
     tile = grid_tile + 16  # Past the grid's axis 0.
     for task in range(first, last):
         find_tile(plan.grid, task, grid_tile)

@@ -21,7 +21,7 @@ class Dimension(NamedTuple):
 
     @property
     def taps(self) -> int:
-        """The most that a window has inside the input."""
+        """The most taps that a window has inside the input."""
         row = self.row
         return Bins("", self.size, row.bins).longest if row.bins else min(row.window, self.size)
 
@@ -34,9 +34,10 @@ class Dimension(NamedTuple):
 
 
 def dimensions_of(call: Call, x: Sequence[int], out: Sequence[int]) -> list[Dimension]:
-    axes: list[Axis | Bins] = [Axis("N", call.batch, 1), *call.axes, *call.bins]
+    *outer, channels = call.every_axis
+    axes: list[Axis | Bins] = [*outer, *call.bins, channels]
     dimensions = []
-    for i, axis in enumerate([*axes, Axis("C", call.channels, 1)]):
+    for i, axis in enumerate(axes):
         index_step = prod(call.sizes[i:]) if 1 <= i <= call.rank else 0
         if isinstance(axis, Bins):
             limits, window, bins = (0, axis.size, 0, axis.size), (1, 1, 1, 0), axis.output_size

@@ -8,7 +8,7 @@ from transom.geometry.arrangement import packed_strides
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.pool.dimensions import Dimension, axis_rows, dimensions_of
 from transom.kernels.cpu.pool.tables import INPUT, OUTPUT, PoolStep, PoolTable
-from transom.kernels.cpu.reduce.lanes import MOST_ROUNDINGS, float_lanes
+from transom.kernels.cpu.reduce.dtypes import MOST_ROUNDINGS, exact_float
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
@@ -65,14 +65,14 @@ def pool(call: Call, image: Operand, out: Sequence[int]) -> Job:
     order, result = call.memory_order or range(len(every)), call.result_dtype or image.dtype
     dimensions = [every[i] for i in order if every[i].pooled or every[i].size > 1]
     terms = 1 if reduction is MAX else prod([d.taps for d in dimensions])
-    lanes, workspace = float_lanes(image.dtype, result, terms), Workspace()
-    itemsize = STORED[lanes]
+    working, workspace = exact_float(image.dtype, result, terms), Workspace()
+    itemsize = STORED[working]
     totals, blocks, cycles = _cut(dimensions, itemsize)
-    conversions = conversion(image.dtype, lanes, True), conversion(result, lanes, False)
+    conversions = conversion(image.dtype, working, True), conversion(result, working, False)
     steps = _steps(dimensions, blocks[1:], itemsize, workspace, *conversions)
     summed = -2 if conversions[1] else -1
     steps[summed] = steps[summed]._replace(divides=divides)
-    rounds = unit == "sums" and lanes == "float32" and not is_integer(image.dtype)
+    rounds = unit == "sums" and working == "float32" and not is_integer(image.dtype)
     if rounds and _roundings(dimensions, steps) > MOST_ROUNDINGS:
         unit = "wide_sums"
 
@@ -85,7 +85,7 @@ def pool(call: Call, image: Operand, out: Sequence[int]) -> Job:
     ]
     grid, axes = as_grid(totals, blocks), axis_rows(dimensions, blocks, workspace)
     row = PoolTable(grid, axes, steps, inner, workspace.walk(rows, blocks), *counts)
-    return workspace.job(Unit(unit, lanes), row, count_tasks(totals, blocks), cycles)
+    return workspace.job(Unit(unit, working), row, count_tasks(totals, blocks), cycles)
 
 
 def _roundings(dimensions: Sequence[Dimension], steps: Sequence[PoolStep]) -> int:

@@ -300,10 +300,7 @@ def _reduce_axis(
     if to_pitch == size and pitch == size:
         depth, run = depth - 1, count * size
     axis, count = read_axis(axes, step.axis), word(tile, 2 * step.axis + 3)
-    to_pitch, pitch = (
-        word(step.target_strides, step.axis),
-        word(step.source_strides, step.axis),
-    )
+    to_pitch, pitch = word(step.target_strides, step.axis), word(step.source_strides, step.axis)
     source -= word(ranges, 2 * step.axis) * pitch
     windows, line = workspace + axis.windows, 0
     while True:

@@ -57,7 +57,7 @@ class PoolTable(NamedTuple):
     outer_counts: int
 
 
-class Packed(NamedTuple):
+class ArgmaxArray(NamedTuple):
     """An array whose tiles are worked on at `place` in the workspace, or in place if that is 0."""
 
     place: int

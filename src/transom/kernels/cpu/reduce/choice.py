@@ -1,8 +1,8 @@
 """Which kernel computes a reduction over windows, for `reduce` and the pools alike.
 
-The one in `pool` reads the input where it lies, and leaves padding out without storing it. It has
-the plain maxima, sums and means of boxes and bins. Those here pack each tile with its padding, and
-have every reduction.
+The kernel in `pool/` reads the input where it lies, and leaves padding out without storing it. It
+has the plain maxima, sums and means of boxes and bins. The kernels in this folder pack each tile
+with its padding, and have every reduction.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from transom.geometry.footprint import fewest_taps
 from transom.geometry.padding import IGNORE
 from transom.kernels.cpu.pool.separable import REDUCTIONS, pool
 from transom.kernels.cpu.reduce import joins, ranks
-from transom.kernels.cpu.reduce.lanes import INTEGER_LANES
+from transom.kernels.cpu.reduce.dtypes import UNSIGNED
 from transom.kernels.cpu.reduce.problem import problems
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
@@ -24,7 +24,7 @@ from transom.spec.reductions import QUANTILE, Statistic
 
 #: Packed tiles have a result for every position, so strides that keep fewer waste too much work.
 _MOST_SKIPPED = 24
-#: The elements of a line from which on its vectors repay the copies.
+#: A line needs so many elements to repay the copies that pack it.
 _LONG = 1024
 
 
@@ -62,9 +62,10 @@ def _as_reduce(call: Call) -> Call | None:
 
 
 def _packing_pays(call: Call, x: Operand) -> bool:
-    """It does where narrow integers keep their own lanes, and on a few long lines.
+    """Whether this folder's kernels beat that of `pool/`.
 
-    The other kernel fills its lanes with lines, by transposing them if need be.
+    They do where narrow integers need no conversion, and on a few long lines: that kernel has a
+    line in each lane, so it leaves lanes idle.
     """
     if prod([axis.reach for axis in call.axes]) > 2 * prod(call.sizes):
         return False
@@ -74,7 +75,7 @@ def _packing_pays(call: Call, x: Operand) -> bool:
     dense = all(
         a.stride == 1 or abs(step) > x.itemsize for a, step in zip(call.axes, x.strides[1:])
     )
-    if statistic_of(call).reduction.selects and x.dtype in INTEGER_LANES and dense:
+    if statistic_of(call).reduction.selects and x.dtype in UNSIGNED and dense:
         return True
     longest = max(call.sizes, default=1)
     lines = call.batch * call.channels * prod(call.sizes) // longest

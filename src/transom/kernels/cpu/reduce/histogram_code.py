@@ -13,9 +13,9 @@ import numpy as np
 from transom.kernels.cpu.compiler.intrinsics import allocator, clear, length, reader, set_word, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import convert, load, size_of, store
-from transom.kernels.cpu.reduce.lanes_code import search_block, sort_key, where_missing
 from transom.kernels.cpu.reduce.networks_code import interpolate, locate
 from transom.kernels.cpu.reduce.tables import BIN_BLOCK, HistogramTable, Rule
+from transom.kernels.cpu.reduce.vectors_code import search_block, sort_key, where_missing
 
 _table, _rule = reader(HistogramTable), reader(Rule)
 #: Bins, counts and the offsets in a sorted list all have this type.

@@ -11,10 +11,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from transom.kernels.cpu.reduce.lanes import MOST_ROUNDINGS, float_lanes, selecting_lanes
+from transom.kernels.cpu.reduce.dtypes import MOST_ROUNDINGS, exact_float, selecting_dtype
 from transom.kernels.cpu.reduce.problem import Problem
 from transom.kernels.cpu.reduce.tables import JoinTable, Pass
-from transom.kernels.cpu.reduce.tiles import Costs, Tile, cut_tiles, job, width
+from transom.kernels.cpu.reduce.tiles import Costs, TileLayout, cut_tiles, job, width
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
@@ -43,7 +43,7 @@ _Term: TypeAlias = tuple[_Partials, int]
 
 
 class _Passes(list[_Partials]):
-    """Each comes after those that it reads."""
+    """The passes of a tile, each after those whose results it reads."""
 
     def __init__(self, overlap: bool) -> None:
         """Parts of a window may `overlap` if an element that is joined twice changes nothing."""
@@ -90,7 +90,7 @@ def _runs(offsets: np.ndarray, pitch: int) -> tuple[np.ndarray, np.ndarray, int]
     return offsets[firsts], np.diff(firsts, append=len(offsets)), pitch
 
 
-def _plan(tile: Tile, overlap: bool) -> _Passes:
+def _plan(tile: TileLayout, overlap: bool) -> _Passes:
     passes = _Passes(overlap)
     sides = [(f.axis.window, f.shift * s.pitch) for f, s in zip(tile.forms, tile.spans)]
     sides = [side for side in sides if side[0] > 1] or [(1, 0)]
@@ -119,10 +119,10 @@ def _allot(passes: _Passes, size: int, workspace: Workspace) -> None:
         free += spent
 
 
-def _summing_lanes(problem: Problem) -> str:
-    """Those in which sums of integers are exact, and others are as good as their dtype."""
+def _summing_dtype(problem: Problem) -> str:
+    """A float in which sums of integers are exact, and others are as good as their dtype."""
     if is_integer(problem.dtype):
-        return float_lanes(problem.dtype, problem.result, problem.taps)
+        return exact_float(problem.dtype, problem.result, problem.taps)
     roundings = problem.taps - 1
     if problem.mask is None:
         roundings = sum([d.axis.window - 1 for d in problem.dimensions])
@@ -144,7 +144,7 @@ def gains_from(inside: Problem, whole: Problem) -> bool:
 
 
 def _costs(problem: Problem, itemsize: int, planes: int) -> Costs:
-    """For partial results of so many `planes`."""
+    """The costs of a tile whose partial results each consist of so many numbers, or `planes`."""
     windows = [d.axis.window for d in problem.dimensions if d.axis.window > 1] or [1]
     join, partial = planes**1.5 * itemsize / target().vector, planes * itemsize
     if problem.mask is not None:
@@ -159,15 +159,19 @@ def _costs(problem: Problem, itemsize: int, planes: int) -> Costs:
 def schedule(problem: Problem) -> Job:
     kind, counted = problem.statistic.reduction, _counts(problem)
     if kind in (VAR, STD):
-        name, lanes, planes = "variances", "float64", 4
+        name, working, planes = "variances", "float64", 4
     elif kind.selects:
-        lanes = problem.floats if counted else selecting_lanes(problem.dtype, problem.result)
+        working = problem.floats if counted else selecting_dtype(problem.dtype, problem.result)
         name, planes = "counted_" * counted + "extrema", 1 + counted
     else:
-        name, lanes, planes = "counted_" * counted + "totals", _summing_lanes(problem), 1 + counted
+        name, working, planes = (
+            "counted_" * counted + "totals",
+            _summing_dtype(problem),
+            1 + counted,
+        )
     forms = [packing(d.axis, d.windows) for d in problem.dimensions]
     forms = [form if form.runs == 1 else plain(form.axis) for form in forms]
-    tile = cut_tiles(problem, lanes, forms, _costs(problem, STORED[lanes], planes))
+    tile = cut_tiles(problem, working, forms, _costs(problem, STORED[working], planes))
 
     passes, workspace = _plan(tile, kind.selects and not counted), Workspace()
     plane = round_up(tile.size, width()) + width()

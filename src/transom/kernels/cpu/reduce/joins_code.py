@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from transom.kernels.cpu.compiler.intrinsics import length, reader, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
 from transom.kernels.cpu.compiler.vectors import convert, load, store
-from transom.kernels.cpu.reduce.lanes_code import WIDTH, load_planes, spread, store_planes
 from transom.kernels.cpu.reduce.sharing_code import straddler
 from transom.kernels.cpu.reduce.tables import JoinTable, Pass, Rule
+from transom.kernels.cpu.reduce.vectors_code import WIDTH, load_planes, spread, store_planes
 
 _table, _pass, _rule = reader(JoinTable), reader(Pass), reader(Rule)
 

@@ -24,7 +24,9 @@ from transom.kernels.cpu.compiler.vectors import (
     splat,
     store,
 )
-from transom.kernels.cpu.reduce.lanes_code import (
+from transom.kernels.cpu.reduce.networks import two_medians
+from transom.kernels.cpu.reduce.tables import NETWORKS, NetworkTable, Rule
+from transom.kernels.cpu.reduce.vectors_code import (
     WIDTH,
     flipped,
     invert,
@@ -34,8 +36,6 @@ from transom.kernels.cpu.reduce.lanes_code import (
     spread,
     where_missing,
 )
-from transom.kernels.cpu.reduce.networks import two_medians
-from transom.kernels.cpu.reduce.tables import NETWORKS, NetworkTable, Rule
 
 _table, _rule = reader(NetworkTable), reader(Rule)
 
@@ -151,7 +151,7 @@ def _sort(zero: Any, plan: Any, strict: Any, source: int, places: int) -> Any:
         highest = maximum(highest, x)
         store(places + i * WIDTH, x)
     _exchange(none, plan.pairs, places)
-    return count + smaller(none, highest)  # That is 0, unless `highest` is NaN.
+    return count + smaller(none, highest)  # This adds 0, unless `highest` is NaN.
 
 
 @compiled

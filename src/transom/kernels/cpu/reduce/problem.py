@@ -10,22 +10,22 @@ import numpy as np
 from transom.geometry.axis import Axis
 from transom.geometry.footprint import fewest_taps
 from transom.geometry.padding import IGNORE
-from transom.kernels.cpu.reduce.lanes import WHOLE, float_lanes
+from transom.kernels.cpu.reduce.dtypes import WHOLE, exact_float
 from transom.kernels.cpu.tiles.regions import is_inside, memory_order, positions_inside
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
-from transom.spec.plan_reduce import statistic_of
+from transom.spec.plan_reduce import statistic_of, tap_count
 from transom.spec.reductions import Statistic
 
-#: Windows that reach into ignored padding get jobs of their own if the others are so many, and
-#: such a share of all.
+#: The windows that reach into ignored padding get jobs of their own if the other windows number at
+#: least `_LARGE`, and are at least the share `_MOSTLY` of all.
 _LARGE, _MOSTLY = 1 << 15, 0.7
 #: A row of fewer windows wastes most of each vector.
 _THIN = 8
 
 
 class Dimension(NamedTuple):
-    """Batch and channels are axes with a window of 1."""
+    """An axis with its strides. Batch and channels are axes with a window of 1."""
 
     axis: Axis
     x_stride: int
@@ -58,8 +58,8 @@ class Problem(NamedTuple):
 
     @property
     def floats(self) -> str:
-        """The lanes that hold the elements and their count."""
-        return float_lanes(self.dtype, self.result) if self.taps <= WHOLE else "float64"
+        """The narrowest float that holds the elements and their count."""
+        return exact_float(self.dtype, self.result) if self.taps <= WHOLE else "float64"
 
     @property
     def complete(self) -> bool:
@@ -70,10 +70,8 @@ class Problem(NamedTuple):
 
 def problems(call: Call, x: Operand, out: Sequence[int], split: bool) -> Iterator[Problem]:
     """The call as one problem or, if worth a `split`, as its borders and what they surround."""
-    axes = [Axis("N", call.batch, 1), *call.axes, Axis("C", call.channels, 1)]
     statistic, result = statistic_of(call), call.result_dtype or x.dtype
-    footprint = statistic.footprint
-    taps = prod(call.window) if footprint is None else footprint.count
+    axes, footprint, taps = call.every_axis, statistic.footprint, tap_count(call)
     for box in _split(axes) if split else [[range(axis.output_size) for axis in axes]]:
         own = [_part(axis, windows) for axis, windows in zip(axes, box)]
         dimensions = _arrange(list(map(Dimension, own, x.strides, out, range(len(own)))))

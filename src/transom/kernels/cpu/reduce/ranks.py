@@ -5,11 +5,11 @@ from math import lcm, log2, prod
 
 import numpy as np
 
-from transom.kernels.cpu.reduce.lanes import selecting_lanes
+from transom.kernels.cpu.reduce.dtypes import selecting_dtype
 from transom.kernels.cpu.reduce.networks import sorting_pairs
 from transom.kernels.cpu.reduce.problem import Problem
 from transom.kernels.cpu.reduce.tables import BIN_BLOCK, NETWORKS, HistogramTable, NetworkTable
-from transom.kernels.cpu.reduce.tiles import Costs, Tile, cut_tiles, job, width
+from transom.kernels.cpu.reduce.tiles import Costs, TileLayout, cut_tiles, job, width
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
@@ -20,7 +20,7 @@ from transom.kernels.cpu.tiles.regions import Packing, outer_sum, packing, plain
 _MOST_SORTED = 1024
 #: The cycles of the general network for an exchange and a tap in one register, and for a result.
 _EXCHANGE, _TAP, _PICK = 2.5, 5, 12
-#: Those of a histogram for each byte that is sorted, each count that changes, and a search.
+#: The cycles of a histogram for each byte that is sorted, each count that changes, and a search.
 _RADIX, _COUNT, _SEARCH = 9, 2.5, 60
 #: A tile that is sorted into bins should hold no more than so many windows' worth of elements.
 _SPARSEST = 24
@@ -56,7 +56,7 @@ def _adjacent(problem: Problem) -> list[Packing]:
     return [packing(d.axis, d.windows, adjacent=True) for d in problem.dimensions]
 
 
-def _rows(tile: Tile, unit: int, paired: int = -1) -> tuple[np.ndarray, int]:
+def _rows(tile: TileLayout, unit: int, paired: int = -1) -> tuple[np.ndarray, int]:
     """The rows that cover a tile's results in the fewest steps of `unit` bytes, and their size."""
     first = min(
         range(paired + 1, len(tile.blocks)),
@@ -67,10 +67,10 @@ def _rows(tile: Tile, unit: int, paired: int = -1) -> tuple[np.ndarray, int]:
 
 
 def fixed_network(problem: Problem) -> Job:
-    lanes, paired = selecting_lanes(problem.dtype, problem.result), _paired_axis(problem)
+    working, paired = selecting_dtype(problem.dtype, problem.result), _paired_axis(problem)
     assert paired is not None
-    cycles = problem.taps**1.5 * STORED[lanes] / target().vector
-    tile = cut_tiles(problem, lanes, _adjacent(problem), Costs(2 * STORED[lanes], 0, cycles))
+    cycles = problem.taps**1.5 * STORED[working] / target().vector
+    tile = cut_tiles(problem, working, _adjacent(problem), Costs(2 * STORED[working], 0, cycles))
     pitch, workspace = tile.steps[paired], Workspace()
     # The last of an odd number of rows is paired with what follows it.
     source, to = [workspace.take(tile.size + pitch + width()) for _ in range(2)]
@@ -84,22 +84,22 @@ def _selects(problem: Problem) -> bool:
     return problem.complete and not problem.statistic.rank(problem.taps)[1]
 
 
-def _network_lanes(problem: Problem) -> str:
-    return selecting_lanes(problem.dtype, problem.result) if _selects(problem) else problem.floats
+def _network_dtype(problem: Problem) -> str:
+    return selecting_dtype(problem.dtype, problem.result) if _selects(problem) else problem.floats
 
 
 def _network_cycles(problem: Problem) -> float:
-    """For each result."""
-    taps, itemsize = problem.taps, STORED[_network_lanes(problem)]
+    """The cycles of the general network for each result."""
+    taps, itemsize = problem.taps, STORED[_network_dtype(problem)]
     lanes = min(target().vector // itemsize, prod([d.windows for d in problem.dimensions]))
     picking = 0 if _selects(problem) else _PICK
     return taps * (log2(taps) ** 2 / 4 * _EXCHANGE + _TAP) / lanes + picking
 
 
 def general_network(problem: Problem) -> Job:
-    lanes, selects = _network_lanes(problem), _selects(problem)
-    costs = Costs(2 * STORED[lanes], 0, _network_cycles(problem))
-    tile, workspace = cut_tiles(problem, lanes, _adjacent(problem), costs), Workspace()
+    working, selects = _network_dtype(problem), _selects(problem)
+    costs = Costs(2 * STORED[working], 0, _network_cycles(problem))
+    tile, workspace = cut_tiles(problem, working, _adjacent(problem), costs), Workspace()
     source, to = [workspace.take(tile.size + width()) for _ in range(2)]
     # Missing elements are sorted last, so a window that has some wants a lower rank.
     rank = problem.statistic.rank(problem.taps)[0]
@@ -138,12 +138,12 @@ def _histogram_costs(problem: Problem) -> Costs:
 
 
 def _histogram_cycles(problem: Problem) -> float:
-    """For each result, in tiles of which a third is halo."""
+    """The cycles of a histogram for each result, in tiles of which a third is halo."""
     costs = _histogram_costs(problem)
     return costs.result + 1.5 * costs.element * prod([d.axis.stride for d in problem.dimensions])
 
 
-def _lines(tile: Tile, axis: int, step: int) -> Sequence[int]:
+def _lines(tile: TileLayout, axis: int, step: int) -> Sequence[int]:
     """The offset and the number of windows of each line, one after the other."""
     blocks = [min(n, step) if i == axis else n for i, n in enumerate(tile.blocks)]
     firsts = np.indices(blocks).reshape(len(blocks), -1)

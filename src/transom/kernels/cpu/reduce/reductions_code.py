@@ -10,7 +10,7 @@ from typing import Any
 from transom.kernels.cpu.compiler.jit import inlined
 from transom.kernels.cpu.compiler.vectors import maximum, where_less
 from transom.kernels.cpu.reduce.joins_code import unit
-from transom.kernels.cpu.reduce.lanes_code import flipped, larger, root, where_missing
+from transom.kernels.cpu.reduce.vectors_code import flipped, larger, root, where_missing
 
 
 @inlined

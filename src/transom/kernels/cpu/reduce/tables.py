@@ -14,13 +14,13 @@ BIN_BLOCK = 16
 
 
 class ReduceTable(NamedTuple):
-    """`kernel(table, rule, workspace)` takes each tile from the place of `x` to that of `out`."""
+    """`compute(own, rule, workspace)` takes each tile from the place of `x` to that of `out`."""
 
     grid: Any
     x: Any
     out: Any
-    kernel: Any
-    table: Any
+    compute: Any
+    own: Any
     rule: Any
 
 
@@ -31,7 +31,7 @@ class Rule(NamedTuple):
     fills: Any
     #: The bits to invert so that the wanted order becomes that of floats or unsigned integers.
     flip: Any
-    #: All ones if only a marked NaN is missing, and all zeros if any is.
+    #: All ones if only the NaN of `MARKS` takes no part, and all zeros if every NaN is skipped.
     strict: Any
     #: A window with fewer elements gives NaN.
     least: Any

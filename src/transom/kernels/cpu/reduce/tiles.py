@@ -45,21 +45,21 @@ class Costs(NamedTuple):
     later: float = 0
 
 
-class Tile(NamedTuple):
+class TileLayout(NamedTuple):
     """The packed form of the largest tile. A result lies at the offset of its window."""
 
     problem: Problem
-    lanes: str
+    working: str
     forms: Sequence[Packing]
     blocks: list[int]
     spans: list[Span]
     size: int
-    #: Those of all tiles.
+    #: The cycles of all tiles together.
     cycles: float
 
     @property
     def itemsize(self) -> int:
-        return STORED[self.lanes]
+        return STORED[self.working]
 
     @property
     def steps(self) -> list[int]:
@@ -72,16 +72,19 @@ class Tile(NamedTuple):
         return sum(lasts[first:]) + self.itemsize
 
     def tap_offsets(self) -> np.ndarray:
-        """Those of the first window, in row-major order."""
+        """The offsets of the first window's taps, in row-major order."""
         offsets = outer_sum([form.tap_offsets(s) for form, s in zip(self.forms, self.spans)])
         return offsets if self.problem.mask is None else offsets[self.problem.mask.ravel()]
 
 
 def cut_tiles(
-    problem: Problem, lanes: str, forms: Sequence[Packing], costs: Costs, vectors: bool = True
-) -> Tile:
-    """Without `vectors`, a tile has no gaps between its rows, and one element of a passive axis."""
-    dimensions, itemsize = problem.dimensions, STORED[lanes]
+    problem: Problem, working: str, forms: Sequence[Packing], costs: Costs, vectors: bool = True
+) -> TileLayout:
+    """Choose the tiles' size, and lay one out in the dtype `working`.
+
+    Without `vectors`, a tile has no gaps between its rows, and one element of a passive axis.
+    """
+    dimensions, itemsize = problem.dimensions, STORED[working]
     totals, sizes = [1, *[d.windows for d in dimensions]], [d.axis.size for d in dimensions]
     outermost = next((i for i, d in enumerate(dimensions) if d.axis.window > 1), 0)
 
@@ -108,51 +111,54 @@ def cut_tiles(
         span, ignored = form.span(i + 1, d.x_stride), d.axis.pad_mode == IGNORE
         spans.insert(0, span._replace(pitch=size, run_pitch=run, second_fill=ignored))
         size = run * form.runs
-    return Tile(problem, lanes, forms, blocks, spans, size, cycles)
+    return TileLayout(problem, working, forms, blocks, spans, size, cycles)
 
 
 def job(
-    tile: Tile, name: str, table: Any, workspace: Workspace, places: tuple[int, int], counts: bool
+    tile: TileLayout,
+    name: str,
+    table: Any,
+    workspace: Workspace,
+    places: tuple[int, int],
+    counts: bool,
 ) -> Job:
     """The job that has the unit `name` take tiles from the first of `places` to the second.
 
     A unit that `counts` the elements of a window finds ignored padding marked.
     """
-    problem, lanes, itemsize = tile.problem, tile.lanes, tile.itemsize
+    problem, working, itemsize = tile.problem, tile.working, tile.itemsize
     results = [
         Span(i, d.windows, d.out_stride, step)
         for i, (d, step) in enumerate(zip(problem.dimensions, tile.steps), 1)
     ]
     x = region(tile.spans, 0, places[0], itemsize)
     out = region(results, problem.base, places[1], itemsize)
-    if lanes.startswith("float"):
-        x, out = (
-            converted(x, problem.dtype, lanes, True),
-            converted(out, problem.result, lanes, False),
-        )
+    if working.startswith("float"):
+        x = converted(x, problem.dtype, working, inward=True)
+        out = converted(out, problem.result, working, inward=False)
     totals, blocks = [1, *[span.size for span in results]], [1, *tile.blocks]
-    rule = _rule(problem, lanes, counts)
-    row = ReduceTable(as_grid(totals, blocks), x, out, Unit(name, lanes), table, rule)
+    rule = _rule(problem, working, counts)
+    row = ReduceTable(as_grid(totals, blocks), x, out, Unit(name, working), table, rule)
     return workspace.job(Unit("reduce_tiles"), row, count_tasks(totals, blocks), tile.cycles)
 
 
-def _rule(problem: Problem, lanes: str, counts: bool) -> Rule:
-    own, itemsize = problem.statistic, STORED[lanes]
-    floats, bits, kind = lanes.startswith("float"), f"uint{8 * itemsize}", own.reduction
+def _rule(problem: Problem, working: str, counts: bool) -> Rule:
+    own, itemsize = problem.statistic, STORED[working]
+    floats, bits, kind = working.startswith("float"), f"uint{8 * itemsize}", own.reduction
     ones, sign = 256**itemsize - 1, 256**itemsize // 2
     if floats:
         flip, lowest = sign * (kind is MIN), np.inf if kind is MIN else -np.inf
     else:
         flip = lowest = sign * problem.dtype.startswith("int") ^ ones * (kind is MIN)
-    fill = _lane(_stored(own.pad_value, problem.dtype), lanes if floats else problem.dtype)
+    fill = _lane(_stored(own.pad_value, problem.dtype), working if floats else problem.dtype)
     ignored = (
-        _lane(MARKS[itemsize], bits) if counts else _lane(lowest if kind.selects else 0, lanes)
+        _lane(MARKS[itemsize], bits) if counts else _lane(lowest if kind.selects else 0, working)
     )
     count = own.ddof if kind in (VAR, STD) else problem.taps
     least, count = [min(n, problem.taps + 2) for n in (own.min_count, count)] if floats else [0, 0]
     return Rule(
         np.r_[fill, ignored], _lane(flip, bits), _lane(0 if own.skip_nan else ones, bits),
-        _lane(least, lanes), _lane(count, lanes), kind is MEAN, kind is STD,
+        _lane(least, working), _lane(count, working), kind is MEAN, kind is STD,
         _lane(own.q, "float64"),
     )  # fmt: skip
 

@@ -14,5 +14,5 @@ def reduce_tiles(table: int, arrays: int, workspace: int, first: int, last: int)
     for task in range(first, last):
         find_tile(plan.grid, task, tile)
         pack(plan.x, tile, word(arrays, 0), workspace, _rule(plan.rule, 0).fills)
-        call_at(plan.kernel, (plan.table, plan.rule, workspace))
+        call_at(plan.compute, (plan.own, plan.rule, workspace))
         unpack(plan.out, tile, word(arrays, 1), workspace)

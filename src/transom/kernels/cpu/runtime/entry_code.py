@@ -88,7 +88,7 @@ def _run_tasks(shared: int, own: int, first: int, last: int) -> None:
     """Run a range of the stage's tasks, which may belong to several jobs."""
     jobs, operands, arrays = word(shared, _JOBS), word(shared, _OPERANDS), stack()
     for i in range(length(jobs)):
-        kernel, table, slots, tasks = _job(jobs, i)
+        unit, table, slots, tasks = _job(jobs, i)
         if first < tasks and last > 0:
             if word(own, HELD_JOB) != table:
                 set_word(own, HELD_JOB, table)
@@ -96,7 +96,7 @@ def _run_tasks(shared: int, own: int, first: int, last: int) -> None:
             for j in range(length(slots)):
                 slot = word(slots, j)
                 set_word(arrays, j, word(operands, slot) if slot >= 0 else shared - slot)
-            call_at(kernel, (table, arrays, own, max(first, 0), min(last, tasks)))
+            call_at(unit, (table, arrays, own, max(first, 0), min(last, tasks)))
         first, last = first - tasks, last - tasks
 
 

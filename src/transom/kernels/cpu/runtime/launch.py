@@ -31,15 +31,15 @@ Team: TypeAlias = Callable[[int], tuple[int, int, int]]
 
 
 class Job(NamedTuple):
-    """One kernel's tasks."""
+    """The tasks that one unit runs, and the table that it follows."""
 
-    kernel: Unit
+    unit: Unit
     row: tuple[Any, ...]
     tasks: int
     cycles: int
     #: The bytes of workspace that a thread needs for them.
     workspace: int
-    #: Where the kernel finds each of its arrays.
+    #: Where the unit finds each of its arrays.
     slots: tuple[int, ...] = ()
     #: If not 0, each task continues the work of the one so many before it.
     wave: int = 0
@@ -126,7 +126,7 @@ def _pauses(jobs: Sequence[Job]) -> list[int]:
 
 def _stage(jobs: Sequence[Job]) -> StageRow:
     tasks, cycles = sum([job.tasks for job in jobs]), sum([job.cycles for job in jobs])
-    rows = [JobRow(job.kernel, job.row, list(job.slots), job.tasks) for job in jobs]
+    rows = [JobRow(job.unit, job.row, list(job.slots), job.tasks) for job in jobs]
     wave = min([job.wave or tasks for job in jobs])
     threads = max(1, min(wave, cycles // _CYCLES_PER_THREAD))
     return StageRow(rows, tasks, wave, threads, isinstance(jobs, Retry))

@@ -66,9 +66,9 @@ class StageRow(NamedTuple):
 
 
 class JobRow(NamedTuple):
-    """`kernel(table, arrays, workspace, first, last)` runs a range of the tasks."""
+    """`unit(table, arrays, workspace, first, last)` runs a range of the tasks."""
 
-    kernel: Any
+    unit: Any
     table: Any
     slots: Any
     tasks: int

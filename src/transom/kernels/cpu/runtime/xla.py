@@ -14,7 +14,7 @@ import numpy as np
 from transom.kernels import limits
 from transom.kernels.cpu.compiler.units import Unit, closure
 from transom.kernels.cpu.executable import prepare
-from transom.kernels.cpu.runtime import pool
+from transom.kernels.cpu.runtime import thread_pool
 from transom.kernels.cpu.runtime.tables import Table, XlaEntry, XlaHandler
 from transom.kernels.cpu.target import target
 from transom.kernels.exclusion import preparing
@@ -36,17 +36,17 @@ class CustomCall(NamedTuple):
 
 
 class Handler:
-    """It must never be freed: nothing tells when the last program that uses an entry is gone."""
+    """A handler must never be freed: nothing tells when the last program that uses it is gone."""
 
     def __init__(self, major: int, minor: int) -> None:
         # XLA says how large its pool is only at run time, when the workspace is fixed.
         self._threads = limits.cpus()
         message = np.frombuffer(_MISSING + bytes(8 - len(_MISSING) % 8), np.int64)
         # More mailboxes than threads, so that one call's offers leave some for the next.
-        mailboxes = pool.unattended(2 * self._threads)
+        mailboxes = thread_pool.unattended(2 * self._threads)
         self._table = Table(XlaHandler([0] * _BUCKETS, mailboxes, minor << 32 | major, message))
         self._entries: dict[str, tuple[CustomCall, Any, Table]] = {}
-        #: That of the C function to register with XLA.
+        #: The address of the C function to register with XLA.
         self.address = closure(Unit("xla_call"), self._table.address)
 
     def enter(self, call: Call, operands: Sequence[Operand]) -> CustomCall:

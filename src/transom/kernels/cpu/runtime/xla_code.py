@@ -5,7 +5,7 @@ Its one attribute is the digest under which the program is in the handler's tabl
 
 XLA runs a task that is scheduled on its pool at any time, perhaps long after the call has ended.
 So a task is given nothing but a mailbox, which lives as long as the process, and takes whatever
-ticket it finds there. Tickets are offered and withdrawn as in `pool_code.py`.
+ticket it finds there. Tickets are offered and withdrawn as in `thread_pool_code.py`.
 
 The offsets are in words, and follow `xla/ffi/api/c_api.h`. The structures that go to XLA's
 functions all begin with their size in bytes and a null pointer.
@@ -25,7 +25,6 @@ from transom.kernels.cpu.compiler.intrinsics import (
     word,
 )
 from transom.kernels.cpu.compiler.jit import compiled, inlined
-from transom.kernels.cpu.runtime.pool_code import dismiss, take, ticket_list
 from transom.kernels.cpu.runtime.tables import (
     IDLE,
     MAILBOX_BYTES,
@@ -34,6 +33,7 @@ from transom.kernels.cpu.runtime.tables import (
     XlaEntry,
     XlaHandler,
 )
+from transom.kernels.cpu.runtime.thread_pool_code import dismiss, take, ticket_list
 
 #: In `XLA_FFI_CallFrame`. The number of arguments or results lies two words before their list.
 _EXTENSION, _API, _CONTEXT, _ARGUMENTS, _RESULTS, _ATTRIBUTES = 1, 2, 3, 9, 14, 20

@@ -7,9 +7,10 @@ from math import gcd, prod
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.conv.depthwise import tap_runs
+from transom.kernels.cpu.conv.tables import SLIDE_TAPS
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.runtime.tables import ALIGNMENT
-from transom.kernels.cpu.separable.tables import RUN_TAPS, STRIP_ROWS, Pass, Run, SeparableTable
+from transom.kernels.cpu.separable.tables import STRIP_ROWS, Pass, SeparableTable, TapRun
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
@@ -38,7 +39,7 @@ from transom.spec.call import Call
 def separable(call: Call, x: Operand, taps: Operand, out: Sequence[int]) -> Job:
     """The job, on the input, the taps and the result."""
     dtype, workspace = call.working or x.dtype, Workspace()
-    axes, size = [Axis("N", call.batch, 1), *call.axes, Axis("C", call.channels, 1)], STORED[dtype]
+    axes, size = call.every_axis, STORED[dtype]
     totals = [1, *[axis.output_size for axis in axes]]
     order = memory_order([axis.size for axis in axes], x.strides)
     blocks, cycles = _cut(axes, order, size)
@@ -53,7 +54,7 @@ def separable(call: Call, x: Operand, taps: Operand, out: Sequence[int]) -> Job:
         if 0 < i <= call.rank
     ]
     # A strip reads all its vectors, even those that lie past the end.
-    length += max([(STRIP_ROWS + RUN_TAPS) * p.strip_pitch + p.runs[-1].offset for p in passes])
+    length += max([(STRIP_ROWS + SLIDE_TAPS) * p.strip_pitch + p.runs[-1].offset for p in passes])
     place = workspace.take(length)
     written = [Span(s.axis, totals[s.axis], out[s.axis - 1], s.pitch) for s in spans]
     weights = [whole(firsts[-1], taps.strides[0], size)]
@@ -117,5 +118,7 @@ def _pass(
     depth = min(reversed(depths), key=work)
     lines = workspace.walk([Loop(span.axis, span.pitch) for span in spans[:depth]], blocks)
     (taps,), counts, skip = tap_runs([offsets], 0, pitch)
-    runs = list(map(Run, offsets[taps].tolist(), (weight + taps * size).tolist(), counts.tolist()))
+    runs = list(
+        map(TapRun, offsets[taps].tolist(), (weight + taps * size).tolist(), counts.tolist())
+    )
     return Pass(lines, spans[depth].axis, spans[depth].pitch, pitch, skip * size, sorted(runs))

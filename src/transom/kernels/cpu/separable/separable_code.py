@@ -10,13 +10,14 @@ from transom.kernels.cpu.compiler.intrinsics import clear, length, reader, set_w
 from transom.kernels.cpu.compiler.jit import compiled
 from transom.kernels.cpu.compiler.registers import filler, slider, store_strip
 from transom.kernels.cpu.compiler.vectors import VECTOR, load, splat
+from transom.kernels.cpu.conv.tables import SLIDE_TAPS
 from transom.kernels.cpu.runtime.tables import HELD_BLOCK
-from transom.kernels.cpu.separable.tables import RUN_TAPS, STRIP_ROWS, Pass, Run, SeparableTable
+from transom.kernels.cpu.separable.tables import STRIP_ROWS, Pass, SeparableTable, TapRun
 from transom.kernels.cpu.tiles.grid_code import find_tile, pack, place_of, unpack, walk
 
-_separable, _pass, _run = reader(SeparableTable), reader(Pass), reader(Run)
+_separable, _pass, _run = reader(SeparableTable), reader(Pass), reader(TapRun)
 _fill_strip = filler(STRIP_ROWS)
-_slide = slider(RUN_TAPS, lanewise=False, gradient=False, grouped=False)
+_slide = slider(SLIDE_TAPS, lanewise=False, gradient=False, grouped=False)
 
 
 @compiled

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-#: The vectors in a strip, and the most taps that share their loads.
-STRIP_ROWS, RUN_TAPS = 8, 4
+#: The vectors in a strip, which is summed in registers.
+STRIP_ROWS = 8
 
 
-class Run(NamedTuple):
+class TapRun(NamedTuple):
     """Taps that lie a strip's pitch apart: where the first and its weight are, and how many."""
 
     offset: int

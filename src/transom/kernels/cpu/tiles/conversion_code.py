@@ -24,7 +24,7 @@ def _copier(inward: bool) -> Any:
 
     @compiled
     def copy(zero: Any, table: int, nest: int, depth: int, to: int, source: int) -> None:
-        """The nest is used up."""
+        """Copy through the `Conversion` at `table`. The nest is overwritten."""
         _, stored, itemsize = _conversion(table, 0)
         depth, lanes = simplify(nest, depth), VECTOR // size_of(zero)
         to_size, size = (size_of(zero), itemsize) if inward else (itemsize, size_of(zero))

@@ -38,11 +38,12 @@ class Workspace:
         kept = [loop for loop, count in zip(loops, counts) if count > 1]
         return Walk(kept, self.take(8 * prod(counts)))
 
-    def job(self, kernel: Unit, row: tuple[Any, ...], tasks: int, cycles: float) -> Job:
-        return Job(kernel, row, tasks, int(cycles), self.size)
+    def job(self, unit: Unit, row: tuple[Any, ...], tasks: int, cycles: float) -> Job:
+        return Job(unit, row, tasks, int(cycles), self.size)
 
 
 def pieces(total: int, block: int) -> int:
+    """The quotient, rounded up."""
     return -(-total // block)
 
 

@@ -51,7 +51,7 @@ def sink(nest: int, i: int, depth: int) -> None:
 
 @inlined
 def copy_nest(conversion: int, nest: int, depth: int, to: int, source: int, itemsize: int) -> None:
-    """Copy through a `Conversion`, or byte for byte if that is 0. The nest is used up."""
+    """Copy through a `Conversion`, or byte for byte if that is 0. Overwrites the nest."""
     if conversion:
         call_at(_conversion(conversion, 0).unit, (conversion, nest, depth, to, source))
     else:

@@ -146,8 +146,10 @@ def converted(region: Region, stored: str, working: str, inward: bool) -> Region
 
 
 class Placed(NamedTuple):
+    """What `place` gives."""
+
     region: Region
-    #: With the pitches that a kernel finds its elements by, counting from `start` in the region.
+    #: The pitches by which a kernel finds its elements, counting from `start` in the region.
     spans: list[Span]
     start: int = 0
 

@@ -14,7 +14,7 @@ from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop,
 
 _move32, _move16, _move8, _move4, _move2, _move1 = [mover(size) for size in (32, 16, 8, 4, 2, 1)]
 _transpose4, _transpose8, _move_alternate = transposer(4), transposer(8), alternate_mover(4)
-#: The hardware follows this many streams, so a loop that is no longer had best be the line.
+#: The hardware prefetches this many streams, so a transpose keeps a loop this short innermost.
 _FEW_STREAMS = 16
 _Loop = tuple[int, int, int]
 
@@ -125,13 +125,12 @@ def _order_elements(nest: int, depth: int, itemsize: int) -> Any:
 
 @compiled
 def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None:
-    """Copy from `source`, or write zeros if it is 0. The nest is used up.
+    """Copy from `source`, or write zeros if it is 0. The nest is overwritten.
 
-    No target stride is 0, and for zeros every source stride is.
+    No target stride may be 0. To write zeros, every source stride must be 0.
     """
-    for i in range(
-        depth
-    ):  # A reversed kernel can be transposed in blocks only if it is read forwards.
+    # A reversed array can be transposed in blocks only if it is read forwards.
+    for i in range(depth):
         count, to_stride, stride = get_loop(nest, i)
         if stride < 0 and to_stride != itemsize:
             to, source = to + (count - 1) * to_stride, source + (count - 1) * stride

@@ -10,7 +10,7 @@ import numpy as np
 
 from transom.backends import backend_of, masks
 from transom.compat._shared import in_keras, of_keras
-from transom.compat.ndimage._spans import Span, as_settings
+from transom.compat.ndimage._sides import Side, as_settings
 from transom.geometry.arguments import show
 from transom.ops.reduce import reduce
 from transom.spec import dtypes
@@ -43,8 +43,8 @@ def adopt(name: str, value: Any) -> tuple[Backend, Array]:
     return b, array
 
 
-class Job:
-    """One call of a filter. `x` is its input, and `dtype` that of its result."""
+class Arrays:
+    """The input `x` of one call of a filter, and the `dtype` and place of its result."""
 
     def __init__(self, input: Any, output: Any, cval: Any, complex_weights: bool = False) -> None:
         self.b, self.x = adopt("input", input)
@@ -75,12 +75,12 @@ class Job:
         return dtypes.is_integer(self.dtype)
 
     def reduce(
-        self, x: Array, spans: Sequence[Span], name: str, mask: Any = None, **more: Any
+        self, x: Array, sides: Sequence[Side], name: str, mask: Any = None, **more: Any
     ) -> Any:
         """Reduce a box, or the footprint `mask`. The result has the dtype of `x` unless told."""
-        every, settings = as_settings(spans, self.ndim)
-        window = [span.size for span in every]
-        if any(span.is_filled for span in spans):
+        every, settings = as_settings(sides, self.ndim)
+        window = [side.size for side in every]
+        if any(side.is_filled for side in sides):
             if not holds(self.b.dtype(x), self.cval):
                 x = self.b.cast(x, self.b.widest_float)
             settings["pad_value"] = self.cval

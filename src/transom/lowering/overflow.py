@@ -15,7 +15,7 @@ _LARGEST = 2**31 - 1
 _LARGE = 2**15
 
 
-def narrowed(b: Backend, call: Call, dtype: str) -> Call:
+def without_overflow(b: Backend, call: Call, dtype: str) -> Call:
     """The same call without huge steps that are never taken. Refuses what `b` cannot count."""
     if any(max(axis.stride, axis.dilation) > _LARGE for axis in call.axes):
         call = replace(call, axes=tuple(map(_without_idle_steps, call.axes)))

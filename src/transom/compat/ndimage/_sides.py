@@ -25,8 +25,8 @@ _MODES = {
 }
 
 
-class Span(NamedTuple):
-    """A filter's reach along one axis."""
+class Side(NamedTuple):
+    """A filter's window along one axis, with its padding."""
 
     axis: int
     size: int = 1
@@ -34,7 +34,7 @@ class Span(NamedTuple):
     pad_mode: str = "constant"
 
     @classmethod
-    def of(cls, axis: int, size: Any, origin: Any, mode: Any) -> "Span":
+    def of(cls, axis: int, size: Any, origin: Any, mode: Any) -> "Side":
         size = operator.index(size)
         if size < 1:
             raise RuntimeError(f"size={size} leaves the filter no element. Pass at least 1.")
@@ -55,17 +55,17 @@ class Span(NamedTuple):
         """Whether some window reads `cval`."""
         return self.pad_mode == "constant" and self.size > 1
 
-    def mirrored(self) -> "Span":
+    def mirrored(self) -> "Side":
         return self._replace(pad=self.pad[::-1])
 
 
-def as_settings(spans: Sequence[Span], ndim: int, channels: bool = True) -> tuple[list[Span], Any]:
-    """A span for each spatial axis, and the settings of an operation that slides over them."""
-    given = {span.axis: span for span in spans}
-    moving = [span.axis for span in spans if span.size > 1] or list(given)[-1:]
+def as_settings(sides: Sequence[Side], ndim: int, channels: bool = True) -> tuple[list[Side], Any]:
+    """A side for each spatial axis, and the settings of an operation that slides over them."""
+    given = {side.axis: side for side in sides}
+    moving = [side.axis for side in sides if side.size > 1] or list(given)[-1:]
     layout, spatial = layout_over(moving, ndim, channels)
-    every = [given.get(axis, Span(axis)) for axis in spatial]
-    padding, pad_mode = [span.pad for span in every], [span.pad_mode for span in every]
+    every = [given.get(axis, Side(axis)) for axis in spatial]
+    padding, pad_mode = [side.pad for side in every], [side.pad_mode for side in every]
     return every, {"layout": layout, "padding": padding, "pad_mode": pad_mode}
 
 
@@ -97,17 +97,17 @@ def each(name: str, value: Any, count: int) -> list[Any]:
     return list(value)
 
 
-def of_box(size: Any, origin: Any, mode: Any, axes: Sequence[int]) -> list[Span]:
-    """Those of a filter that is applied to one axis after another. A size below 2 skips one."""
+def of_box(size: Any, origin: Any, mode: Any, axes: Sequence[int]) -> list[Side]:
+    """The sides of a box, which SciPy filters axis by axis. A size below 2 skips its axis."""
     named = {"size": size, "origin": origin, "mode": mode}
     entries = zip(axes, *[each(name, value, len(axes)) for name, value in named.items()])
-    return [Span.of(axis, int(size), *rest) for axis, size, *rest in entries if size > 1]
+    return [Side.of(axis, int(size), *rest) for axis, size, *rest in entries if size > 1]
 
 
 def of_array(
     name: str, shape: Shape, origin: Any, mode: Any, axes: Sequence[int], ndim: int
-) -> list[Span]:
-    """Those of weights or a footprint, whose axes are `axes` in rising order."""
+) -> list[Side]:
+    """The sides of weights or a footprint, whose axes are `axes` in rising order."""
     if len(shape) != len(axes) or 0 in shape:
         raise RuntimeError(
             f"{name}.ndim ({len(shape)}) must match len(axes) ({len(axes)}), and no axis may be "
@@ -116,4 +116,4 @@ def of_array(
     # SciPy reads the origins in the order of `axes`, unless those are all that there are.
     order = axes if len(axes) < ndim else sorted(axes)
     origins = dict(zip(order, each("origin", origin, len(axes))))
-    return [Span.of(axis, size, origins[axis], mode) for axis, size in zip(sorted(axes), shape)]
+    return [Side.of(axis, size, origins[axis], mode) for axis, size in zip(sorted(axes), shape)]
