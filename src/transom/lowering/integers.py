@@ -23,7 +23,8 @@ def through_floats(run: Runner, b: Backend, call: Call, x: Array, *others: Array
     factors = vectors_of(b, call, *others) if call.op is ops.SEPARABLE else others[:1]
     most = max(map(abs, integer_range(b.dtype(x))))  # For a narrow dtype this saves reading `x`.
     term = (most if most < 2**16 else _largest(b, x)) * prod([_largest(b, f) or 1 for f in factors])
-    bound = term * _terms(call) + sum([_largest(b, bias) for bias in others[1:] if bias is not None])
+    bound = term * _terms(call)
+    bound += sum([_largest(b, bias) for bias in others[1:] if bias is not None])
     written = call.result_dtype or "int64"
     if bound <= _DOUBLE:
         working = "float32" if bound <= _SINGLE else "float64"
