@@ -14,15 +14,19 @@ from transom.kernels.cpu.conv.strips import Strips
 from transom.kernels.cpu.conv.tables import GEMM_ROWS, KERNEL, SLIDE_ROWS
 from transom.kernels.cpu.conv.winograd import INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES, Cells
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import pieces, round_up
+from transom.kernels.cpu.tiles.grid import TASK_CYCLES, pieces, round_up
 from transom.kernels.cpu.tiles.regions import positions_inside
 
 #: Cycles to copy an element in a long run, in a transposed block, and by itself.
 _RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
 #: Cycles to write an element between those of another phase, whose cache line must be fetched.
 _SCATTERED = 4
+#: Cycles to fetch one group's channels at a position, which lie between those of other groups.
+_FETCH = 16
 #: Cycles to add up the lanes of a vector.
 _LANE_SUM = 4
+#: Strips take so much longer than their multiply-adds, since they wait for their loads.
+_LOADING = 1.2
 #: What it costs to begin a line of strips, and what a job costs besides its tiles.
 _LINE, JOB = 100, 10_000
 #: Winograd's planes overflow the level 2 cache, where the direct kernel's operands stay inside.
@@ -50,9 +54,10 @@ def _dense_copies(p: Problem) -> float:
     def copy(count: int) -> float:
         if p.planar and count > 1:
             return _turning() if count >= 8 else _ALONE
-        return _RUN if p.planar or p.groups == 1 else max(_RUN, 4 / count)
+        return _RUN if p.planar or p.groups == 1 else max(_RUN, _FETCH / count)
 
-    return _copies(p, copy(p.depth), copy(p.filters))
+    # No tile of a dense kernel has more than one group.
+    return _copies(p, copy(p.depth), copy(p.filters)) + (p.groups - 1) * TASK_CYCLES
 
 
 def _gemm(p: Problem, rows: int, terms: int) -> float:
@@ -148,16 +153,18 @@ def _slides(strips: Strips) -> float:
 
 
 def across_groups(p: Problem) -> float:
-    return _across_groups(Strips.of(p, True))
+    strips = Strips.of(p, True)
+    # All diagonals of a group share their loads, and so keep the multipliers busy.
+    return _across_groups(strips, 1 if strips.diagonals > 1 else _LOADING)
 
 
 def few_filters(p: Problem) -> float:
     strips = Strips.across_channels(p, gradient=False)
     sums = p.batch * prod(p.positions) * p.filters * _LANE_SUM
-    return 1.2 * _slides(strips) + sums + _copies(p, _turning() if p.planar else _RUN, 0)
+    return _LOADING * _slides(strips) + sums + _copies(p, _turning() if p.planar else _RUN, 0)
 
 
-def _across_groups(strips: Strips) -> float:
+def _across_groups(strips: Strips, waiting: float = _LOADING) -> float:
     p = strips.p
 
     def copy(count: int) -> float:
@@ -166,7 +173,7 @@ def _across_groups(strips: Strips) -> float:
         return _turning() if p.groups >= 8 and (p.planar or count >= 8) else _ALONE
 
     permuting = 0 if p.packed or strips.diagonals == 1 else 3 * p.taps * p.groups * strips.diagonals
-    return 1.2 * _slides(strips) + _copies(p, copy(p.depth), copy(p.filters)) + permuting
+    return waiting * _slides(strips) + _copies(p, copy(p.depth), copy(p.filters)) + permuting
 
 
 def along_rows(p: Problem) -> float:
@@ -194,6 +201,10 @@ def tapwise_grad(p: Problem) -> float:
     copies = (1 if p.planar else 4) * p.taps * _dense_copies(p)
     scattering = 3 * packing(p, True) if p.planar else 0
     return _inside(p) * (direct_grad(p) + copies) + scattering + 2 * JOB * p.taps
+
+
+def across_groups_grad(p: Problem) -> float:
+    return _across_groups(Strips.of(p, True))
 
 
 def few_filters_grad(p: Problem) -> float:

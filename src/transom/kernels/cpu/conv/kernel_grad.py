@@ -42,6 +42,9 @@ from transom.kernels.cpu.tiles.tables import Region
 _PARTIAL_BYTES = 8 << 20
 #: One task adds up this much of each.
 _SUMMED_BYTES = 16 << 10
+#: A product of so few rows reads the gradient where it lies, if its positions are so many bytes
+#: apart at most. Further apart, they would crowd into a few sets of the level 1 cache.
+_FEW_ROWS, _SHORT_PITCH = 96, 512
 
 
 def direct_grad(p: Problem, room: int) -> list[Job]:
@@ -50,11 +53,10 @@ def direct_grad(p: Problem, room: int) -> list[Job]:
     (blocks, cycles), size, workspace = _cut(p), p.itemsize, Workspace()
     x, taps, channels, positions = windows(p, blocks, workspace)
     starts, spans = outer_sum([taps, channels]), p.out_spans()
-    packed, length = lay_out(spans, p.totals(), size)
-    dense = all(a.stride == b.pitch or a.size == 1 for a, b in zip(spans, packed))
-    dense = dense and not p.out.stored
-    if dense and p.groups == 1 and p.filters == p.panel:  # Then the gradient is a panel as it is.
-        grad, panel_pitch = region(as_is(spans), p.out.base, None, size), 0
+    pitch = p.panel * size
+    if _reads_gradient_in_place(p, len(starts)):
+        grad = region(as_is(spans), p.out.base, None, size)
+        pitch, panel_pitch = p.groups * p.filters * size, pitch
     else:
         grad, panel_pitch = panels(p, spans, p.out.base, blocks, workspace)
     spans = p.weight_spans(blocks[CHANNEL], p.taps_last)
@@ -62,9 +64,19 @@ def direct_grad(p: Problem, room: int) -> list[Job]:
     out = region(spans, p.weights.base, workspace.take(length), size)
     rows = np.arange(len(starts))
     targets = (rows.reshape(-1, p.taps).T.ravel() if p.taps_last else rows) * spans[-3].pitch
-    product = gemm(p, p.panel * size, panel_pitch, starts=starts)
+    product = gemm(p, pitch, panel_pitch, starts=starts)
     own = DirectGradTable(product, workspace.walk(positions, blocks), starts, targets)
     return _job(p, blocks, cycles, room, workspace, x, grad, out, length, "direct_grad", own)
+
+
+def _reads_gradient_in_place(p: Problem, rows: int) -> bool:
+    """Whether it is one panel as it is, or so few `rows` read it that packing would not pay."""
+    spans, filters = p.out_spans(), p.groups * p.filters
+    packed = lay_out(spans, p.totals(), p.itemsize)[0]
+    if p.out.stored or not all(a.stride == b.pitch or a.size == 1 for a, b in zip(spans, packed)):
+        return False
+    seldom = rows <= _FEW_ROWS and filters * p.itemsize <= _SHORT_PITCH
+    return p.filters % p.lanes == 0 and (filters == p.panel or seldom)
 
 
 def _cut(p: Problem) -> tuple[list[int], float]:
