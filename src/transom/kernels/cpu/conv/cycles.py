@@ -22,11 +22,13 @@ _RUN, _BLOCK, _ALONE = 0.2, 0.8, 1.8
 #: Cycles to write an element between those of another phase, whose cache line must be fetched.
 _SCATTERED = 4
 #: Cycles to fetch one group's channels at a position, which lie between those of other groups.
-_FETCH = 16
+_FETCH = 12
 #: Cycles to add up the lanes of a vector.
 _LANE_SUM = 4
 #: Strips take so much longer than their multiply-adds, since they wait for their loads.
 _LOADING = 1.2
+#: A group's gradient holds two strips and their sums, which overflow a set of 16 registers.
+_SPILLING = 1.8
 #: What it costs to begin a line of strips, and what a job costs besides its tiles.
 _LINE, JOB = 100, 10_000
 #: Winograd's planes overflow the level 2 cache, where the direct kernel's operands stay inside.
@@ -204,7 +206,9 @@ def tapwise_grad(p: Problem) -> float:
 
 
 def across_groups_grad(p: Problem) -> float:
-    return _across_groups(Strips.of(p, True))
+    strips = Strips.of(p, True)
+    spills = strips.diagonals > 1 and target().panel_vectors <= 2
+    return _across_groups(strips, _SPILLING if spills else _LOADING)
 
 
 def few_filters_grad(p: Problem) -> float:
