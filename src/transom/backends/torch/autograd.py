@@ -91,7 +91,7 @@ def gradients(
         elif form is BIAS:
             found.append(grad.sum([0, *range(2, grad.ndim)]))
         else:
-            order = _memory_order(ctx.strides[i], form, call)
+            order = _gradient_order(ctx.strides[i], form, call)
             own = derivatives.gradient(run, b, call, i, operands, canonical, indices, order)
             found.append(from_canonical(own, form, call))
     return found
@@ -114,7 +114,7 @@ def _kinds(tensors: Sequence[Tensor | None]) -> list[Any]:
     return [(x.dtype, x.shape) for x in tensors if x is not None]
 
 
-def _memory_order(strides: Sequence[Any], form: Any, call: Call) -> tuple[int, ...]:
+def _gradient_order(strides: Sequence[Any], form: Any, call: Call) -> tuple[int, ...]:
     from_outermost = sorted(range(len(strides)), key=lambda axis: -strides[axis])
     if form is IMAGE or form is FEATURES:  # One of PyTorch's two formats, whatever view it was.
         spatial = range(2, len(strides))

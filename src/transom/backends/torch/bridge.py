@@ -41,6 +41,7 @@ class TorchBridge(Bridge):
 
     team = staticmethod(team.team)
     address = staticmethod(Tensor.data_ptr)
+    on_cpu = True
 
     def __init__(self, channels_last_ndim: int) -> None:
         self._ndim = channels_last_ndim
@@ -49,7 +50,7 @@ class TorchBridge(Bridge):
         return memory.overlap(a, b)
 
     def signatures(self, arrays: Sequence[Tensor]) -> tuple[Signature | None, ...] | None:
-        if is_tracked(arrays) or not is_ordinary(arrays):
+        if is_tracked(arrays) or not is_ordinary(arrays, self.on_cpu):
             return None
         return tuple([None if x is None else (x.dtype, tuple(x.shape), x.stride()) for x in arrays])
 

@@ -7,16 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transom.backends.torch.bridge import (
-    TorchBridge,
-    as_operand,
-    forms_of,
-    is_tracked,
-    result_layout,
-)
+from transom.backends.torch.bridge import TorchBridge, as_operand, forms_of, result_layout
 from transom.backends.torch.context import DTYPES, is_ordinary
 from transom.geometry.arguments import Shape
-from transom.kernels import Prepared, Signature
+from transom.kernels import Prepared
 from transom.kernels.triton import gram, schedule, support
 from transom.lowering.padding import pad_image
 from transom.spec.cache import recall
@@ -27,16 +21,11 @@ from transom.spec.engines import KERNELS
 class GpuBridge(TorchBridge):
     """For calls on one device."""
 
-    converts = False
+    converts = on_cpu = False
 
     def __init__(self, channels_last_ndim: int, device: torch.device) -> None:
         super().__init__(channels_last_ndim)
         self._device = device
-
-    def signatures(self, arrays: Sequence[Tensor]) -> tuple[Signature | None, ...] | None:
-        if is_tracked(arrays) or not is_ordinary(arrays, cpu=False):
-            return None
-        return tuple([None if x is None else (x.dtype, tuple(x.shape), x.stride()) for x in arrays])
 
     def empty(self, like: Tensor, shape: Sequence[int], dtype: str | None = None) -> Tensor:
         own = like.dtype if dtype is None else DTYPES[dtype]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from transom.backends.torch.context import FLOATS, Context, channels_first, channels_last
+from transom.geometry.arrangement import packed_strides
 from transom.spec.call import Call
 from transom.spec.operations import adjoint
 
@@ -152,7 +153,5 @@ def _empty_image(like: Tensor, call: Call, order: Sequence[int], dtype: torch.dt
 
 def _empty(like: Tensor, shape: Sequence[int], order: Sequence[int], dtype: torch.dtype) -> Tensor:
     """A new tensor whose axes lie in memory in `order`, the outermost first."""
-    strides, step = [0] * len(shape), 1
-    for dim in reversed(order):
-        strides[dim], step = step, step * max(shape[dim], 1)
+    strides = packed_strides([max(size, 1) for size in shape], order, 1)
     return like.new_empty_strided(shape, strides, dtype=dtype)

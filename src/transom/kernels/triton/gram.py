@@ -19,7 +19,7 @@ _ROUND = 1024
 _MOST_WAVES = 2
 
 
-class Tile(NamedTuple):
+class TileShape(NamedTuple):
     """A program sums a square of this side, `depth` patches at a time, loaded `stages` ahead."""
 
     side: int
@@ -31,18 +31,18 @@ class Tile(NamedTuple):
 
 
 #: By the size of an element.
-_TILES = {2: Tile(128, 64, 8, 3), 4: Tile(128, 32, 8, 3)}
+_TILES = {2: TileShape(128, 64, 8, 3), 4: TileShape(128, 32, 8, 3)}
 
 
 @dataclass(frozen=True)
-class Variant:
+class GramVariant:
     """The constants of one compiled kernel."""
 
     source: str
     offset: str
     #: So many channels are adjacent and aligned.
     lanes: int
-    #: The steps of a round, and the fields of a `Tile`.
+    #: The steps of a round, and the fields of a `TileShape`.
     steps: int
     side: int
     depth: int
@@ -81,13 +81,13 @@ def schedule(call: Call, source: Operand, aligned: bool) -> Schedule:
     wide = max(call.batch * batch, prod(shape), 2 * sizes.rows + 2**16) >= 2**31
     lanes = gcd(VECTOR // source.itemsize, depth, batch, *spatial) if aligned else 1
     offset = "int64" if wide else "int32"
-    variant = Variant(FLOATS[source.dtype], offset, lanes, _ROUND // tile.depth, *tile)
+    variant = GramVariant(FLOATS[source.dtype], offset, lanes, _ROUND // tile.depth, *tile)
     programs = sizes.tiles * prod(shape[:2])
     arrays = (SOURCE, 0), (RESULT, 0)
     return Schedule([Launch("gram", variant, programs, (sizes, rows, columns), arrays)])
 
 
-def _tile(length: int, itemsize: int) -> Tile:
+def _tile(length: int, itemsize: int) -> TileShape:
     tile = _TILES[itemsize]
     return tile if length > 256 else tile._replace(side=64 if length > 32 else 32, warps=4)
 

@@ -30,7 +30,7 @@ COPYING, FOLDING, POOLING = Share(8, 8, 2, 4), Share(8, 2, 1, 1), Share(4, 4, 1,
 SORTING = Share(4, 1, 1, 1)
 
 
-class Run(NamedTuple):
+class ResultAxis(NamedTuple):
     """An axis of the result, with strides in elements. Along a plain one no window moves."""
 
     size: int
@@ -40,28 +40,28 @@ class Run(NamedTuple):
 
 
 def launch(
-    kernel: str, share: Share, runs: Sequence[Run], slides: Sequence[Slide], spans: Sequence[Span],
-    itemsize: int, aligned: bool, **constants: Any,
+    kernel: str, share: Share, axes: Sequence[ResultAxis], slides: Sequence[Slide],
+    spans: Sequence[Span], itemsize: int, aligned: bool, **constants: Any,
 ) -> Launch:  # fmt: skip
     """Cover a result with programs.
 
     Args:
-        slides: Their dims are places in `runs`.
+        slides: Their dims are places in `axes`.
         itemsize: That of the wider of the source and the target.
         aligned: Whether every address is a multiple of `VECTOR`.
     """
-    wide = _reach(runs, slides, spans) >= 2**31
-    order = _merged(runs)
-    runs = list(order.values())
-    widest = _vector(runs, spans, VECTOR // itemsize) if aligned else 1
-    at, lanes = (0, widest) if widest > 1 else _lanes_apart(runs, share.lanes)
-    size, *lane_strides, _ = runs[at]
-    runs[at] = Run(size // lanes, lanes * lane_strides[0], lanes * lane_strides[1])
+    wide = _reach(axes, slides, spans) >= 2**31
+    order = _merged(axes)
+    axes = list(order.values())
+    widest = _vector(axes, spans, VECTOR // itemsize) if aligned else 1
+    at, lanes = (0, widest) if widest > 1 else _lanes_apart(axes, share.lanes)
+    size, *lane_strides, _ = axes[at]
+    axes[at] = ResultAxis(size // lanes, lanes * lane_strides[0], lanes * lane_strides[1])
     places = {old: new for new, old in enumerate(order)}
     slides = [
         replace(s, dim=places.get(s.dim, -1), tap_dim=places.get(s.tap_dim, -1)) for s in slides
     ]
-    dims = [dim_of(n, a // widest, b // widest) for n, a, b, _ in runs]
+    dims = [dim_of(n, a // widest, b // widest) for n, a, b, _ in axes]
     spans = [
         s._replace(stride=s.stride // widest, tap_stride=s.tap_stride // widest) for s in spans
     ]
@@ -75,45 +75,45 @@ def launch(
     return Launch(kernel, variant, -(-count // variant.block), numbers)
 
 
-def _reach(runs: Sequence[Run], slides: Sequence[Slide], spans: Sequence[Span]) -> int:
+def _reach(axes: Sequence[ResultAxis], slides: Sequence[Slide], spans: Sequence[Span]) -> int:
     """A bound on every offset, coordinate and index that a kernel works out."""
-    source = sum([run.size * run.source_stride for run in runs])
+    source = sum([axis.size * axis.source_stride for axis in axes])
     source += sum([n.stop * n.stride + s.window * n.tap_stride for s, n in zip(slides, spans)])
     # The last program runs past the end.
-    numbers = [source, prod([run.size for run in runs]) + 2**16, prod([s.window for s in slides])]
+    numbers = [source, prod([axis.size for axis in axes]) + 2**16, prod([s.window for s in slides])]
     for slide, span in zip(slides, spans):
-        padded = runs[slide.dim].size * slide.stride + slide.window * slide.dilation
+        padded = axes[slide.dim].size * slide.stride + slide.window * slide.dilation
         numbers += [padded + 2 * abs(span.low) + span.counted_stop, slide.tap_step * slide.inverse]
         numbers.append(span.stop * span.index_stride)
     return max(numbers)
 
 
-def _merged(runs: Sequence[Run]) -> dict[int, Run]:
+def _merged(axes: Sequence[ResultAxis]) -> dict[int, ResultAxis]:
     """The axes by their places, innermost first, with as few plain ones as the strides allow."""
-    merged: dict[int, Run] = {}
-    for i, run in sorted(enumerate(runs), key=lambda pair: pair[1].target_stride):
-        if run.plain and run.size == 1:
+    merged: dict[int, ResultAxis] = {}
+    for i, axis in sorted(enumerate(axes), key=lambda pair: pair[1].target_stride):
+        if axis.plain and axis.size == 1:
             continue
         last, inner = next(reversed(merged.items()), (0, None))
-        if inner and inner.plain and run[1:] == (*[inner.size * n for n in inner[1:3]], True):
-            merged[last] = inner._replace(size=inner.size * run.size)
+        if inner and inner.plain and axis[1:] == (*[inner.size * n for n in inner[1:3]], True):
+            merged[last] = inner._replace(size=inner.size * axis.size)
         else:
-            merged[i] = run
+            merged[i] = axis
     return merged
 
 
-def _vector(runs: Sequence[Run], spans: Sequence[Span], most: int) -> int:
+def _vector(axes: Sequence[ResultAxis], spans: Sequence[Span], most: int) -> int:
     """How many elements can be read and written as one, wherever they lie."""
-    if runs[0][1:] != (1, 1, True):
+    if axes[0][1:] != (1, 1, True):
         return 1
-    strides = [n for run in runs[1:] for n in run[1:3]]
-    return gcd(most, runs[0].size, *strides, *[n for s in spans for n in (s.stride, s.tap_stride)])
+    strides = [n for axis in axes[1:] for n in axis[1:3]]
+    return gcd(most, axes[0].size, *strides, *[n for s in spans for n in (s.stride, s.tap_stride)])
 
 
-def _lanes_apart(runs: Sequence[Run], most: int) -> tuple[int, int]:
+def _lanes_apart(axes: Sequence[ResultAxis], most: int) -> tuple[int, int]:
     """The axis, such as the channels of planes, whose elements can best share their arithmetic."""
-    outer = [i for i, run in enumerate(runs) if run.plain and run.target_stride >= _LEAST_RUN]
-    options = [(i, gcd(runs[i].size, most)) for i in outer]
+    outer = [i for i, axis in enumerate(axes) if axis.plain and axis.target_stride >= _LEAST_RUN]
+    options = [(i, gcd(axes[i].size, most)) for i in outer]
     return max(options, key=lambda option: option[1], default=(0, 1))
 
 

@@ -12,7 +12,7 @@ from transom.kernels.cpu.reduce.networks import sorting_pairs
 from transom.kernels.operand import Operand
 from transom.kernels.triton import grid
 from transom.kernels.triton.arguments import Launch, Slide, Span
-from transom.kernels.triton.grid import Run
+from transom.kernels.triton.grid import ResultAxis
 from transom.spec import operations as ops
 from transom.spec.call import Call
 from transom.spec.plan_reduce import statistic_of
@@ -69,9 +69,9 @@ def _patches(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Sc
         replace(_slide(axis, dim), tap_dim=dim + call.rank) for dim, axis in enumerate(call.axes, 1)
     ]
     spans = [_span(call, dim, x) for dim in range(1, call.rank + 1)]
-    runs = _runs(call.result_shape, x, y, range(1, 2 * call.rank + 1))
+    axes = _result_axes(call.result_shape, x, y, range(1, 2 * call.rank + 1))
     launch = grid.launch(
-        "patches", grid.COPYING, runs, slides, spans, x.itemsize, aligned,
+        "patches", grid.COPYING, axes, slides, spans, x.itemsize, aligned,
         source=x.dtype, target=y.dtype, fills=fills,
     )  # fmt: skip
     return Schedule([launch._replace(arrays=(x.place, y.place, *[(EXTRA, 0)] * fills))])
@@ -92,8 +92,8 @@ def _fold(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Sched
         )
         strides = x.strides[dim], x.strides[dim + call.rank]
         spans.append(Span(axis.pad[0], axis.output_size, *strides, 0, 0, 0))
-    runs = _runs(call.result_shape, x, y, range(1, call.rank + 1))
-    return Schedule([_reduce(runs, slides, spans, x, y, aligned, folds=True)])
+    axes = _result_axes(call.result_shape, x, y, range(1, call.rank + 1))
+    return Schedule([_reduce(axes, slides, spans, x, y, aligned, folds=True)])
 
 
 def _pool(call: Call, x: _Array, y: _Array, fills: bool, aligned: bool) -> Schedule:
@@ -134,13 +134,13 @@ def _in_passes(call: Call, own: Statistic, x: _Array, y: _Array, aligned: bool) 
         # Where no elements are counted, their number depends on the place along every axis.
         everywhere = (divides or min_count) and not own.skip_nan
         moving = range(1, call.rank + 1) if everywhere else pooled
-        runs = _runs(shape, x, target, pooled)
-        runs = [run._replace(plain=dim not in moving) for dim, run in enumerate(runs)]
+        axes = _result_axes(shape, x, target, pooled)
+        axes = [axis._replace(plain=dim not in moving) for dim, axis in enumerate(axes)]
         slides = [_slide(call.axes[dim - 1], dim) for dim in moving]
         slides = [replace(s, taps=s.window if s.dim in pooled else 0) for s in slides]
         writes = call.return_indices or (own.skip_nan and not last)
         launch = _reduce(
-            runs, slides, [_span(call, dim, x) for dim in moving], x, target, aligned,
+            axes, slides, [_span(call, dim, x) for dim in moving], x, target, aligned,
             selects=selects, divides=divides, min_count=min_count, beside=beside,
             skips=own.skip_nan and not earlier, own=extra.dtype if writes else "",
             earlier=earlier.dtype if earlier and beside else "",
@@ -160,7 +160,7 @@ def _quantile(call: Call, own: Statistic, x: _Array, y: _Array) -> Launch:
     counts = [n for n in range(own.min_count, len(picked) + 1) if varies or n == len(picked)]
     pairs = sorting_pairs(len(picked), range(len(picked)))
     launch = grid.launch(
-        "quantile", grid.SORTING, _runs(call.result_shape, x, y, dims), _numbered(slides),
+        "quantile", grid.SORTING, _result_axes(call.result_shape, x, y, dims), _numbered(slides),
         [_span(call, dim, x) for dim in dims], x.itemsize, False,
         source=x.dtype, target=y.dtype, partial=_summed_in(x.dtype, y.dtype), skips=own.skip_nan,
         picked=picked, network=tuple(map(tuple, pairs.tolist())),
@@ -184,8 +184,8 @@ def _passes(call: Call, reduction: Reduction) -> list[list[int]]:
 
 
 def _reduce(
-    runs: Sequence[Run], slides: Sequence[Slide], spans: Sequence[Span], x: _Array, y: _Array,
-    aligned: bool, **constants: Any,
+    axes: Sequence[ResultAxis], slides: Sequence[Slide], spans: Sequence[Span], x: _Array,
+    y: _Array, aligned: bool, **constants: Any,
 ) -> Launch:  # fmt: skip
     counts = [max(slide.taps, 1) for slide in slides]
     taps, unrolled = prod(counts), _unrolled(counts)
@@ -193,7 +193,7 @@ def _reduce(
     drifts = rounds > _MOST_SINGLE_ROUNDS and not constants.get("selects")
     share = grid.FOLDING if constants.get("folds") else grid.POOLING
     launch = grid.launch(
-        "reduce", share, runs, _numbered(slides), spans, max(x.itemsize, y.itemsize), aligned,
+        "reduce", share, axes, _numbered(slides), spans, max(x.itemsize, y.itemsize), aligned,
         source=x.dtype, target=y.dtype, partial=partial, total="fp64" if drifts else partial,
         taps=taps, rounds=rounds, unrolled=unrolled, **constants,
     )  # fmt: skip
@@ -213,13 +213,15 @@ def _unrolled(counts: Sequence[int]) -> int:
     return whole if whole > 2 else -(-rows[0] // -(-rows[0] // _MOST_UNROLLED))
 
 
-def _runs(shape: Sequence[int], x: _Array, y: _Array, windowed: Sequence[int]) -> list[Run]:
+def _result_axes(
+    shape: Sequence[int], x: _Array, y: _Array, windowed: Sequence[int]
+) -> list[ResultAxis]:
     """The result's axes. Those that are not `windowed` are axes of the source too."""
     last = len(shape) - 1
     return [
-        Run(size, 0, stride, False)
+        ResultAxis(size, 0, stride, False)
         if dim in windowed
-        else Run(size, x.strides[-1 if dim == last else dim], stride)
+        else ResultAxis(size, x.strides[-1 if dim == last else dim], stride)
         for dim, (size, stride) in enumerate(zip(shape, y.strides))
     ]
 

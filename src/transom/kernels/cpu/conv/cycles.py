@@ -134,15 +134,15 @@ def _planes(axis: Axis) -> float:
 
 
 def winograd(p: Problem, rank: int) -> float:
-    t, vectors = Cells.of(p, rank), pieces(p.filters, p.lanes)
-    in_plane, chunks = prod(t.steps) * t.interleaved, pieces(p.depth, t.depth)
-    cells = prod(p.positions[:-rank]) * in_plane
+    cells, vectors = Cells.of(p, rank), pieces(p.filters, p.lanes)
+    in_plane, chunks = prod(cells.steps) * cells.interleaved, pieces(p.depth, cells.depth)
+    count = prod(p.positions[:-rank]) * in_plane
     inputs = prod(map(_planes, p.axes[:-rank])) * in_plane
-    inputs *= chunks * pieces(t.channels, p.lanes) * pieces(p.filters, t.filters)
-    cycles = p.batch * (inputs * INPUT_CYCLES[rank] + cells * vectors * OUTPUT_CYCLES[rank])
-    cycles += p.totals()[KERNEL] * chunks * t.terms * vectors * WEIGHT_CYCLES[rank]
+    inputs *= chunks * pieces(cells.channels, p.lanes) * pieces(p.filters, cells.filters)
+    cycles = p.batch * (inputs * INPUT_CYCLES[rank] + count * vectors * OUTPUT_CYCLES[rank])
+    cycles += p.totals()[KERNEL] * chunks * cells.terms * vectors * WEIGHT_CYCLES[rank]
     writing = 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
-    product = t.points * chunks * _gemm(p, cells, t.terms)
+    product = cells.points * chunks * _gemm(p, count, cells.terms)
     work = p.groups * (product + cycles + writing) + _dense_copies(p)
     work *= _PHASE_PENALTY if p.planar and p.axes[-1].stride > 1 else 1
     return _WINOGRAD_PENALTY[rank] * work + packing(p, p.planar)

@@ -39,7 +39,7 @@ from transom.kernels.cpu.tiles.tables import FAR, Loop, Span, Walk
 _AHEAD = 4096
 
 
-class Tile(NamedTuple):
+class TileLayout(NamedTuple):
     x: Placed
     weights: Placed
     out: Placed
@@ -78,7 +78,7 @@ def _in_strips(strips: Strips, unit: str) -> Job:
 
 def lay_out_tile(
     strips: Strips, blocks: Sequence[int], workspace: Workspace, block: Workspace
-) -> Tile:
+) -> TileLayout:
     """The weights go in `block`."""
     p, size = strips.p, strips.p.itemsize
     # Whole vectors are computed, and whole strips along rows. What lies past the tile is dropped.
@@ -109,7 +109,7 @@ def lay_out_tile(
             x_ahead=_fresh(p, x.spans) + _ahead(table.x_pitch) if strips.reads_in_place else [],
             out_ahead=_ahead(table.out_pitch) if fits else 0,
         )
-    return Tile(x, weights, out, table)
+    return TileLayout(x, weights, out, table)
 
 
 def _table(

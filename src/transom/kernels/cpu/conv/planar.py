@@ -22,7 +22,7 @@ from transom.kernels.cpu.conv.tables import (
 )
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
+from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, odd_lines, pieces, round_up
 from transom.kernels.cpu.tiles.regions import Packing, as_is, lay_out, outer_sum, region, whole
 from transom.kernels.cpu.tiles.tables import Loop, Span
 
@@ -106,7 +106,7 @@ def _in_rows(
     Their runs, which are the taps, each have a row.
     """
     dense, row = lay_out([span._replace(runs=1) for span in lanes], blocks, p.itemsize)
-    taps, row = lay_out([whole(span.runs, 0) for span in lanes], blocks, (pieces(row, 64) | 1) * 64)
+    taps, row = lay_out([whole(span.runs, 0) for span in lanes], blocks, odd_lines(row))
     lanes = [
         span._replace(pitch=inner.pitch, run_pitch=tap.pitch)
         for span, inner, tap in zip(lanes, dense, taps)

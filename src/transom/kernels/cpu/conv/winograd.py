@@ -21,7 +21,7 @@ from transom.kernels.cpu.conv.tables import (
 )
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
+from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, odd_lines, pieces, round_up
 from transom.kernels.cpu.tiles.regions import (
     elements,
     lay_out,
@@ -114,71 +114,77 @@ class Cells(NamedTuple):
         return 6**self.rank
 
 
-def _cut(p: Problem, t: Cells) -> tuple[list[int], list[int], float]:
-    rank, vector = t.rank, target().vector
-    totals = [*p.totals()[:-rank], *t.steps]
-    channel_vectors, chunked = pieces(t.channels, p.lanes), t.depth < p.depth
+def _cut(p: Problem, cells: Cells) -> tuple[list[int], list[int], float]:
+    rank, vector = cells.rank, target().vector
+    totals = [*p.totals()[:-rank], *cells.steps]
+    channel_vectors, chunked = pieces(cells.channels, p.lanes), cells.depth < p.depth
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         examples, steps, filters = blocks[EXAMPLE], blocks[-rank:], blocks[FILTER]
         planes = [plain(axis).length(n) for axis, n in zip(p.axes, blocks[SPACE:-rank])]
-        read = examples * prod(planes) * prod(steps) * t.interleaved
-        written = prod(blocks[EXAMPLE:]) * t.interleaved
-        vectors, outputs = pieces(filters, p.lanes), [n * m for n, m in zip(steps, t.outputs)]
+        read = examples * prod(planes) * prod(steps) * cells.interleaved
+        written = prod(blocks[EXAMPLE:]) * cells.interleaved
+        vectors, outputs = pieces(filters, p.lanes), [n * m for n, m in zip(steps, cells.outputs)]
         inputs = [plain(axis).length(n) for axis, n in zip(p.axes[-rank:], outputs)]
         # Every task streams the whole weight block, from further away than the level 2 cache.
-        task: float = t.points * (round_up(written, GEMM_ROWS) + 3) * (t.terms + 4) * vectors
+        task: float = (
+            cells.points * (round_up(written, GEMM_ROWS) + 3) * (cells.terms + 4) * vectors
+        )
         task += read * channel_vectors * INPUT_CYCLES[rank] + TASK_CYCLES
-        task += p.traffic(examples, [*planes, *inputs], t.depth, False)
+        task += p.traffic(examples, [*planes, *inputs], cells.depth, False)
         writing = p.traffic(examples, [*blocks[SPACE:-rank], *outputs], filters, True)
-        task += (writing + written * vectors * OUTPUT_CYCLES[rank]) * t.depth / p.depth
-        weights = WEIGHT_CYCLES[rank] * t.terms * vectors
-        touched = t.points * vector * (read * channel_vectors + written * vectors)
+        task += (writing + written * vectors * OUTPUT_CYCLES[rank]) * cells.depth / p.depth
+        weights = WEIGHT_CYCLES[rank] * cells.terms * vectors
+        touched = cells.points * vector * (read * channel_vectors + written * vectors)
         task, weights = (task + weights, 0) if chunked else (task, weights)
         return touched, total_cycles(p, totals, blocks, task, weights)
 
-    start = [1, 1, 1, t.filters, t.depth, *totals[EXAMPLE:]]
+    start = [1, 1, 1, cells.filters, cells.depth, *totals[EXAMPLE:]]
     units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
     # However many the channels, a tile needs a few microtiles of rows to be worth its weights.
-    least = t.points * vector * 4 * GEMM_ROWS * (channel_vectors + pieces(t.filters, p.lanes))
+    least = (
+        cells.points * vector * 4 * GEMM_ROWS * (channel_vectors + pieces(cells.filters, p.lanes))
+    )
     budget = max(target().cache * (1 + chunked), min(least, _TILE_BYTES))
-    return totals, *cut(task_grid(totals, t.depth), start, units, measure, budget)
+    return totals, *cut(task_grid(totals, cells.depth), start, units, measure, budget)
 
 
 def winograd(p: Problem, rank: int) -> Job:
     """With cells that span the last `rank` axes."""
-    size, vector, workspace, t = p.itemsize, target().vector, Workspace(), Cells.of(p, rank)
-    totals, blocks, cycles = _cut(p, t)
+    size, vector, workspace, cells = p.itemsize, target().vector, Workspace(), Cells.of(p, rank)
+    totals, blocks, cycles = _cut(p, cells)
     # In a list of spans, a cell's own come after the outer ones and before group and channels.
     last, outer, own = p.axes[-rank:], slice(-2 - rank), slice(-2 - rank, -2)
 
-    *_, group, channels = spans = p.x_spans(list(map(plain, p.axes)), t.depth)
+    *_, group, channels = spans = p.x_spans(list(map(plain, p.axes)), cells.depth)
     # A cell mixes all its elements, so those past the last window must not be in it.
     in_cells = [
         span._replace(scale=n * a.stride, grow=n, halo=6 * a.dilation - 1, stop=a.reach - a.pad[0])
-        for span, n, a in zip(spans[own], t.outputs, last)
+        for span, n, a in zip(spans[own], cells.outputs, last)
     ]
-    terms = Span(0, 0, 0, halo=t.channels - 1)
+    terms = Span(0, 0, 0, halo=cells.channels - 1)
     x_spans, length = lay_out([*spans[outer], *in_cells, group, terms], blocks, size, vector)
-    spans = _in_parts(p, t, x_spans[own], t.depth * size, dilated=True)
+    spans = _in_parts(p, cells, x_spans[own], cells.depth * size, dilated=True)
     spans += [*x_spans[outer], group, channels._replace(pitch=size)]
     x = region(spans, 0, workspace.take(length), size)
 
     spans = p.out_spans()
-    spans[own] = [s._replace(scale=n, grow=n, halo=n - 1) for s, n in zip(spans[own], t.outputs)]
+    spans[own] = [
+        s._replace(scale=n, grow=n, halo=n - 1) for s, n in zip(spans[own], cells.outputs)
+    ]
     out_spans, length = lay_out(spans, blocks, size, vector)
     out = region(out_spans, p.out.base, workspace.take(length), size)
-    weights, panel_pitch = _weights(p, t, blocks)
+    weights, panel_pitch = _weights(p, cells, blocks)
 
     # A plane of v or m has one row for each cell.
-    cells = [
+    rows = [
         Span(span.axis, 0, 0, grow=a.dilation, halo=a.dilation - 1)
         for span, a in zip(in_cells, last)
     ]
-    v_spans, v_size = lay_out([*x_spans[outer], *cells, terms], blocks, size, vector)
-    m_spans, m_size = lay_out([*out_spans[outer], *cells, out_spans[-1]], blocks, size, vector)
+    v_spans, v_size = lay_out([*x_spans[outer], *rows, terms], blocks, size, vector)
+    m_spans, m_size = lay_out([*out_spans[outer], *rows, out_spans[-1]], blocks, size, vector)
     earlier_taps = [plain(a).tap_offsets(span) for a, span in zip(p.axes[:-rank], v_spans[2:])]
-    offsets = outer_sum([*earlier_taps, np.arange(t.channels) * size])
+    offsets = outer_sum([*earlier_taps, np.arange(cells.channels) * size])
 
     def pitches(spans: Sequence[Span]) -> list[int]:
         """Those of a cell's rows and of its columns."""
@@ -191,15 +197,15 @@ def winograd(p: Problem, rank: int) -> Job:
         elements(m_spans[:-1]),
         elements(out_spans[outer]) + _cell_starts(last, out_spans[own]),
     ]
-    planes = [_plane(v_size), _plane(m_size)]
+    planes = [odd_lines(v_size), odd_lines(m_size)]
     fields: list[Any] = [
         gemm(p, p.panel * size, panel_pitch),
         offsets,
         weights.own,
         p.depth,
-        pieces(t.channels, p.lanes) * vector,
-        0 if weights.transform else workspace.take(t.points * weights.own.plane),
-        *[value for plane in planes for value in (workspace.take(t.points * plane), plane)],
+        pieces(cells.channels, p.lanes) * vector,
+        0 if weights.transform else workspace.take(cells.points * weights.own.plane),
+        *[value for plane in planes for value in (workspace.take(cells.points * plane), plane)],
         *pitches(x_spans),
         *pitches(out_spans),
         *[workspace.walk(loops, blocks) for loops in walks],
@@ -218,45 +224,40 @@ def _cell_starts(axes: Sequence[Axis], spans: Sequence[Span]) -> list[Loop]:
 
 
 def _in_parts(
-    p: Problem, t: Cells, spans: Sequence[Span], pitch: int, dilated: bool = False
+    p: Problem, cells: Cells, spans: Sequence[Span], pitch: int, dilated: bool = False
 ) -> list[Span]:
     """A cell's spans with a run for each part of the window, placed just outside the channels."""
     return [
         span._replace(
             step=axis.stride, runs=part.number, gap=part.gap * (axis.dilation if dilated else 1),
-            run_pitch=pitch * prod([later.number for later in t.parts[i + 1 :]]),
+            run_pitch=pitch * prod([later.number for later in cells.parts[i + 1 :]]),
         )
-        for i, (span, axis, part) in enumerate(zip(spans, p.axes[-t.rank :], t.parts))
+        for i, (span, axis, part) in enumerate(zip(spans, p.axes[-cells.rank :], cells.parts))
     ]  # fmt: skip
 
 
-def _weights(p: Problem, t: Cells, blocks: Sequence[int]) -> tuple[WeightBlocks, int]:
+def _weights(p: Problem, cells: Cells, blocks: Sequence[int]) -> tuple[WeightBlocks, int]:
     """How the weights are packed, and the pitch of their panels.
 
     Each tap goes in a plane of (panels, terms, panel). A block with all channels is then
     transformed where it lies, to a plane for each point. Others are transformed as they are used.
     """
-    kernels, *taps, channels, group, filters = p.weight_spans(t.depth)
-    row, sides = p.panel * p.itemsize, [part.side for part in t.parts]
-    earlier, panel_pitch = lay_out(taps[: -t.rank], blocks, t.channels * row)
+    kernels, *taps, channels, group, filters = p.weight_spans(cells.depth)
+    row, sides = p.panel * p.itemsize, [part.side for part in cells.parts]
+    earlier, panel_pitch = lay_out(taps[: -cells.rank], blocks, cells.channels * row)
     filters = p.in_panels(filters, blocks[FILTER], panel_pitch)
     tap_bytes = filters.runs * panel_pitch
-    plane = _plane(tap_bytes)
-    taps = [span._replace(halo=side - 1) for span, side in zip(taps[-t.rank :], sides)]
+    plane = odd_lines(tap_bytes)
+    taps = [span._replace(halo=side - 1) for span, side in zip(taps[-cells.rank :], sides)]
     taps, length = lay_out(taps, blocks, plane)
-    spans = _in_parts(p, t, taps, t.depth * row)
+    spans = _in_parts(p, cells, taps, cells.depth * row)
     spans += [kernels, group, *earlier, channels._replace(pitch=row), filters]
-    block, kept = Workspace(0), t.depth == p.depth
+    block, kept = Workspace(0), cells.depth == p.depth
     own = WinogradWeights(prod(sides[:-1]), sides[-1], tap_bytes, plane)
-    place = block.take(t.points * plane if kept else length)
+    place = block.take(cells.points * plane if kept else length)
     packed, bias = (
         region(spans, p.weights.base, place, p.itemsize),
         p.bias_row(blocks[FILTER], block),
     )
     transform = Unit("winograd_weights", p.dtype) if kept else 0
     return WeightBlocks((), packed, bias, block.size, transform, own), panel_pitch
-
-
-def _plane(size: int) -> int:
-    """An odd number of cache lines, so that the planes fall in different cache sets."""
-    return (pieces(size, 64) | 1) * 64

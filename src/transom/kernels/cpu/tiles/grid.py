@@ -51,6 +51,11 @@ def round_up(size: int, unit: int) -> int:
     return pieces(size, unit) * unit
 
 
+def odd_lines(size: int) -> int:
+    """Round up to an odd number of cache lines, so that rows so far apart use all cache sets."""
+    return (pieces(size, ALIGNMENT) | 1) * ALIGNMENT
+
+
 def count_tasks(totals: Sequence[int], blocks: Sequence[int]) -> int:
     return prod(map(pieces, totals, blocks))
 
