@@ -58,7 +58,7 @@ KERNELS = {
 GRADIENT_KERNELS = {
     "direct": Kernel(kernel_grad.direct_grad, cycles.direct_grad),
     "tapwise": Kernel(kernel_grad.tapwise_grad, cycles.tapwise_grad, _skips_padding),
-    "depthwise": Kernel(kernel_grad.depthwise_grad, cycles.across_groups_grad),
+    "depthwise": Kernel(kernel_grad.depthwise_grad, partial(cycles.across_groups, gradient=True)),
     "few filters": Kernel(
         kernel_grad.few_filters_grad, cycles.few_filters_grad, lambda p: p.groups == 1
     ),

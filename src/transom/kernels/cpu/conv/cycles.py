@@ -29,6 +29,8 @@ _LANE_SUM = 4
 _LOADING = 1.2
 #: A group's gradient holds two strips and their sums, which overflow a set of 16 registers.
 _SPILLING = 1.8
+#: Without diagonals each filter loads every channel again, and with a stride nearly every tap does.
+_RELOADING = 2.2, 3.6
 #: What it costs to begin a line of strips, and what a job costs besides its tiles.
 _LINE, JOB = 100, 10_000
 #: Winograd's planes overflow the level 2 cache, where the direct kernel's operands stay inside.
@@ -154,10 +156,19 @@ def _slides(strips: Strips) -> float:
     return products / p.lanes * (p.taps + 3 * p.phases / p.depth) * strips.diagonals
 
 
-def across_groups(p: Problem) -> float:
-    strips = Strips.of(p, True)
-    # All diagonals of a group share their loads, and so keep the multipliers busy.
-    return _across_groups(strips, 1 if strips.diagonals > 1 else _LOADING)
+def _waiting(strips: Strips, gradient: bool) -> float:
+    """How much longer strips with groups in their lanes take than their multiply-adds."""
+    p = strips.p
+    if strips.diagonals > 1:  # All diagonals share their loads, and so keep the multipliers busy.
+        spills = target().panel_vectors <= 2
+        return 1 if not gradient else _SPILLING if spills else _LOADING
+    if p.depth == 1:
+        return _LOADING
+    return _RELOADING[bool(p.upsampling) or p.axes[-1].stride > 1]
+
+
+def across_groups(p: Problem, gradient: bool = False) -> float:
+    return _across_groups(Strips.of(p, True), gradient)
 
 
 def few_filters(p: Problem) -> float:
@@ -166,7 +177,7 @@ def few_filters(p: Problem) -> float:
     return _LOADING * _slides(strips) + sums + _copies(p, _turning() if p.planar else _RUN, 0)
 
 
-def _across_groups(strips: Strips, waiting: float = _LOADING) -> float:
+def _across_groups(strips: Strips, gradient: bool) -> float:
     p = strips.p
 
     def copy(count: int) -> float:
@@ -175,7 +186,8 @@ def _across_groups(strips: Strips, waiting: float = _LOADING) -> float:
         return _turning() if p.groups >= 8 and (p.planar or count >= 8) else _ALONE
 
     permuting = 0 if p.packed or strips.diagonals == 1 else 3 * p.taps * p.groups * strips.diagonals
-    return waiting * _slides(strips) + _copies(p, copy(p.depth), copy(p.filters)) + permuting
+    product = _waiting(strips, gradient) * _slides(strips)
+    return product + _copies(p, copy(p.depth), copy(p.filters)) + permuting
 
 
 def along_rows(p: Problem) -> float:
@@ -205,11 +217,5 @@ def tapwise_grad(p: Problem) -> float:
     return _inside(p) * (direct_grad(p) + copies) + scattering + 2 * JOB * p.taps
 
 
-def across_groups_grad(p: Problem) -> float:
-    strips = Strips.of(p, True)
-    spills = strips.diagonals > 1 and target().panel_vectors <= 2
-    return _across_groups(strips, _SPILLING if spills else _LOADING)
-
-
 def few_filters_grad(p: Problem) -> float:
-    return _across_groups(Strips.across_channels(p, gradient=True))
+    return _across_groups(Strips.across_channels(p, gradient=True), gradient=True)
