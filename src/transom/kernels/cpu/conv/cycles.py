@@ -29,6 +29,8 @@ _LANE_SUM = 4
 _LOADING = 1.2
 #: A group's gradient holds two strips and their sums, which overflow a set of 16 registers.
 _SPILLING = 1.8
+#: A stride parts the taps that would share each shuffle of the lanes.
+_SHUFFLING = 1.25
 #: Without diagonals each filter loads every channel again, and with a stride nearly every tap does.
 _RELOADING = 2.2, 3.6
 #: What it costs to begin a line of strips, and what a job costs besides its tiles.
@@ -159,12 +161,12 @@ def _slides(strips: Strips) -> float:
 def _waiting(strips: Strips, gradient: bool) -> float:
     """How much longer strips with groups in their lanes take than their multiply-adds."""
     p = strips.p
+    strided = p.axes[-1].stride > 1
     if strips.diagonals > 1:  # All diagonals share their loads, and so keep the multipliers busy.
         spills = target().panel_vectors <= 2
-        return 1 if not gradient else _SPILLING if spills else _LOADING
-    if p.depth == 1:
-        return _LOADING
-    return _RELOADING[bool(p.upsampling) or p.axes[-1].stride > 1]
+        waiting = 1 if not gradient else _SPILLING if spills else _LOADING
+        return waiting * _SHUFFLING if strided else waiting
+    return _LOADING if p.depth == 1 else _RELOADING[strided or bool(p.upsampling)]
 
 
 def across_groups(p: Problem, gradient: bool = False) -> float:
