@@ -26,11 +26,11 @@ from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
 from transom.kernels.cpu.tiles.regions import (
+    compact,
     inside_range,
     is_inside,
     lay_out,
     outer_sum,
-    packing,
     place,
     plain,
     region,
@@ -100,7 +100,7 @@ def _cut(p: Problem, tapwise: bool) -> tuple[list[int], float]:
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         examples, space, filters = blocks[EXAMPLE], blocks[SPACE:], blocks[FILTER]
-        lengths = [packing(axis, n).length(n) for axis, n in zip(p.axes, space)]
+        lengths = [compact(axis, n).length(n) for axis, n in zip(p.axes, space)]
         if tapwise:
             lengths = [min(n, axis.size) for n, axis in zip(lengths, p.axes)]
         rows, vectors = examples * prod(space), pieces(filters, p.lanes)
@@ -134,7 +134,7 @@ def windows(
     in_place = in_place and not p.x.stored and (skips_padding or all(map(is_inside, p.axes)))
     unpadded = p.unpadded(blocks) if skips_padding else ()
     axes = zip(p.axes, blocks[SPACE:])
-    forms = [plain(axis) if in_place or unpadded else packing(axis, n) for axis, n in axes]
+    forms = [plain(axis) if in_place or unpadded else compact(axis, n) for axis, n in axes]
     spans = p.x_spans(forms, channels)
     x, spans, start = place(spans, p.x.base, blocks, workspace, size, size, in_place, unpadded)
     taps = start + outer_sum([form.tap_offsets(span) for form, span in zip(forms, spans[2:])])

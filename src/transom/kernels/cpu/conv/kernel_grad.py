@@ -35,7 +35,7 @@ from transom.kernels.cpu.tiles.grid import (
     pieces,
     round_up,
 )
-from transom.kernels.cpu.tiles.regions import as_is, converted, lay_out, outer_sum, packing, region
+from transom.kernels.cpu.tiles.regions import as_is, compact, converted, lay_out, outer_sum, region
 from transom.kernels.cpu.tiles.tables import Region
 
 #: The partial sums take at most this many bytes.
@@ -88,7 +88,7 @@ def _cut(p: Problem) -> tuple[list[int], float]:
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         examples, space, channels = blocks[EXAMPLE], blocks[SPACE:], blocks[CHANNEL]
-        lengths = [packing(axis, n).length(n) for axis, n in zip(p.axes, space)]
+        lengths = [compact(axis, n).length(n) for axis, n in zip(p.axes, space)]
         positions, vectors = examples * prod(space), pieces(blocks[FILTER], p.lanes)
         task: float = round_up(p.taps * channels, GEMM_ROWS) * (positions + 16) * vectors
         task += p.traffic(examples, lengths, channels, False) + TASK_CYCLES

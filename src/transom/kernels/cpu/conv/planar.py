@@ -23,7 +23,7 @@ from transom.kernels.cpu.conv.tables import (
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, odd_lines, pieces, round_up
-from transom.kernels.cpu.tiles.regions import Packing, as_is, lay_out, outer_sum, region, whole
+from transom.kernels.cpu.tiles.regions import AxisForm, as_is, lay_out, outer_sum, region, whole
 from transom.kernels.cpu.tiles.tables import Loop, Span
 
 #: A tile holds its patches, so they cannot be very long.
@@ -74,7 +74,7 @@ def planar(p: Problem) -> Job:
     out, out_pitch = region(spans, p.out.base, place, size), spans[2].pitch
     loops = [Loop(span.axis, span.pitch // size) for span in spans[3:] if blocks[span.axis] > 1]
 
-    forms = [Packing(axis, axis.window, axis.stride) for axis in p.axes]
+    forms = [AxisForm(axis, axis.window, axis.stride) for axis in p.axes]
     kernels, *lanes, group, channel = p.x_spans(forms)
     if p.is_pointwise and _fill_vectors(p, lanes, blocks) and not p.x.stored:
         spans, place = as_is([kernels, group, channel, *lanes]), None

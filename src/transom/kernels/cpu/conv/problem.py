@@ -34,7 +34,7 @@ from transom.kernels.cpu.tiles.grid import (
     traffic,
 )
 from transom.kernels.cpu.tiles.regions import (
-    Packing,
+    AxisForm,
     converted,
     elements,
     is_inside,
@@ -289,7 +289,7 @@ class Problem:
         """So many channels, or all. A short last block of them is filled up with zeros."""
         return Span(CHANNEL, self.depth, stride, grow=0, halo=(channels or self.depth) - 1)
 
-    def x_spans(self, forms: Sequence[Packing], channels: int | None = None) -> list[Span]:
+    def x_spans(self, forms: Sequence[AxisForm], channels: int | None = None) -> list[Span]:
         """The spans of the kernel batch, the examples, space, the group and the channels."""
         x = self.x
         space = [form.span(SPACE + i, x.space[i]) for i, form in enumerate(forms)]

@@ -9,7 +9,7 @@ from transom.kernels.cpu.conv.problem import Problem, total_cycles
 from transom.kernels.cpu.conv.tables import EXAMPLE, FILTER, GROUP, SLIDE_ROWS, SPACE
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import TASK_CYCLES, cut, round_up
-from transom.kernels.cpu.tiles.regions import Packing, packing, plain
+from transom.kernels.cpu.tiles.regions import AxisForm, compact, plain
 from transom.kernels.cpu.tiles.tables import Span
 
 
@@ -86,12 +86,12 @@ class Strips(NamedTuple):
     def skips_padding(self, blocks: Sequence[int]) -> bool:
         return self.reads_in_place or bool(self.unpadded(blocks))
 
-    def forms(self, blocks: Sequence[int]) -> list[Packing]:
+    def forms(self, blocks: Sequence[int]) -> list[AxisForm]:
         """Those of the input's spatial axes."""
         if self.skips_padding(blocks):
             return list(map(plain, self.p.axes))
         axes = enumerate(self.p.axes, SPACE)
-        return [packing(axis, blocks[i], i == self.lane_axis) for i, axis in axes]
+        return [compact(axis, blocks[i], i == self.lane_axis) for i, axis in axes]
 
     def arranged(self, spans: Sequence[Span]) -> list[Span]:
         """Move the group and what follows it to where the lanes need them."""
@@ -108,7 +108,7 @@ class Strips(NamedTuple):
             full = list(map(round_up, blocks, self.units))
             examples, groups, filters = blocks[EXAMPLE], blocks[GROUP], blocks[FILTER]
             space = enumerate(zip(p.axes, blocks[SPACE:]), SPACE)
-            lengths = [packing(axis, n, i == self.lane_axis).length(n) for i, (axis, n) in space]
+            lengths = [compact(axis, n, i == self.lane_axis).length(n) for i, (axis, n) in space]
             outputs, weights = prod(full) // p.depth * p.phases, terms * full[GROUP] * filters
             task = outputs / p.lanes * (terms / p.phases + 3) + TASK_CYCLES
             task += p.traffic(examples, lengths, groups * p.depth, False)

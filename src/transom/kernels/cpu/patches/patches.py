@@ -23,12 +23,12 @@ from transom.kernels.cpu.tiles.grid import (
 )
 from transom.kernels.cpu.tiles.regions import (
     as_is,
+    compact,
     conversion,
     converted,
     is_inside,
     lay_out,
     memory_order,
-    packing,
     plain,
     region,
     whole,
@@ -69,14 +69,14 @@ def _even_patches(call: Call, image: Operand, out: Sequence[int], base: int, fil
     in_place = order == x_order and all(map(is_inside, axes))
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        lengths = [packing(axis, n, even_taps=True).length(n) for axis, n in zip(axes, blocks[1:])]
+        lengths = [compact(axis, n, even_taps=True).length(n) for axis, n in zip(axes, blocks[1:])]
         cycles = traffic(lengths, sizes, itemsize, x_order) + TASK_CYCLES
         cycles += 2 * traffic([*blocks[1:-1], *call.window, blocks[-1]], shape, itemsize, out_order)
         return prod(lengths) * itemsize, count_tasks(totals, blocks) * cycles
 
     blocks, cycles = cut(totals, totals, {i + 1: 1 for i in order}, measure, target().cache / 4)
     forms = [
-        plain(axis) if in_place else packing(axis, n, even_taps=True)
+        plain(axis) if in_place else compact(axis, n, even_taps=True)
         for axis, n in zip(axes, blocks[1:])
     ]
     spans = [forms[i].span(i + 1, x[i]) for i in order]

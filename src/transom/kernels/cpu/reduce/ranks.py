@@ -14,7 +14,7 @@ from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import Workspace, pieces
-from transom.kernels.cpu.tiles.regions import Packing, outer_sum, packing, plain
+from transom.kernels.cpu.tiles.regions import AxisForm, compact, outer_sum, plain
 
 #: Beyond so many taps, the general network's table and vectors leave the first cache far behind.
 _MOST_SORTED = 1024
@@ -52,7 +52,7 @@ def _paired_axis(problem: Problem) -> int | None:
     return None
 
 
-def _adjacent(problem: Problem) -> list[Packing]:
+def _adjacent(problem: Problem) -> list[AxisForm]:
     return [packing(d.axis, d.windows, adjacent=True) for d in problem.dimensions]
 
 
@@ -153,7 +153,7 @@ def _lines(tile: TileLayout, axis: int, step: int) -> Sequence[int]:
 
 def histogram(problem: Problem) -> Job:
     axes = [d.axis for d in problem.dimensions]
-    forms = [plain(axis) if axis.window > 1 else packing(axis, axis.output_size) for axis in axes]
+    forms = [plain(axis) if axis.window > 1 else compact(axis, axis.output_size) for axis in axes]
     tile = cut_tiles(problem, problem.floats, forms, _histogram_costs(problem), vectors=False)
     (_, axis, step), taps, workspace = _slide(problem), tile.tap_offsets(), Workspace()
     elements, sorts = tile.size // tile.itemsize, STORED[problem.dtype] > 1

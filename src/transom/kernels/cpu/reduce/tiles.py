@@ -22,7 +22,7 @@ from transom.kernels.cpu.tiles.grid import (
     round_up,
     traffic,
 )
-from transom.kernels.cpu.tiles.regions import Packing, converted, outer_sum, region
+from transom.kernels.cpu.tiles.regions import AxisForm, converted, outer_sum, region
 from transom.kernels.cpu.tiles.tables import Span
 from transom.spec.reductions import MEAN, MIN, STD, VAR
 
@@ -50,7 +50,7 @@ class TileLayout(NamedTuple):
 
     problem: Problem
     working: str
-    forms: Sequence[Packing]
+    forms: Sequence[AxisForm]
     blocks: list[int]
     spans: list[Span]
     size: int
@@ -78,7 +78,7 @@ class TileLayout(NamedTuple):
 
 
 def cut_tiles(
-    problem: Problem, working: str, forms: Sequence[Packing], costs: Costs, vectors: bool = True
+    problem: Problem, working: str, forms: Sequence[AxisForm], costs: Costs, vectors: bool = True
 ) -> TileLayout:
     """Choose the tiles' size, and lay one out in the dtype `working`.
 
@@ -89,7 +89,7 @@ def cut_tiles(
     outermost = next((i for i, d in enumerate(dimensions) if d.axis.window > 1), 0)
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        lengths = list(map(Packing.length, forms, blocks[1:]))
+        lengths = list(map(AxisForm.length, forms, blocks[1:]))
         cycles = traffic(lengths, sizes, itemsize) + traffic(blocks[1:], totals[1:], itemsize)
         cycles += prod(lengths) * costs.element + prod(blocks) * costs.result + TASK_CYCLES
         left = prod(lengths) // lengths[outermost] * blocks[outermost + 1]

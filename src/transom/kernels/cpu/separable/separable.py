@@ -24,10 +24,10 @@ from transom.kernels.cpu.tiles.grid import (
     traffic,
 )
 from transom.kernels.cpu.tiles.regions import (
-    Packing,
+    AxisForm,
+    compact,
     converted,
     memory_order,
-    packing,
     region,
     whole,
 )
@@ -76,7 +76,7 @@ def _cut(axes: Sequence[Axis], order: Sequence[int], size: int) -> tuple[list[in
     totals, lanes = [1, *counts], target().vector // size
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        lengths = [packing(axis, n, adjacent=True).length(n) for axis, n in zip(axes, blocks[1:])]
+        lengths = [compact(axis, n, adjacent=True).length(n) for axis, n in zip(axes, blocks[1:])]
         cycles = traffic(lengths, sizes, size, order) + traffic(blocks[1:], counts, size, order)
         elements = prod(lengths)
         for i in order:
@@ -100,7 +100,7 @@ def _lay_out(spans: Sequence[Span], blocks: Sequence[int], size: int) -> tuple[l
 
 
 def _pass(
-    form: Packing, spans: Sequence[Span], blocks: Sequence[int], weight: int, size: int,
+    form: AxisForm, spans: Sequence[Span], blocks: Sequence[int], weight: int, size: int,
     workspace: Workspace,
 ) -> Pass:  # fmt: skip
     """The pass along the last of `spans`. The others lie outside it, and are filtered already."""

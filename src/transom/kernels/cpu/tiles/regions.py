@@ -14,7 +14,7 @@ from transom.kernels.cpu.tiles.grid import Workspace, pieces, round_up
 from transom.kernels.cpu.tiles.tables import Conversion, Loop, Region, Span
 
 
-class Packing(NamedTuple):
+class AxisForm(NamedTuple):
     """An axis in the workspace: `runs` runs, a dilation apart, of every `step`-th element.
 
     One run of every element is the axis as it is. A run for each phase of the stride, or for each
@@ -56,16 +56,16 @@ class Packing(NamedTuple):
         return run * span.run_pitch + turn * (self.shift * span.pitch if self.halo else 0)
 
 
-def plain(axis: Axis) -> Packing:
-    return Packing(axis, 1, 1)
+def plain(axis: Axis) -> AxisForm:
+    return AxisForm(axis, 1, 1)
 
 
-def packing(axis: Axis, windows: int, adjacent: bool = False, even_taps: bool = False) -> Packing:
+def compact(axis: Axis, windows: int, adjacent: bool = False, even_taps: bool = False) -> AxisForm:
     """The most compact form, among those with `adjacent` windows or evenly spaced taps if asked."""
     if axis.stride == 1 and axis.dilation == 1:
         return plain(axis)
     phases = min(axis.window, axis.stride // gcd(axis.stride, axis.dilation))
-    forms = [Packing(axis, runs, axis.stride) for runs in (phases, axis.window)][even_taps:]
+    forms = [AxisForm(axis, runs, axis.stride) for runs in (phases, axis.window)][even_taps:]
     best = min(forms, key=lambda form: form.length(windows))
     # The plain form copies in longer runs, so another must save a good deal.
     saves = best.length(windows) < 0.6 * plain(axis).length(windows)
