@@ -53,7 +53,7 @@ def _paired_axis(problem: Problem) -> int | None:
 
 
 def _adjacent(problem: Problem) -> list[AxisForm]:
-    return [packing(d.axis, d.windows, adjacent=True) for d in problem.dimensions]
+    return [compact(d.axis, d.windows, adjacent=True) for d in problem.dimensions]
 
 
 def _rows(tile: TileLayout, unit: int, paired: int = -1) -> tuple[np.ndarray, int]:

@@ -44,7 +44,7 @@ def separable(call: Call, x: Operand, taps: Operand, out: Sequence[int]) -> Job:
     order = memory_order([axis.size for axis in axes], x.strides)
     blocks, cycles = _cut(axes, order, size)
 
-    forms = [packing(axes[i], blocks[i + 1], adjacent=True) for i in order]
+    forms = [compact(axes[i], blocks[i + 1], adjacent=True) for i in order]
     spans = [form.span(i + 1, x.strides[i]) for i, form in zip(order, forms)]
     spans, length = _lay_out(spans, blocks, size)
     firsts = [0, *accumulate(call.window, initial=0)]
