@@ -19,7 +19,7 @@ from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import Workspace, pieces, round_up
-from transom.kernels.cpu.tiles.regions import packing, plain
+from transom.kernels.cpu.tiles.regions import compact, plain
 from transom.spec.dtypes import HALF, is_integer
 from transom.spec.reductions import MEAN, STD, VAR
 
@@ -169,7 +169,7 @@ def schedule(problem: Problem) -> Job:
             _summing_dtype(problem),
             1 + counted,
         )
-    forms = [packing(d.axis, d.windows) for d in problem.dimensions]
+    forms = [compact(d.axis, d.windows) for d in problem.dimensions]
     forms = [form if form.runs == 1 else plain(form.axis) for form in forms]
     tile = cut_tiles(problem, working, forms, _costs(problem, STORED[working], planes))
 
