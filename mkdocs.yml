@@ -7,12 +7,13 @@ markdown_extensions:
   - pymdownx.superfences
   - toc:
       permalink: true
+extra_css: [style.css]
 use_directory_urls: false
 nav:
   - Start:
       - Overview: index.md
-      - Tutorial: tutorial.md
-      - Coming from another library: coming-from.md
+      - tutorial.md
+      - coming-from.md
       - layouts.md
   - Tasks:
       - models.md
@@ -37,7 +38,10 @@ validation:
   anchors: warn
   omitted_files: warn
 plugins:
-  - search
+  - search:
+      # Split code too, so that "medianBlur" finds `cv2.medianBlur(rgb, 5)`. Other dots stay,
+      # or "torch.compile" would find every page with either word.
+      separator: '[\s\-,:=()\[\]"/]+|\b(?:tr|cv2|ndimage|[Ff])\.'
   - mkdocstrings:
       handlers:
         python:
