@@ -215,9 +215,19 @@ def as_patches(x, dtype):
     return x.view(dtype).ravel()[: 2**24].reshape(512, 512, 8, 8)
 
 
+def swapped(x, dtype="int16"):
+    return image(x, np.dtype(dtype).newbyteorder())
+
+
+def with_epilogue(x, kernel):
+    step = tr.prepare(tr.conv, kernel, activation="relu", dtype="uint8", **GLOBE)
+    return step(image(x, "uint8"), residual=image(x, "uint8"))
+
+
 KERNEL = ones(3, 3, 32, 32)
 GLOBE = {"layout": "HW", "padding": "same", "pad_mode": ("edge", "wrap")}
 FOLDED = {"layout": "HW", "output_size": 2052, "stride": 4}
+INDICES = {"layout": "HW", "return_indices": True}
 #: Calls on 34 MB, and the further results that each may need.
 FOOTPRINTS = {
     "conv": (lambda x: tr.conv(x, KERNEL, padding=1, pad_mode="reflect", **LAST), 0),
@@ -273,6 +283,22 @@ FOOTPRINTS = {
     ),
     "repeated padding": (lambda x: tr.conv_transpose(image(x, "float16"), ones(3, 3), **GLOBE), 6),
     "narrow maxima": (lambda x: tr.max_pool(x.view("uint8"), 3, stride=1, **LAST), 0),
+    "narrow quantize": (lambda x: tr.avg_pool(x.view("uint8"), 4, quantize=np.round, **LAST), 2),
+    "half indices": (
+        lambda x: tr.max_pool(image(x, "float16"), (40, 32), stride=(1, 16), **INDICES), 3
+    ),
+    "integer epilogue": (lambda x: with_epilogue(x, ones(3, 3, dtype=int)), 0),
+    "fft epilogue": (lambda x: with_epilogue(x, ones(41, 41)), 0),
+    "long separable": (
+        lambda x: tr.conv_separable(image(x, "uint8"), [ones(401)] * 2, dtype="uint8", **GLOBE), 0
+    ),
+    "large taps": (
+        lambda x: tr.conv_separable(image(x, "uint16"), [[2**16] * 9] * 2, stride=4, **GLOBE), 0
+    ),
+    "swapped median": (lambda x: tr.reduce(swapped(x), 3, "median", dtype="int16", **GLOBE), 0),
+    "swapped maxima": (lambda x: tr.max_pool(swapped(x, "float16"), 2, layout="HW"), 0),
+    "swapped conv": (lambda x: tr.conv(swapped(x), [[1, 2]], dtype="int16", **GLOBE), 0),
+    "swapped fold": (lambda x: tr.fold(as_patches(x, swapped(x).dtype), 8, **FOLDED), 0),
 }  # fmt: skip
 
 

@@ -6,6 +6,7 @@ A read or write outside an input, a result or the workspace crashes the process.
 scheduled for a cache of a few hundred bytes, so that small arrays are cut into many tiles, and a
 convolution is run on every kernel that can serve it, plainly and prepared with an epilogue.
 Many convolutions and folds read and write other dtypes than they compute in, or complex numbers.
+Arrays of 16 bits often come in swapped byte order.
 `--vector 64` compiles the AVX-512 microtiles for this CPU, on which LLVM splits them, so that
 they are tested on any machine.
 """
@@ -167,7 +168,7 @@ def check_prepared(case, rng, fence, atol):
         expected = expected + added
     if rng.random() < 0.5:
         shared = plain and rng.random() < 0.5
-        out = residual if shared else fence(np.zeros(expected.shape, written))
+        out = residual if shared else fence(np.zeros(expected.shape, written)).view(written)
     found = step(fence(x), residual=residual, out=out)
     tolerance = 1e-5 if written == np.float32 else 1e-12
     expected = reference.activate(expected, activation) if activation else expected
@@ -181,7 +182,7 @@ def fuzz(count, seed, vector, ops):
     real = target_module.target()
     if vector:
         real = real._replace(vector=vector, panel_vectors=4)
-    state = types.SimpleNamespace(target=real, at_end=True)
+    state = types.SimpleNamespace(target=real, at_end=True, swaps=False)
     target_module.target = lambda: state.target
     from transom.backends.numpy import tuning
     from transom.backends.numpy.bridge import NumpyBridge
@@ -198,7 +199,8 @@ def fuzz(count, seed, vector, ops):
         return guarded(shape, dtype, state.at_end)
 
     def fence(array):
-        copy = empty(array.shape, array.dtype)
+        swaps = state.swaps and array.dtype in ("int16", "uint16", "float16")
+        copy = empty(array.shape, array.dtype.newbyteorder() if swaps else array.dtype)
         copy[...] = array
         return copy
 
@@ -248,6 +250,7 @@ def fuzz(count, seed, vector, ops):
             ranks._histogram_cycles = lambda _, name=name: 0 if name == "histogram" else np.inf
             reductions._packing_pays = lambda *_, name=name: name == "packed"
             state.at_end = rng.random() < 0.7
+            state.swaps = op != "patches" and rng.random() < 0.3  # Patches keep the byte order.
             state.target = real._replace(cache=rng.choice([256, 4096, 32768, real.cache]))
             recall.cache_clear()
             scale = 0

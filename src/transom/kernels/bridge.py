@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, MutableMapping, Sequence
+from dataclasses import replace
 from functools import cache
 from math import prod
 from types import ModuleType
@@ -80,6 +81,8 @@ class Bridge(ABC):
             constants: The operands after the first, if they are the same in every call.
             packed: Where to keep a constant kernel and bias, packed, for other calls to share.
         """
+        if (first := operands[0]) and first.swapped and call.op.selects:
+            call = replace(call, result_dtype=first.dtype)  # Which has the machine's byte order.
         executable = executables().prepare(call, operands, packed is not None)
         fixed = [0 if x is None else self.address(x) for x in constants]
         weights = None

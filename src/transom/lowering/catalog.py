@@ -24,7 +24,7 @@ from transom.lowering import transposed as transpose
 from transom.lowering.pieces import in_blocks
 from transom.lowering.reduce import gathered, moments, pools
 from transom.lowering.reduce.pieces import in_pieces
-from transom.lowering.separable import by_axes
+from transom.lowering.separable import by_axes, in_slabs
 from transom.spec import operations as ops
 from transom.spec import reductions as kinds
 from transom.spec.call import Call, Operation
@@ -71,10 +71,11 @@ SPACE_TO_BATCH = Implementation(
     ops.CONV, "space to batch", splitting.space_to_batch, _ONE_KERNEL, delegates=True
 )
 BY_AXES = _general(ops.SEPARABLE, "axis by axis", by_axes, delegates=True)
+IN_SLABS = _general(ops.SEPARABLE, "axis by axis", in_slabs, delegates=True, converts=True)
 THROUGH_FLOATS = [
     Implementation(
         op, "through floats", integers.through_floats, _INTEGERS, algorithms=("direct",),
-        delegates=True, converts=True,
+        delegates=True, converts=True, fuses=True,
     )
     for op in integers.OPERATIONS
 ]  # fmt: skip

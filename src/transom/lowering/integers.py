@@ -3,9 +3,9 @@
 from dataclasses import replace
 from math import prod
 
-from transom.lowering import convolution, patches, transposed
-from transom.lowering.conversion import convert
-from transom.lowering.separable import by_axes, vectors_of
+from transom.lowering import convolution, epilogue, patches, transposed
+from transom.lowering.pieces import piece
+from transom.lowering.separable import in_slabs, vectors_of
 from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call
@@ -24,7 +24,7 @@ def through_floats(run: Runner, b: Backend, call: Call, x: Array, *others: Array
     most = max(map(abs, integer_range(b.dtype(x))))  # For a narrow dtype this saves reading `x`.
     term = (most if most < 2**16 else _largest(b, x)) * prod([_largest(b, f) or 1 for f in factors])
     bound = term * _terms(call)
-    bound += sum([_largest(b, bias) for bias in others[1:] if bias is not None])
+    bound += sum([_largest(b, added) for added in others[1:] if added is not None])
     written = call.result_dtype or "int64"
     if bound <= _DOUBLE:
         working = "float32" if bound <= _SINGLE else "float64"
@@ -32,9 +32,11 @@ def through_floats(run: Runner, b: Backend, call: Call, x: Array, *others: Array
         return run(b, exact, x, *others)
     if call.op is ops.CONV_KERNEL_GRAD and term <= _NARROW_PRODUCT:
         return _by_halves(run, b, call, x, *others)
+    if call.op is ops.SEPARABLE:  # The sums of a single axis may be small enough.
+        return in_slabs(run, b, replace(call, working="int64", result_dtype=written), x, *others)
     arrays = [None if each is None else b.cast(each, "int64") for each in (x, *others)]
-    y = _in_integers(run, b, replace(call, working=None, result_dtype=None), *arrays)
-    return convert(b, y, written)
+    plain = replace(call, working=None, result_dtype=None, epilogue=None)
+    return epilogue.finish(b, call, _in_integers(run, b, plain, *arrays[:3]), *arrays[3:])
 
 
 def _largest(b: Backend, x: Array) -> int:
@@ -57,14 +59,7 @@ def _by_halves(run: Runner, b: Backend, call: Call, x: Array, grad: Array) -> Ar
     counts = [1 if call.per_example else call.batch, *call.positions]
     dim, halves = counts.index(count := max(counts)), []
     for first, last in ((0, count // 2), (count // 2, count)):
-        if dim == 0:
-            half, image = replace(call, batch=last - first), b.slice(x, 0, first, last - first)
-        else:  # Less padding, or a crop, leaves just these windows on the whole image.
-            axes = list(call.axes)
-            (low, high), stride = axes[dim - 1].pad, axes[dim - 1].stride
-            pad = low - first * stride, high - (count - last) * stride
-            axes[dim - 1] = replace(axes[dim - 1], pad=pad)
-            half, image = replace(call, axes=tuple(axes)), x
+        half, image = piece(b, call, x, dim, call.every_axis[dim], first, last)
         halves.append(through_floats(run, b, half, image, b.slice(grad, dim, first, last - first)))
     return halves[0] + halves[1]
 
@@ -74,7 +69,5 @@ def _in_integers(run: Runner, b: Backend, call: Call, x: Array, *others: Array) 
         return patches.fold(b, call, patches.weighted(b, x, *others) if others else x)
     if call.op is ops.CONV_TRANSPOSE:
         return transposed.subkernels(run, b, call, x, *others)
-    if call.op is ops.SEPARABLE:
-        return by_axes(run, b, call, x, *others)
     lowering = convolution.direct if call.op is ops.CONV else convolution.kernel_grad
     return lowering(b, call, x, *others)

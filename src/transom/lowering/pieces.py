@@ -1,7 +1,8 @@
 """Runs a lowering on one piece of a call at a time, for libraries that store each step."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 from transom.geometry.arrangement import inverse_order
@@ -36,28 +37,38 @@ def pool_in_pieces(
     """
     if prod(b.shape(x)) <= _PIECE_ELEMENTS:
         return pool(call, x)
+    pieces = cut(call.every_axis, call.result_order, _PIECE_ELEMENTS, halos=1)
+    return fill(partial(_by_halves, pool, b), b, call, x, dtype, pieces)
+
+
+def fill(
+    compute: Callable[[Call, Array], Array], b: Backend, call: Call, x: Array, dtype: str,
+    pieces: Iterable[tuple[slice, ...]],
+) -> Array:  # fmt: skip
+    """A result of `dtype`, into which `compute` gives the windows of each piece in turn."""
     order, axes = call.result_order, call.every_axis
     b.check_fits(call.result_shape, dtype, "The result")
     nothing = b.reshape(b.cast(b.arange(0), dtype), [0] * len(order))
     out = b.permute(
         b.pad(nothing, [(0, call.result_shape[i]) for i in order]), inverse_order(order)
     )
-    for windows in cut(axes, order, _PIECE_ELEMENTS, halos=1):
+    for windows in pieces:
         part = call, x
         for dim, (axis, own) in enumerate(zip(axes, windows)):
             if own.stop - own.start < axis.output_size:
                 part = piece(b, *part, dim, axis, own.start, own.stop)
-        out[windows] = _by_halves(pool, b, *part)
+        out[windows] = compute(*part)
     return out
 
 
 def cut(
-    axes: Sequence[Axis], order: Sequence[int], elements: int, halos: int
-) -> Iterator[tuple[slice, ...]]:
+    axes: Sequence[Axis], order: Sequence[int], elements: int, halos: float,
+    whole: Sequence[int] = (),
+) -> Iterator[tuple[slice, ...]]:  # fmt: skip
     """The windows of each piece, on all the axes of an array, which lie in memory in `order`.
 
     A piece is halved until it reads at most so many `elements`. Its neighbours read its halo too,
-    so an axis is cut only while it is longer than so many `halos`.
+    so an axis is cut only while it is longer than so many `halos`, and never if it is in `whole`.
     """
 
     def halve(windows: tuple[slice, ...]) -> Iterator[tuple[slice, ...]]:
@@ -65,7 +76,7 @@ def cut(
         for dim in reversed(order):
             axis, first, last = axes[dim], windows[dim].start, windows[dim].stop
             span, halo = (last - first) * axis.stride, max(axis.extent - axis.stride, 0)
-            if last - first > 1 and span > halos * halo:
+            if last - first > 1 and span > halos * halo and dim not in whole:
                 gains[dim] = span / (halo + _STRETCH / inner)
             start, stop, _ = axis.needs(first, last)
             inner *= max(stop - start, 1)
@@ -101,11 +112,15 @@ def piece(
 ) -> tuple[Call, Array]:
     """The call with just the windows `first` to `last - 1` of `axis` at `dim`, and its input."""
     start, stop, pad = axis.needs(first, last)
+    if axis.repeats and any(pad):  # That may repeat any element, so all stay, and are cropped.
+        begin, end = axis.start(first), axis.start(last - 1) + axis.extent
+        start, stop, pad = 0, axis.size, (-begin, end - axis.size)
     every = call.every_axis
     mode = axis.pad_mode if any(pad) else "constant"
     every[dim] = replace(axis, size=stop - start, pad=pad, ceil=False, pad_mode=mode)
     batch, *axes, channels = every
+    filters = call.filters if channels.size == call.channels else channels.size
     part = replace(
-        call, batch=batch.size, channels=channels.size, filters=channels.size, axes=tuple(axes)
+        call, batch=batch.size, channels=channels.size, filters=filters, axes=tuple(axes)
     )
     return part, b.slice(x, dim, start, stop - start)

@@ -30,8 +30,7 @@ def converts(b: Backend, call: Call, dtype: str) -> bool:
     """Whether the call's choice takes arrays of other dtypes than the working one."""
     if not any(each.converts for each in candidates(b.tuning, call)):
         return False
-    chosen = choose(b, call, dtype)
-    return chosen.converts and (chosen.fuses or call.epilogue is None)
+    return choose(b, call, dtype).converts
 
 
 def _run(b: Backend, call: Call, operands: tuple[Array, ...]) -> Any:
@@ -39,9 +38,8 @@ def _run(b: Backend, call: Call, operands: tuple[Array, ...]) -> Any:
     chosen = choose(b, call, dtype)
     if call.epilogue is not None and not chosen.fuses:
         count = len(call.op.operands)
-        y = _run(b, replace(call, epilogue=None), operands[:count])
-        residual = operands[count] if call.epilogue.residual else None
-        return epilogue.apply(b, y, residual, call.epilogue.activation)
+        y = _run(b, replace(call, epilogue=None, result_dtype=call.working), operands[:count])
+        return epilogue.finish(b, call, y, *operands[count:])
     if chosen.cost is not Cost.USUAL:  # Kernels and native operations check that themselves.
         b.check_fits(call.result_shape, dtype, "The result")
     if chosen.delegates:

@@ -79,10 +79,7 @@ def _compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any
     if as_given:
         given = [b.dtype(x) for x in arrays if x is not None]
         call = _with_dtypes(call, given, working or dtype, dtype)
-    if call.statistic is not None or as_given:
-        # Converting to its own dtype changes no more than an array's byte order.
-        arrays = [None if x is None else b.cast(x, b.dtype(x)) for x in arrays]
-    elif working is not None:
+    elif working is not None and call.statistic is None:
         arrays = [b.cast(x, working) for x in arrays]
     operands = [to_canonical(b, x, form) for x, form in zip(arrays, plan.inputs)]
     if plan.spread:
@@ -125,8 +122,8 @@ def in_place(
             continue
         # A bias, which has no arrangement, may be a scalar.
         strides = (own.strides or (0,)) if way is None else way.strides(own.strides, own.itemsize)
-        readable = own.dtype == working or (by_tiles and can_convert(form, own.dtype))
-        if strides is None or not readable or own.swapped:
+        readable = own.stored == working or (by_tiles and can_convert(form, own.stored))
+        if strides is None or not readable:
             return None
         operands.append(own._replace(strides=strides))
     return call, tuple(operands)

@@ -114,7 +114,7 @@ def fold(
     working = working_dtype(b, call, dtype)
     factors = [b.cast(w, working) for w in factors]
     as_given = b.dtype(x) != working and converts(b, call, working)
-    x = to_canonical(b, x, plan.inputs[0], b.dtype(x) if as_given else working)
+    x = to_canonical(b, x, plan.inputs[0], None if as_given else working)
     if as_given:
         call = replace(call, working=working, result_dtype=working if mean else dtype)
     if not mean:

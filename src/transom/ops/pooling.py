@@ -1,6 +1,7 @@
 """Pooling over sliding windows and adaptive bins."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal, overload
 
 from transom.backends import backend_of, companion
@@ -138,7 +139,10 @@ def avg_pool(
     plan = make_plan(b, SUM_POOL, b.shape(x), *settings)
     dtype = AVG_POOL.dtype(b, {"x": b.dtype(x)}, {"quantize": quantize})
     working = working_dtype(b, plan.call, dtype)
-    sums = run(b, plan.call, to_canonical(b, x, plan.inputs[0], working))
+    call = plan.call
+    if b.dtype(x) != working:
+        call = replace(call, working=working, result_dtype=working)
+    sums = run(b, call, to_canonical(b, x, plan.inputs[0]))
     sums = to_canonical(b, quantize(from_canonical(b, sums, plan.result)), plan.result, working)
     means = from_canonical(b, divide_by_count(b, plan.call, sums), plan.result)
     return b.finish(b.cast(quantize(means), dtype))

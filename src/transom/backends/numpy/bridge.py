@@ -10,6 +10,7 @@ import numpy as np
 from transom.geometry.arrangement import inverse_order
 from transom.kernels import Bridge, Operand, Signature, threads
 from transom.kernels.bridge import executables
+from transom.kernels.cpu.support import SWAPPED
 from transom.spec.cache import recall
 from transom.spec.call import Call
 from transom.spec.operations import PATCHES
@@ -76,6 +77,8 @@ class NumpyBridge(Bridge):
     def run(self, call: Call, *arrays: Any) -> Any:
         if call.op is PATCHES:
             arrays = arrays[0], _fill(arrays[0].dtype, *arrays[1:])
+        else:
+            arrays = tuple([x if x is None or x.dtype.isnative else _readable(x) for x in arrays])
         signatures = [None if x is None else (x.dtype, x.strides) for x in arrays]
         prepared, inverse = recall(self._prepare_canonical, call, *signatures)
         if call.return_indices:
@@ -88,6 +91,12 @@ class NumpyBridge(Bridge):
         order = call.result_order
         prepared = self.prepare(call, operands, tuple([call.result_shape[i] for i in order]))
         return prepared, inverse_order(order)
+
+
+def _readable(x: np.ndarray) -> np.ndarray:
+    """An array in swapped byte order, as the kernels can read it."""
+    name = dtype_name(x.dtype)
+    return x if name in SWAPPED.values() else x.astype(named_dtype(name))
 
 
 def _fill(dtype: np.dtype, value: Any = 0) -> np.ndarray | None:

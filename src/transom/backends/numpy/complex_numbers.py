@@ -12,8 +12,7 @@ import numpy as np
 
 from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
-from transom.lowering.conversion import convert
-from transom.lowering.separable import by_axes
+from transom.lowering.separable import in_slabs
 from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call, Operation
@@ -50,9 +49,7 @@ def _convolve(
 def _separable(run: Runner, b: Backend, call: Call, x: Array, taps: Array) -> Array:
     if not np.iscomplexobj(taps):
         return _in_parts(run, b, call, Axis("", 2, 1), x, np.insert(taps, 0, 1))
-    working = call.working or b.dtype(x)
-    y = by_axes(run, b, replace(call, working=working, result_dtype=working), x, taps)
-    return convert(b, y, call.result_dtype or working)
+    return in_slabs(run, b, call, x, taps)
 
 
 def _kernel_grad(run: Runner, b: Backend, call: Call, x: Array, grad: Array) -> Array:

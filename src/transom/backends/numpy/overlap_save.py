@@ -17,8 +17,7 @@ from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
 from transom.kernels import threads
 from transom.kernels.cpu.target import target
-from transom.lowering import fft
-from transom.lowering.conversion import convert
+from transom.lowering import epilogue, fft
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call
 from transom.spec.engines import AUTO
@@ -95,8 +94,9 @@ def _block_axis(axis: Axis, windows: int) -> Axis:
 
 
 def _convolve(
-    run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
-) -> Array:
+    run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None,
+    *residual: Array,
+) -> Array:  # fmt: skip
     dtype, sizes = call.working or b.dtype(x), _block_sizes(call.axes)
     spectra = prod(call.kernel_shape) // prod(call.window)
     b.check_fits((spectra, *sizes), dtype, "The kernel's spectrum")
@@ -105,7 +105,7 @@ def _convolve(
     order, written = call.result_order, call.result_dtype or dtype
     out = np.empty([call.result_shape[i] for i in order], named_dtype(written))
     out = out.transpose(inverse_order(order))
-    images, results = [fft.image_planes(b, array, call.groups) for array in (x, out)]
+    images, results, *added = [fft.image_planes(b, a, call.groups) for a in (x, out, *residual)]
     if bias is not None:
         bias = b.cast(bias, dtype).reshape(call.groups, -1, *[1] * call.rank)
     with np.errstate(all="ignore"):
@@ -123,7 +123,8 @@ def _convolve(
                 y = _directly(run, b, call, axes, task, plane, kernel[kernels])
             y = y[(..., *[slice(each.stop - each.start) for each in block])]
             y = y if bias is None else y + bias[task.groups]
-            results[(*task[:2], slice(None), *block)] = convert(b, y, written)
+            part = (*task[:2], slice(None), *block)
+            results[part] = epilogue.finish(b, call, y, *[each[part] for each in added])
 
     tasks = _tasks(call, axes, prod(sizes))
     if (count := min(threads.allowed(), len(tasks))) == 1:
@@ -189,5 +190,6 @@ def _directly(
 
 IMPLEMENTATION = Implementation(
     CONV, "overlap-save", _convolve, fft.unsupported, Cost.TUNED, _gains, ("fft",), delegates=True,
-    converts=True, describe=lambda b, call, dtype: "NumPy's FFT, on overlapping blocks",
+    converts=True, fuses=True,
+    describe=lambda b, call, dtype: "NumPy's FFT, on overlapping blocks",
 )  # fmt: skip

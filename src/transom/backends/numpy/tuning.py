@@ -56,10 +56,11 @@ TUNING = Tuning(
             kernels.SEPARABLE.costing(Cost.USUAL),
             *complex_numbers.IMPLEMENTATIONS,
             overlap_save.IMPLEMENTATION,
+            catalog.IN_SLABS,
             converting(padded(_KERNELS[FOLD])).costing(Cost.PADDED, weighs=True),
             converting(padded(_KERNELS[CONV_TRANSPOSE])),
             converting(catalog.SUBKERNEL_MATRIX).costing(Cost.TUNED, _has_many_phases, **_DETOUR),
-            catalog.INDICES_BY_AXES.costing(Cost.TUNED, _overlaps_widely, **_DETOUR),
+            catalog.INDICES_BY_AXES.costing(Cost.TUNED, _overlaps_widely, converts=True, **_DETOUR),
             *[
                 each.costing(Cost.FALLBACK, _is_large, weighs=each.op is FOLD, **_DETOUR)
                 for each in catalog.THROUGH_FLOATS

@@ -20,6 +20,9 @@ STORED = {
     **{"bool": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "int32": 4, "uint32": 4},
     **{"int64": 8, "uint64": 8, "float16": 2, "bfloat16": 2, "float32": 4, "float64": 8},
 }
+#: Those that are also read in the other byte order, by their names as `Operand.stored` gives them.
+SWAPPED = {f"swapped {dtype}": dtype for dtype in ("int16", "uint16", "float16")}
+READABLE = (*STORED, *SWAPPED)
 #: The names of dtypes whose elements are references, or have no bytes.
 _NOT_BYTES = ("object", "void", "str", "bytes")
 #: The widest padding that repeats the image which the kernel of `fold` takes.
@@ -37,7 +40,7 @@ def can_convert(form: Form, dtype: str) -> bool:
 
     Weights are packed again and again, so they had better be converted beforehand.
     """
-    return dtype in STORED and form is not KERNEL and form is not BIAS
+    return dtype in READABLE and form is not KERNEL and form is not BIAS
 
 
 def _empty(call: Call) -> str | None:

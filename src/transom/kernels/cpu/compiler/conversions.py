@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from transom.kernels.cpu.compiler import instructions as put
 from transom.kernels.cpu.compiler.intrinsics import WORD
 from transom.kernels.cpu.compiler.vectors import VECTOR
-from transom.kernels.cpu.support import STORED
+from transom.kernels.cpu.support import FLOATS, READABLE, STORED, SWAPPED
 
 #: The bits of the fraction, and the bias of the exponent.
 _FORMATS = {"float16": (10, 15), "bfloat16": (7, 127), "float32": (23, 127), "float64": (52, 1023)}
@@ -54,6 +54,10 @@ def from_float(builder: Any, value: Any, working: str, dtype: str) -> Any:
 
 def _bits(builder: Any, value: Any, working: str) -> Any:
     return builder.bitcast(value, ir.VectorType(ir.IntType(8 * STORED[working]), value.type.count))
+
+
+def _swap_bytes(builder: Any, value: Any) -> Any:
+    return builder.or_(builder.shl(value, value.type(8)), builder.lshr(value, value.type(8)))
 
 
 def _from_half(builder: Any, value: Any, dtype: str) -> Any:
@@ -125,7 +129,8 @@ def converter(inward: bool, vectors: bool) -> Any:
     """Make `convert(zero, stored, to, source, (count, target stride, source stride))`.
 
     It takes so many steps, each of one element or of as many as a vector of `zero` has. `stored`
-    is the place in `STORED` of the source's dtype if it goes `inward`, and else of the target's.
+    is the place in `READABLE` of the source's dtype if it goes `inward`, and else of the target's.
+    Where `zero` is an integer, the bytes are only swapped.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -133,14 +138,17 @@ def converter(inward: bool, vectors: bool) -> Any:
         count, to_stride, stride = cgutils.unpack_tuple(builder, loop)
         working, end = str(signature.args[0]), builder.append_basic_block()
         lanes, switch = VECTOR // STORED[working] if vectors else 1, builder.switch(stored, end)
-        for number, dtype in enumerate(STORED):
+        for name in SWAPPED if working not in FLOATS else READABLE if inward else STORED:
             builder.position_at_end(builder.append_basic_block())
-            switch.add_case(WORD(number), builder.block)
+            switch.add_case(WORD(READABLE.index(name)), builder.block)
+            dtype = SWAPPED.get(name, name)
             old, new = (dtype, working) if inward else (working, dtype)
             convert = partial(to_float if inward else from_float, builder)
             with cgutils.for_range(builder, count) as step:
                 here = builder.add(source, builder.mul(step.index, stride))
-                value = convert(put.load(builder, here, stored_type(old, lanes)), old, new)
+                value = put.load(builder, here, stored_type(old, lanes))
+                value = _swap_bytes(builder, value) if name in SWAPPED else value
+                value = convert(value, old, new) if working in FLOATS else value
                 put.store(builder, builder.add(to, builder.mul(step.index, to_stride)), value)
             builder.branch(end)
         builder.position_at_end(end)

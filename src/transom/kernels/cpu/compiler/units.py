@@ -54,6 +54,7 @@ _SOURCES = {
     "transfer": _Source("tiles.transfer_code", (), _BYTES),
     "copy_region": _Source("tiles.regions_code", ("transfer",), _BYTES),
     **dict.fromkeys(["to_floats", "from_floats"], _Source("tiles.conversion_code")),
+    "swap_bytes": _Source("tiles.conversion_code", (), ("uint16",)),
     **dict.fromkeys(["patches", "copy"], _Source("patches.patches_code", ("copy_region",), _BYTES)),
     "fold": _Source("patches.fold_code", ("copy_region", "transfer")),
     "convolve": _Source("conv.problem_code", ("copy_region",), _BYTES),

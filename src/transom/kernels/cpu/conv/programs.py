@@ -146,7 +146,7 @@ def _problem(
 
 
 def _stored(p: Problem, strides: Strides, array: Operand) -> Strides:
-    return strides if array.dtype == p.dtype else strides._replace(stored=array.dtype)
+    return strides if array.dtype == p.dtype else strides._replace(stored=array.stored)
 
 
 def _phases(call: Call, p: Problem) -> list[Problem]:

@@ -103,7 +103,7 @@ def fold(
     totals, workspace, out_order = [1, *sizes], Workspace(), memory_order(sizes, out)
     # The loops, positions then taps, go in the order in which the patches lie in memory.
     loops = [*counts, *[axis.window for axis in axes]]
-    if weights is None and written == patches.dtype and all(map(_is_tiled, axes)):
+    if weights is None and written == patches.stored and all(map(_is_tiled, axes)):
         starts = [axis.stride * stride for axis, stride in zip(axes, out)]
         return _copy(loops, position_strides + tap_strides, [*starts, *out], base, patches.itemsize)
     nest = memory_order(loops, position_strides + tap_strides)
@@ -129,7 +129,7 @@ def fold(
         for i, axis in enumerate(axes)
     ]  # fmt: skip
     sums = converted(region(spans, base, workspace.take(size), itemsize), written, working, False)
-    inward = conversion(patches.dtype, working, True)
+    inward = conversion(patches.stored, working, True)
     room = _CONVERTED_BYTES if inward else 0
     row = FoldTable(
         as_grid(totals, blocks), rows, sums, size, weights is not None, inward,

@@ -66,7 +66,7 @@ def argmax(call: Call, image: Operand, out: Sequence[int]) -> Job:
 
     read, written = shapes(blocks)
     arrays = [
-        array(read, itemsize, x, conversion(image.dtype, dtype, True)),
+        array(read, itemsize, x, conversion(image.stored, dtype, True)),
         array(written, itemsize, out, conversion(image.dtype, dtype, False)),
         array(written, 8, [stride * 8 // image.itemsize for stride in out]),
     ]

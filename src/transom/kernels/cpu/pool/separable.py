@@ -68,7 +68,7 @@ def pool(call: Call, image: Operand, out: Sequence[int]) -> Job:
     working, workspace = exact_float(image.dtype, result, terms), Workspace()
     itemsize = STORED[working]
     totals, blocks, cycles = _cut(dimensions, itemsize)
-    conversions = conversion(image.dtype, working, True), conversion(result, working, False)
+    conversions = conversion(image.stored, working, True), conversion(result, working, False)
     steps = _steps(dimensions, blocks[1:], itemsize, workspace, *conversions)
     summed = -2 if conversions[1] else -1
     steps[summed] = steps[summed]._replace(divides=divides)

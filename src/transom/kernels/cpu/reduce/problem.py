@@ -49,6 +49,8 @@ class Problem(NamedTuple):
     #: The footprint, with an axis for each dimension; `None` for a box.
     mask: np.ndarray | None
     dtype: str
+    #: The same with its byte order.
+    stored: str
     result: str
     #: Where the first window's result goes.
     base: int
@@ -83,7 +85,7 @@ def problems(call: Call, x: Operand, out: Sequence[int], split: bool) -> Iterato
             mask = mask.reshape([d.axis.window for d in dimensions])
         base = sum([windows.start * stride for windows, stride in zip(box, out)])
         fewest = fewest_taps(own[1:-1], footprint)
-        yield Problem(statistic, dimensions, mask, x.dtype, result, base, taps, fewest)
+        yield Problem(statistic, dimensions, mask, x.dtype, x.stored, result, base, taps, fewest)
 
 
 def _split(axes: Sequence[Axis]) -> list[list[range]]:

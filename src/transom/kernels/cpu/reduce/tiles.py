@@ -133,8 +133,9 @@ def job(
     ]
     x = region(tile.spans, 0, places[0], itemsize)
     out = region(results, problem.base, places[1], itemsize)
+    if working.startswith("float") or problem.stored != problem.dtype:
+        x = converted(x, problem.stored, working, inward=True)
     if working.startswith("float"):
-        x = converted(x, problem.dtype, working, inward=True)
         out = converted(out, problem.result, working, inward=False)
     totals, blocks = [1, *[span.size for span in results]], [1, *tile.blocks]
     rule = _rule(problem, working, counts)

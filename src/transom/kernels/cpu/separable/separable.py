@@ -60,11 +60,11 @@ def separable(call: Call, x: Operand, taps: Operand, out: Sequence[int]) -> Job:
     weights = [whole(firsts[-1], taps.strides[0], size)]
     row = SeparableTable(
         as_grid(totals, blocks),
-        converted(region(spans, 0, place, size), x.dtype, dtype, True),
+        converted(region(spans, 0, place, size), x.stored, dtype, True),
         converted(region(written, 0, place, size), call.result_dtype or dtype, dtype, False),
         length,
         converted(
-            region(weights, 0, workspace.take(firsts[-1] * size), size), taps.dtype, dtype, True
+            region(weights, 0, workspace.take(firsts[-1] * size), size), taps.stored, dtype, True
         ),
         passes,
     )

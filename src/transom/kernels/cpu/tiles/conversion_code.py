@@ -66,3 +66,5 @@ def _copier(inward: bool) -> Any:
 
 
 to_floats, from_floats = _copier(inward=True), _copier(inward=False)
+#: For the kernels that compare 16-bit integers in their own lanes.
+swap_bytes = _copier(inward=True)

@@ -9,7 +9,7 @@ import numpy as np
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.runtime.tables import ALIGNMENT
-from transom.kernels.cpu.support import STORED
+from transom.kernels.cpu.support import FLOATS, READABLE, STORED, SWAPPED
 from transom.kernels.cpu.tiles.grid import Workspace, pieces, round_up
 from transom.kernels.cpu.tiles.tables import Conversion, Loop, Region, Span
 
@@ -129,11 +129,12 @@ def region(spans: Sequence[Span], base: int, place: int | None, itemsize: int) -
 
 
 def conversion(stored: str, working: str, inward: bool) -> Conversion | int:
-    """What copies an array of `stored` `inward` to floats, or back; 0 if bytes will do."""
+    """What copies an array of `stored` `inward` to `working`, or back; 0 if bytes will do."""
     if stored == working:
         return 0
-    unit = Unit("to_floats" if inward else "from_floats", working)
-    return Conversion(unit, [*STORED].index(stored), STORED[stored])
+    name = "swap_bytes" if working not in FLOATS else "to_floats" if inward else "from_floats"
+    itemsize = STORED[SWAPPED.get(stored, stored)]
+    return Conversion(Unit(name, working), READABLE.index(stored), itemsize)
 
 
 def converted(region: Region, stored: str, working: str, inward: bool) -> Region:

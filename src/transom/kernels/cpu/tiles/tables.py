@@ -57,7 +57,7 @@ class Conversion(NamedTuple):
     """The unit that copies to or from an array of another dtype, and that dtype."""
 
     unit: Any
-    #: Its place in `STORED`, and its size.
+    #: Its place in `READABLE`, and its size.
     stored: int
     itemsize: int
 
