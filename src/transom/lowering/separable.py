@@ -10,7 +10,7 @@ from transom.spec.call import Call
 from transom.spec.operations import CONV
 
 #: A slab reads at most so many elements, unless it is already no thicker than so many halos.
-_ELEMENTS, _HALOS = 2**20, 0.25
+_ELEMENTS, _HALOS = 2**22, 0.5
 
 
 def vectors_of(b: Backend, call: Call, taps: Array) -> list[Array]:
