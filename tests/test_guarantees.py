@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import transom as tr
 from transom import kernels
+from transom.compat import ndimage
 from transom.kernels.cpu.runtime import memory
 
 PAGE = (Path(__file__).parents[1] / "docs" / "guarantees.md").read_text("utf-8")
@@ -295,6 +296,9 @@ FOOTPRINTS = {
     "large taps": (
         lambda x: tr.conv_separable(image(x, "uint16"), [[2**16] * 9] * 2, stride=4, **GLOBE), 0
     ),
+    "SciPy's Gaussian": (lambda x: ndimage.gaussian_filter(image(x, "uint8"), 1), 0),
+    "SciPy's mean": (lambda x: ndimage.uniform_filter(x.view("float16"), 3, mode="wrap"), 0),
+    "SciPy's slopes": (lambda x: ndimage.gaussian_gradient_magnitude(image(x, "int16"), 1), 3),
     "swapped median": (lambda x: tr.reduce(swapped(x), 3, "median", dtype="int16", **GLOBE), 0),
     "swapped maxima": (lambda x: tr.max_pool(swapped(x, "float16"), 2, layout="HW"), 0),
     "swapped conv": (lambda x: tr.conv(swapped(x), [[1, 2]], dtype="int16", **GLOBE), 0),

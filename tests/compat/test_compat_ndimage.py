@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.backends import libraries
 from transom.compat import ndimage
+from transom.compat.ndimage import _slabs
 
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap")
 each_function = pytest.mark.parametrize("name", ndimage.__all__)
@@ -70,6 +71,16 @@ def test_the_signatures_are_scipys(name):
 def test_drawn_calls(name):
     for seed in range(15):
         x, arguments = draw(name, seed)
+        assert_is_scipys(getattr(ndimage, name)(x, **arguments), name, x, arguments)
+
+
+@each_function
+def test_slabs_join_without_seams(name, monkeypatch):
+    monkeypatch.setattr(_slabs, "_ELEMENTS", 16)
+    monkeypatch.setattr(_slabs, "_WINDOWS", 1)
+    for seed in range(15):
+        x, arguments = draw(name, seed, ("uint8", "int16"))
+        x = np.pad(x, [(0, 20 * (i == seed % x.ndim)) for i in range(x.ndim)], "reflect")
         assert_is_scipys(getattr(ndimage, name)(x, **arguments), name, x, arguments)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import wraps
 from numbers import Real
 from typing import Any, TypeVar, cast
@@ -68,6 +69,12 @@ class Arrays:
                 warnings.warn(message, stacklevel=4)
             dtype = "complex64" if is_single(dtype) else "complex128"
         self.dtype = dtypes.converted(self.b, dtype, dtype)  # The library may have no 64 bits.
+
+    def reading(self, x: Array) -> "Arrays":
+        """The same with another input."""
+        other = copy(self)
+        other.x, other.shape = x, self.b.shape(x)
+        return other
 
     @property
     def is_exact(self) -> bool:

@@ -9,6 +9,7 @@ from transom.compat.ndimage._arrays import Arrays, public
 from transom.compat.ndimage._linear import gaussians
 from transom.compat.ndimage._passes import Pass, separable
 from transom.compat.ndimage._sides import each, read_axes, read_axis
+from transom.compat.ndimage._slabs import in_slabs
 from transom.lowering.norms import power
 from transom.spec.backend import Array
 
@@ -67,9 +68,13 @@ def gaussian_gradient_magnitude(
     if not axes:
         return arrays.finish(arrays.x)
     squares = _total(arrays, axes, mode, _derivative(arrays, sigma, 1, kwargs), squared=True)
+    return arrays.finish(in_slabs(_root, arrays.reading(squares), []))
+
+
+def _root(arrays: Arrays) -> Array:
+    b, squares = arrays.b, arrays.x
     with np.errstate(invalid="ignore"):  # A sum of integers may have wrapped around.
-        real = arrays.b.cast(squares, arrays.b.widest_float) if arrays.is_exact else squares
-        return arrays.finish(power(arrays.b, real, 0.5))
+        return power(b, b.cast(squares, b.widest_float) if arrays.is_exact else squares, 0.5)
 
 
 def _edges(arrays: Arrays, axis: Any, mode: Any, smoothing: Sequence[int]) -> Any:

@@ -6,6 +6,7 @@ its own.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 from transom.backends import backend_of
 from transom.compat.ndimage._arrays import Arrays, holds, is_single
 from transom.compat.ndimage._sides import Side, as_settings
+from transom.compat.ndimage._slabs import in_slabs
 from transom.geometry.arguments import known
 from transom.ops.convolution import conv, conv_separable
 from transom.ops.reduce import reduce
@@ -38,9 +40,23 @@ class Pass(NamedTuple):
 
 def separable(arrays: Arrays, passes: Sequence[Pass]) -> Array:
     """The input after each pass in turn, in the result's dtype."""
+    return in_slabs(partial(_separable, passes), arrays, [side for side, _ in passes])
+
+
+def dense(arrays: Arrays, weights: Array, sides: Sequence[Side]) -> Array:
+    """The correlation of the input with weights that have an axis for each side."""
+    return in_slabs(partial(_dense, weights, sides), arrays, sides)
+
+
+def means(arrays: Arrays, sides: Sequence[Side]) -> Array:
+    """The mean of a box of the input."""
+    return in_slabs(partial(_means, sides), arrays, sides)
+
+
+def _separable(passes: Sequence[Pass], arrays: Arrays) -> Array:
     x = arrays.x
     if not passes or 0 in arrays.shape:
-        return arrays.stored(x)
+        return x
     # The padding of a later pass is `cval` itself, which no earlier pass has filtered.
     apart = arrays.is_exact or _needs_filling(arrays, [side for side, _ in passes])
     # SciPy stores a boolean as a byte, all of which a later pass reads.
@@ -51,11 +67,10 @@ def separable(arrays: Arrays, passes: Sequence[Pass]) -> Array:
         taps = {side.axis: vector for side, vector in zip(sides, vectors)}
         y = conv_separable(x, [taps.get(side.axis) for side in every], **settings)
         x = arrays.stored(y, between)
-    return arrays.stored(x)
+    return x
 
 
-def dense(arrays: Arrays, weights: Array, sides: Sequence[Side]) -> Array:
-    """The correlation of the input with weights that have an axis for each side."""
+def _dense(weights: Array, sides: Sequence[Side], arrays: Arrays) -> Array:
     if not sides or 0 in arrays.shape:
         return arrays.x if sides else arrays.x * weights
     x, (weights,), sides = _operands(arrays, arrays.x, [weights], sides)
@@ -69,8 +84,7 @@ def dense(arrays: Arrays, weights: Array, sides: Sequence[Side]) -> Array:
     return conv(x, kernel, kernel_layout="*IO", groups=groups, algorithm=algorithm, **settings)
 
 
-def means(arrays: Arrays, sides: Sequence[Side]) -> Array:
-    """The mean of a box of the input."""
+def _means(sides: Sequence[Side], arrays: Arrays) -> Array:
     b, x = arrays.b, arrays.x
     if not sides or 0 in arrays.shape:
         return x
