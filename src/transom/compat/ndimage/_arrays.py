@@ -59,7 +59,7 @@ class Arrays:
                 "Pass an array of that shape, or a dtype."
             )
         if given:
-            _check_library(self.b, output)
+            _check_library(self.b, self.x, output)
         dtype = dtypes.dtype_name(output.dtype if given else output) or own
         if (complex_weights or "complex" in own) and "complex" not in dtype:
             if given or isinstance(output, str):
@@ -116,13 +116,13 @@ class Arrays:
         return self.b.finish(self.b.where(y == y, y, y) if y is self.x else y)
 
 
-def _check_library(b: Backend, output: Any) -> None:
+def _check_library(b: Backend, x: Array, output: Any) -> None:
     """A framework's array can be assigned only its own kind. Others take what NumPy can read."""
     try:
         own, _ = backend_of("output", output)
     except TypeError:
         return
-    if own.memory is not None and own.name != b.name:
+    if own.memory is not None and not isinstance(x, own.array_types):
         raise TypeError(
             f"output belongs to {own.name}, but input belongs to {b.name}. Pass an array of the "
             "input's library, or a dtype."
