@@ -28,6 +28,8 @@ from transom.spec.reductions import MEAN, MIN, STD, VAR
 
 #: Rows a multiple of this apart would share a few sets of the cache.
 _CONFLICT = 1024
+#: Beginning a stretch of memory costs more here, with so little arithmetic to hide the wait.
+_STRETCH_CYCLES = 60
 
 
 def width() -> int:
@@ -90,7 +92,8 @@ def cut_tiles(
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         lengths = list(map(AxisForm.length, forms, blocks[1:]))
-        cycles = traffic(lengths, sizes, itemsize) + traffic(blocks[1:], totals[1:], itemsize)
+        moved = (lengths, sizes), (blocks[1:], totals[1:])
+        cycles = sum([traffic(*each, itemsize, (), _STRETCH_CYCLES) for each in moved])
         cycles += prod(lengths) * costs.element + prod(blocks) * costs.result + TASK_CYCLES
         left = prod(lengths) // lengths[outermost] * blocks[outermost + 1]
         size = prod(lengths) * costs.size + left * costs.later_size

@@ -65,15 +65,16 @@ def as_grid(totals: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
 
 
 def traffic(
-    lengths: Sequence[int], totals: Sequence[int], itemsize: int, order: Sequence[int] = ()
-) -> float:
+    lengths: Sequence[int], totals: Sequence[int], itemsize: int, order: Sequence[int] = (),
+    stretch_cycles: int = _STRETCH_CYCLES,
+) -> float:  # fmt: skip
     """The cost of moving a tile of an array whose axes lie in memory in `order`, if given."""
     size, stretch = prod(lengths) * itemsize, itemsize
     for axis in reversed(order or range(len(lengths))):
         stretch *= lengths[axis]
         if lengths[axis] < totals[axis]:
             break
-    return size / 16 + _STRETCH_CYCLES * size / stretch
+    return size / 16 + stretch_cycles * size / stretch
 
 
 def cut(
