@@ -68,10 +68,13 @@ def unpad(b: Backend, x: Array, axes: Sequence[Axis]) -> Array:
             zeros = b.broadcast(b.cast(b.arange(1), b.dtype(x)), b.shape(inner))
             inner = b.index_add(zeros, sources, b.slice(x, dim, 0, axis.padded_size), dim)
         elif axis.repeats:
-            for first, width in ((0, start), (start + axis.size, positive_part(high))):
-                if not is_zero(width):
-                    positions = b.arange(width) + (first - start)
-                    sources = source_index(positions, axis.size, axis.mode)
-                    inner = b.index_add(inner, sources, b.slice(x, dim, first, width), dim)
+            ends = (0, start), (start + axis.size, positive_part(high))
+            ends_there = [(first, width) for first, width in ends if not is_zero(width)]
+            if ends_there:  # Both in one step, since each step copies the array.
+                positions = b.concat([b.arange(n) + (first - start) for first, n in ends_there], 0)
+                strips = b.concat([b.slice(x, dim, first, n) for first, n in ends_there], dim)
+                inner = b.index_add(
+                    inner, source_index(positions, axis.size, axis.mode), strips, dim
+                )
         x = inner
     return x
