@@ -92,8 +92,8 @@ def cut_tiles(
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         lengths = list(map(AxisForm.length, forms, blocks[1:]))
-        moved = (lengths, sizes), (blocks[1:], totals[1:])
-        cycles = sum([traffic(*each, itemsize, (), _STRETCH_CYCLES) for each in moved])
+        cycles = traffic(lengths, sizes, itemsize, (), _STRETCH_CYCLES)
+        cycles += traffic(blocks[1:], totals[1:], itemsize, (), _STRETCH_CYCLES)
         cycles += prod(lengths) * costs.element + prod(blocks) * costs.result + TASK_CYCLES
         left = prod(lengths) // lengths[outermost] * blocks[outermost + 1]
         size = prod(lengths) * costs.size + left * costs.later_size
