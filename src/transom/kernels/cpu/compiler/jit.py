@@ -6,37 +6,74 @@ forms that a second optimisation may take for null pointers and delete.
 """
 
 from collections.abc import Callable
+from copy import copy
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import binding
 from numba import config, types
+from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import CompilerBase
+from numba.core.compiler_machinery import PassManager
 from numba.core.registry import CPUDispatcher
+
+#: Numba's other passes are for arrays, closures and exceptions, which the kernels do not have.
+_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.DeadBranchPrune,
+    untyped_passes.GenericRewrites,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.AnnotateTypes,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
 
 
 class _Library(JITCodeLibrary):
-    """Keeps a function's IR as it was lowered, and gives Numba's own engine nothing to assemble."""
+    """Keeps one function's IR as it was lowered. Numba's own engine never sees it."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        self._shared_module = self._final_module.clone()
-        for kept, dropped in zip(self._shared_module.functions, self._final_module.functions):
-            if not kept.is_declaration:
-                dropped.linkage = "internal"
-                if kept.linkage == binding.Linkage.external:
-                    kept.linkage = "linkonce_odr"
-        passes = binding.create_new_module_pass_manager()
-        passes.add_global_dead_code_eliminate_pass()
-        builder = binding.create_pass_builder(self._codegen._tm, binding.PipelineTuningOptions())
-        passes.run(self._final_module, builder)
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
 
 
-class _FrontEnd(Compiler):
+@cache
+def _remembering(typing: Any) -> Any:
+    """A typing context that types a call once. Numba tries dozens of rules on every `a + b`."""
+
+    @cache
+    def resolve(function: Any, *args: Any, **kws: Any) -> Any:
+        return typing.resolve_function_type(function, args, kws)
+
+    context = copy(typing)
+    context.resolve_function_type = lambda function, args, kws: resolve(
+        function, *args, **dict(kws)
+    )
+    return context
+
+
+class _FrontEnd(CompilerBase):
     def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
-        super().__init__(typing, target, _Library(target.codegen(), "kernel"), *rest)
+        super().__init__(_remembering(typing), target, _Library(target.codegen(), "kernel"), *rest)
+
+    def define_pipelines(self) -> list[Any]:
+        pipeline = PassManager("kernel")
+        for each in _PASSES:
+            pipeline.add_pass(each)
+        pipeline.finalize()
+        return [pipeline]
 
 
 def compiled(function: Callable[..., Any], inline: bool = False) -> Any:
@@ -63,8 +100,8 @@ def inlined(function: Callable[..., Any]) -> Any:
     return compiled(function, inline=True)
 
 
-def lower(function: Any, dtype: str, symbol: str) -> str:
-    """The IR of a unit and its helpers, behind the C function `symbol`, which supplies any zero."""
+def lower(function: Any, dtype: str, symbol: str) -> Any:
+    """A module of a unit and its helpers, behind the C function `symbol`, which adds any zero."""
     scalar = [getattr(types, dtype)] if dtype else []
     signature = (*scalar, *[types.int64] * (function.py_func.__code__.co_argcount - len(scalar)))
     disabled, config.DISABLE_JIT = config.DISABLE_JIT, False  # Numba's own `min` needs its JIT.
@@ -77,10 +114,19 @@ def lower(function: Any, dtype: str, symbol: str) -> str:
     zeros = [f"{result.target_context.get_value_type(kind)} zeroinitializer" for kind in scalar]
     # Numba's functions first take a place for their result and one for an exception.
     arguments = ", ".join(["ptr %result", "ptr %error", *zeros, *words])
-    return f"""{result.library._shared_module}
+    name = result.fndesc.llvm_func_name
+    # In LLVM's global context: the garbage collector could free a private one before its module.
+    module = binding.parse_assembly(f"""
+declare i32 @"{name}"()
 define void @{symbol}({", ".join(words)}) {{
   %result = alloca ptr
   %error = alloca ptr
-  %status = call i32 @"{result.fndesc.llvm_func_name}"({arguments})
+  %status = call i32 @"{name}"({arguments})
   ret void
-}}"""
+}}""")
+    libraries = [result.library]
+    for library in libraries:
+        module.link_in(library._final_module, preserve=True)
+        callees = dict.fromkeys(library._linking_libraries)
+        libraries += [callee for callee in callees if callee not in libraries]
+    return module

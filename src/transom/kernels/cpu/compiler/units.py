@@ -8,6 +8,7 @@ A unit is a function that is compiled by itself, to a C function of 64-bit integ
 One that does arithmetic has a version for each dtype, and a zero of that as its first argument.
 """
 
+import gc
 import importlib
 import logging
 from contextlib import suppress
@@ -135,7 +136,13 @@ def store(unit: Unit) -> None:
 
 def _compile(unit: Unit) -> bytes:
     _log.info("Compiling the kernel %s", unit.symbol.removeprefix("transom_"))
-    return target().machine().emit_object(optimised_module(unit))
+    collecting = gc.isenabled()
+    gc.disable()  # Numba makes millions of objects, and collecting visits a framework's too.
+    try:
+        return target().machine().emit_object(optimised_module(unit))
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def closure(unit: Unit, data: int) -> int:
@@ -176,8 +183,7 @@ def optimised_module(unit: Unit) -> Any:
     from transom.kernels.cpu.compiler.jit import lower
 
     source = importlib.import_module(f"transom.kernels.cpu.{_SOURCES[unit.name].module}")
-    # In LLVM's global context: the garbage collector could free a private one before its module.
-    module = binding.parse_assembly(lower(getattr(source, unit.name), unit.dtype, unit.symbol))
+    module = lower(getattr(source, unit.name), unit.dtype, unit.symbol)
     for value in [*module.functions, *module.global_variables]:
         if value.name != unit.symbol and not value.is_declaration:
             value.linkage = "internal"
