@@ -6,7 +6,7 @@ from tests import cases
 
 DTYPES = ("float32", "float64", "uint8", "uint16", "int8", "int16", "float16", "bool", "int32")
 NETWORKS = ([3, 3], [5, 5], [3, 3, 3])
-#: The reference reads at most about so many taps for one call.
+#: The reference reads about so many taps for most calls.
 TAPS = 12_000
 
 
@@ -32,7 +32,11 @@ def filter_case(rng):
     channels, sizes = rng.choice([1, 1, 1, 3, 37, 140]), [rng.randint(1, 9) for _ in window]
     batch, longest = rng.randint(1, 2), rng.choice([-1, -1, 0])
     sizes[longest] = rng.randint(1, 300)
-    while batch * channels * np.prod(sizes) * np.prod(window) > TAPS and max(sizes) > 1:
+    budget, tall = TAPS, not network and rng.random() < 0.3
+    if tall:  # A box that can be taken in bands.
+        window = [rng.randint(12, 24), *[rng.choice([1, 2, 7]) for _ in window[1:]]]
+        sizes, budget = [rng.randint(1, 40), *[rng.randint(5, 70) for _ in window[1:]]], 5 * TAPS
+    while batch * channels * np.prod(sizes) * np.prod(window) > budget and max(sizes) > 1:
         sizes[rng.randrange(len(sizes))] //= 2
         sizes = [max(size, 1) for size in sizes]
 
@@ -51,11 +55,13 @@ def filter_case(rng):
         "min_count": rng.choice([1, 1, 1, 4]),
         "dtype": rng.choice([None, None, dtype, dtype, "float32"]),
     }
+    if tall:
+        settings["stride"][0] = settings["dilation"][0] = 1
     if reduction in ("var", "std"):
         settings |= {"ddof": rng.randint(0, 1), "dtype": None}  # A tie would depend on rounding.
     if reduction == "quantile":
         settings["q"] = rng.choice([0, 0.125, 0.75, 1])
-    if not network and rng.random() < 0.3:
+    if not (network or tall) and rng.random() < 0.3:
         window = data.random(window) < rng.choice([0.5, 0.95])
         window.flat[rng.randrange(window.size)] = True
     if not floats and reduction in ("sum", "min", "max") and settings["dtype"] != "float32":

@@ -186,12 +186,11 @@ def fuzz(count, seed, vector, ops):
     target_module.target = lambda: state.target
     from transom.backends.numpy import tuning
     from transom.backends.numpy.bridge import NumpyBridge
-    from transom.kernels.cpu import support
     from transom.kernels.cpu.conv import choice, folding
     from transom.kernels.cpu.patches import patches
+    from transom.kernels.cpu.reduce import bands, passes, ranks
     from transom.kernels.cpu.reduce import choice as reductions
     from transom.kernels.cpu.reduce import problem as parts
-    from transom.kernels.cpu.reduce import ranks
     from transom.kernels.cpu.runtime import memory
     from transom.spec.cache import recall
 
@@ -245,8 +244,10 @@ def fuzz(count, seed, vector, ops):
             )
             folding._PATCH_BYTES = rng.choice([1 << 11, 1 << 14, 1 << 23])
             patches._CONVERTED_BYTES = rng.choice([8, 200, 16 << 10])
-            support._SMALL = rng.choice([0, 0, 1 << 20])
             parts._LARGE, parts._MOSTLY = rng.choice([(1, 0), (1 << 15, 0.7)])
+            passes._LONG, passes._FILLED = rng.choice([(2, 0), (25, 0.7)])
+            bands._GAIN, rows = rng.choice([np.inf, np.inf, 0.85]), rng.choice([5, 5, 7])
+            bands._band_rows = lambda *_, rows=rows: rows
             ranks._histogram_cycles = lambda _, name=name: 0 if name == "histogram" else np.inf
             reductions._packing_pays = lambda *_, name=name: name == "packed"
             state.at_end = rng.random() < 0.7

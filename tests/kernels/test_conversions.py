@@ -36,8 +36,9 @@ def through_a_tile(x, working, dtype):
 
 
 def views(x):
-    """Whole vectors, a ragged end, single elements, and several axes."""
-    return x, x[:-5], x[::-3], x[:3], x[:420].reshape(4, 5, 21)[:, 1:, 2:], x[:90].reshape(3, 30).T
+    """Whole vectors, a ragged end, single elements, several axes, reversals and transposes."""
+    cube, wide = x[:420].reshape(4, 5, 21), x[:798].reshape(21, 38)
+    return x, x[:-5], x[::-1], x[::-3], x[:3], cube[:, 1:, 2:], wide[:3].T, wide.T, wide[:, ::-1].T
 
 
 def assert_same(found, expected):

@@ -77,6 +77,53 @@ def test_a_value_that_has_left_the_window_leaves_no_trace(reduction, outlier, sh
     assert_array_equal(tr.reduce(x, 101, reduction, layout="T...")[1:], clean[1:])
 
 
+def by_axes(reduction, x, window):
+    for axis, taps in enumerate(window):
+        x = reduction(sliding_window_view(x, taps, axis), axis=-1)
+    return x
+
+
+WIDE_BOXES = [
+    ((700, 1900), (301, 255)),
+    ((450, 700, 3), (255, 201, 1)),
+    ((2, 300, 400), (1, 40, 97)),
+    ((90, 80, 70), (61, 50, 45)),
+]
+
+
+@pytest.mark.parametrize(("shape", "window"), WIDE_BOXES, ids=str)
+def test_wide_boxes_match_sums_along_each_axis(shape, window):
+    data = np.random.default_rng(0)
+    x = data.integers(-99, 100, shape).astype("float32")
+    x[data.random(shape) < 0.1] = np.nan
+    pad = [(taps // 3, taps // 2) for taps in window]
+    padded = np.pad(x.astype("float64"), pad, "reflect")
+    count, total, squares = [
+        by_axes(np.sum, np.where(np.isnan(padded), 0, padded**power), window) for power in range(3)
+    ]
+    ours = partial(tr.reduce, x, window, layout="*", padding=pad, pad_mode="reflect", skip_nan=True)
+    assert_array_equal(ours("sum"), total)
+    assert_allclose(ours("var"), squares / count - (total / count) ** 2, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize(("shape", "window"), WIDE_BOXES, ids=str)
+def test_extrema_of_wide_boxes_match_scipy(shape, window, dtype):
+    ndimage, data = pytest.importorskip("scipy.ndimage"), np.random.default_rng(0)
+    x = np.zeros(shape, dtype)  # With so few peaks, each one shows where its windows end.
+    x.flat[data.integers(0, x.size, 20)] = data.integers(1, 256, 20)
+    found = tr.reduce(x, window, "max", layout="*", padding="same_lower", pad_mode="symmetric")
+    assert_array_equal(found, ndimage.maximum_filter(x, window), strict=True)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "max", "var"])
+def test_an_outlier_reaches_only_the_wide_boxes_that_hold_it(reduction):
+    x = np.random.default_rng(0).standard_normal((900, 1200))
+    expected = tr.reduce(x, 401, reduction, layout="HW")
+    x[420, 500], expected[20:421, 100:501] = np.nan, np.nan
+    assert_array_equal(tr.reduce(x, 401, reduction, layout="HW"), expected)
+
+
 def test_a_deviation_keeps_its_digits_far_from_zero():
     x = 1e6 + np.random.default_rng(0).integers(0, 2, (500, 40)).astype("float32")
     expected = sliding_window_view(x.astype("float64"), 30, 0).std(-1)

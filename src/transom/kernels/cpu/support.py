@@ -7,7 +7,7 @@ from typing import Any
 from transom.geometry.arguments import known
 from transom.kernels.bridge import executables
 from transom.spec import operations as ops
-from transom.spec.backend import Array, Backend
+from transom.spec.backend import Backend
 from transom.spec.call import BIAS, KERNEL, Call, Form, Operation
 from transom.spec.dtypes import is_integer
 from transom.spec.implementation import Implementation, Refusal
@@ -31,8 +31,6 @@ _WIDEST = 4096
 _LARGEST_WINDOW = 1 << 20
 #: A separable filter whose window has more taps than this is best taken one axis at a time.
 _LARGEST_HALO = 1 << 17
-#: So many elements take no more room, converted whole, than a few tiles do.
-_SMALL = 1 << 20
 
 
 def can_convert(form: Form, dtype: str) -> bool:
@@ -127,16 +125,8 @@ def _run_converting(b: Backend, call: Call, *arrays: Any) -> Any:
     ]
     if call.op is not ops.CONV_KERNEL_GRAD:
         return b.bridge.run(call, *ready)
-    # A tile that has to be transposed too is converted one element at a time.
-    ready = [b.cast(x, call.working) if _is_small_and_planar(b, x) else x for x in ready]
     sums = b.bridge.run(replace(call, result_dtype=call.working), *ready)
     return b.cast(sums, call.result_dtype or call.working)
-
-
-def _is_small_and_planar(b: Backend, x: Array) -> bool:
-    (signature,), shape = b.bridge.signatures([x]), b.shape(x)
-    operand = b.bridge.operand(signature)
-    return prod(shape) <= _SMALL and shape[-1] > 1 and operand.strides[-1] != operand.itemsize
 
 
 def _describe(b: Backend, call: Call, dtype: str) -> str:

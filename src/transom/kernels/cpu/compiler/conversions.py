@@ -13,7 +13,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from transom.kernels.cpu.compiler import instructions as put
-from transom.kernels.cpu.compiler.intrinsics import WORD
 from transom.kernels.cpu.compiler.vectors import VECTOR
 from transom.kernels.cpu.support import FLOATS, READABLE, STORED, SWAPPED
 
@@ -136,11 +135,11 @@ def converter(inward: bool, vectors: bool) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         _, stored, to, source, loop = args
         count, to_stride, stride = cgutils.unpack_tuple(builder, loop)
-        working, end = str(signature.args[0]), builder.append_basic_block()
-        lanes, switch = VECTOR // STORED[working] if vectors else 1, builder.switch(stored, end)
-        for name in SWAPPED if working not in FLOATS else READABLE if inward else STORED:
-            builder.position_at_end(builder.append_basic_block())
-            switch.add_case(WORD(READABLE.index(name)), builder.block)
+        working = str(signature.args[0])
+        lanes = VECTOR // STORED[working] if vectors else 1
+        names = SWAPPED if working not in FLOATS else READABLE if inward else STORED
+        for index in put.cases(builder, stored, [READABLE.index(name) for name in names]):
+            name = READABLE[index]
             dtype = SWAPPED.get(name, name)
             old, new = (dtype, working) if inward else (working, dtype)
             convert = partial(to_float if inward else from_float, builder)
@@ -150,8 +149,6 @@ def converter(inward: bool, vectors: bool) -> Any:
                 value = _swap_bytes(builder, value) if name in SWAPPED else value
                 value = convert(value, old, new) if working in FLOATS else value
                 put.store(builder, builder.add(to, builder.mul(step.index, to_stride)), value)
-            builder.branch(end)
-        builder.position_at_end(end)
 
     @intrinsic
     def convert(_: Any, zero: Any, stored: Any, to: Any, source: Any, loop: Any) -> Any:

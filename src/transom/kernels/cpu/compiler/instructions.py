@@ -1,5 +1,6 @@
 """The steps from which the intrinsics build their LLVM code."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -17,6 +18,18 @@ def each_register(builder: Any, emit: Any, *values: Any) -> Any:
         return emit(*values)
     parts = zip(*[cgutils.unpack_tuple(builder, value) for value in values])
     return cgutils.pack_array(builder, [emit(*registers) for registers in parts])
+
+
+def cases(builder: Any, value: Any, options: Sequence[int]) -> Iterator[int]:
+    """Emit a switch, which does nothing for a value that is not among `options`."""
+    end = builder.append_basic_block()
+    switch = builder.switch(value, end)
+    for option in options:
+        builder.position_at_end(builder.append_basic_block())
+        switch.add_case(WORD(option), builder.block)
+        yield option
+        builder.branch(end)
+    builder.position_at_end(end)
 
 
 def multiply_add(builder: Any, total: Any, a: Any, b: Any) -> Any:

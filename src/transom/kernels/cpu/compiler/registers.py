@@ -45,18 +45,6 @@ def _first_rows(builder: Any, rows: Any, most: int) -> Iterator[int]:
             yield i
 
 
-def _cases(builder: Any, value: Any, options: Sequence[int]) -> Iterator[int]:
-    """Emit a switch, which does nothing for a value that is not among `options`."""
-    end = builder.append_basic_block()
-    switch = builder.switch(value, end)
-    for option in options:
-        builder.position_at_end(builder.append_basic_block())
-        switch.add_case(WORD(option), builder.block)
-        yield option
-        builder.branch(end)
-    builder.position_at_end(end)
-
-
 @intrinsic
 def store_strip(_: Any, address: Any, pitch: Any, strip: Any, rows: Any) -> Any:
     """Store the first `rows` vectors of a strip."""
@@ -123,7 +111,7 @@ def strip_loader(lanewise: bool) -> Any:
 def _swap_lanes(builder: Any, strip: Sequence[Any], bit: Any) -> None:
     """In each vector, exchange the lanes whose numbers differ in just `bit`."""
     lanes = strip[0].type.pointee.count
-    for each in _cases(builder, bit, [1 << i for i in range(lanes.bit_length() - 1)]):
+    for each in put.cases(builder, bit, [1 << i for i in range(lanes.bit_length() - 1)]):
         for variable in strip:
             old, picks = builder.load(variable), [i ^ each for i in range(lanes)]
             builder.store(put.shuffle(builder, old, old, picks), variable)
@@ -187,7 +175,7 @@ def slider(most_taps: int, lanewise: bool, gradient: bool, grouped: bool) -> Any
                 old, new = put.load(builder, place, kind), builder.load(total)
                 put.store(builder, place, put.each_register(builder, builder.fadd, old, new))
 
-        for taps in _cases(builder, count, range(1, most_taps + 1)):
+        for taps in put.cases(builder, count, range(1, most_taps + 1)):
             if grouped:
                 values = [read(at) for at in range(len(strip) + taps - 1)]
                 for diagonal in _each_diagonal(builder, strip, diagonals):

@@ -54,8 +54,8 @@ _SOURCES = {
     **dict.fromkeys(["openmp_for", "openmp_member"], _Source("runtime.openmp_code", (), _BYTES)),
     "transfer": _Source("tiles.transfer_code", (), _BYTES),
     "copy_region": _Source("tiles.regions_code", ("transfer",), _BYTES),
-    **dict.fromkeys(["to_floats", "from_floats"], _Source("tiles.conversion_code")),
-    "swap_bytes": _Source("tiles.conversion_code", (), ("uint16",)),
+    **dict.fromkeys(["to_floats", "from_floats"], _Source("tiles.conversion_code", ("transfer",))),
+    "swap_bytes": _Source("tiles.conversion_code", ("transfer",), ("uint16",)),
     **dict.fromkeys(["patches", "copy"], _Source("patches.patches_code", ("copy_region",), _BYTES)),
     "fold": _Source("patches.fold_code", ("copy_region", "transfer")),
     "convolve": _Source("conv.problem_code", ("copy_region",), _BYTES),
@@ -89,12 +89,15 @@ _SOURCES = {
     **dict.fromkeys(["block_sums", "norm_factors", "normalize"], _Source("norm.group_norm_code")),
     **dict.fromkeys(["maxima", "sums"], _Source("pool.separable_code", ("transfer",))),
     "wide_sums": _Source("pool.separable_code", ("transfer",), ("float32",)),
-    "reduce_tiles": _Source("reduce.tiles_code", ("copy_region",), _BYTES),
     **dict.fromkeys(
-        ["totals", "counted_totals", "counted_extrema"], _Source("reduce.reductions_code")
+        ["reduce_tiles", "reduce_bands"], _Source("reduce.tiles_code", ("copy_region",), _BYTES)
     ),
-    "extrema": _Source("reduce.reductions_code", (), _ORDERED),
-    "variances": _Source("reduce.reductions_code", (), ("float64",)),
+    **dict.fromkeys(
+        ["totals", "counted_totals", "counted_extrema"],
+        _Source("reduce.reductions_code", ("transfer",)),
+    ),
+    "extrema": _Source("reduce.reductions_code", ("transfer",), _ORDERED),
+    "variances": _Source("reduce.reductions_code", ("transfer",), ("float64",)),
     **dict.fromkeys(["medians", "selections"], _Source("reduce.networks_code", (), _ORDERED)),
     "quantiles": _Source("reduce.networks_code"),
     "histograms": _Source("reduce.histogram_code"),

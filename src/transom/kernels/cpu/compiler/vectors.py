@@ -244,6 +244,20 @@ def alternate_mover(itemsize: int) -> Any:
     return move
 
 
+@intrinsic
+def move_reversed(_: Any, to: Any, source: Any, itemsize: Any) -> Any:
+    """Copy `BLOCK` bytes, with their elements of 1, 2, 4 or 8 bytes in the opposite order."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for size in put.cases(builder, args[2], (1, 2, 4, 8)):
+            row = put.load(builder, args[1], ir.VectorType(ir.IntType(8 * size), BLOCK // size))
+            put.store(
+                builder, args[0], put.shuffle(builder, row, row, [*range(BLOCK // size)][::-1])
+            )
+
+    return types.void(*[types.int64] * 3), emit
+
+
 def transposer(itemsize: int) -> Any:
     """Make `transpose(target, pitch, source, pitch)` for a square with rows of `BLOCK` bytes."""
     side = BLOCK // itemsize

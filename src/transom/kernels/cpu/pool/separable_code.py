@@ -183,7 +183,7 @@ def _straddle(join: Any, neutral: Any, group: Any, to: int, source: int) -> None
     windows, first, end, skip, pivot, dilation, to_pitch, pitch = group
     column = _Column(join, neutral, windows, dilation, to, to_pitch, source, pitch)
     empty = join(neutral, neutral), join(neutral, neutral), neutral, False
-    _straddle_column(column, empty, first, end, skip, pivot, dilation)
+    _straddle_column(column, empty, empty, first, end, skip, pivot, dilation)
 
 
 @compiled

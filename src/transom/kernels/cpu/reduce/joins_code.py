@@ -7,12 +7,13 @@ whole vectors from start to end, and what it leaves between the results is never
 import math
 from typing import Any, NamedTuple
 
-from transom.kernels.cpu.compiler.intrinsics import length, reader, word
+from transom.kernels.cpu.compiler.intrinsics import length, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
-from transom.kernels.cpu.compiler.vectors import convert, load, store
+from transom.kernels.cpu.compiler.vectors import convert, load, size_of, store
 from transom.kernels.cpu.reduce.sharing_code import straddler
 from transom.kernels.cpu.reduce.tables import JoinTable, Pass, Rule
 from transom.kernels.cpu.reduce.vectors_code import WIDTH, load_planes, spread, store_planes
+from transom.kernels.cpu.tiles.nests_code import copy_nest
 
 _table, _pass, _rule = reader(JoinTable), reader(Pass), reader(Rule)
 
@@ -63,6 +64,14 @@ def _bounds(column: _Column, row: int) -> tuple[int, int]:
 @inlined
 def _keep(column: _Column, row: int, total: Any) -> None:
     store_planes(column.suffixes + row * len(total) * WIDTH, WIDTH, total)
+
+
+@inlined
+def _transpose(step: Pass, workspace: int, itemsize: int) -> None:
+    nest, depth = stack(), length(step.loops)
+    for i in range(3 * depth):
+        set_word(nest, i, word(step.loops, i))
+    copy_nest(0, nest, depth, workspace + step.target, workspace + word(step.sources, 0), itemsize)
 
 
 def unit(lift: Any, join: Any, finish: Any) -> Any:
@@ -118,7 +127,10 @@ def unit(lift: Any, join: Any, finish: Any) -> Any:
             if first + rows * pitch > step.size:
                 rows = (step.size - first + pitch - 1) // pitch
             column = _Column(numbers, step, plane, source + first, target + first, suffixes)
-            straddle(column, empty, 0, rows, 1, step.taps, 1)
+            common = empty
+            if length(step.sources) > 1:
+                common = load_planes(empty, workspace + word(step.sources, 1) + first, plane)
+            straddle(column, common, empty, 0, rows, 1, step.taps, 1)
             at += WIDTH
             if at >= pitch:
                 block, at = block + step.taps * pitch, 0
@@ -128,7 +140,9 @@ def unit(lift: Any, join: Any, finish: Any) -> Any:
         (passes, plane, suffixes), numbers = _table(table, 0), _read_numbers(zero, rule)
         for i in range(length(passes)):
             step = _pass(passes, i)
-            if step.taps:
+            if step.loops:
+                _transpose(step, workspace, size_of(zero))
+            elif step.taps:
                 slide(numbers, step, plane, workspace, workspace + suffixes)
             else:
                 combine(numbers, step, plane, workspace)

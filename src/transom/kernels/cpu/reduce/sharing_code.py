@@ -10,10 +10,11 @@ from transom.kernels.cpu.compiler.jit import inlined
 
 
 def straddler(bounds: Any, take: Any, keep: Any, deliver: Any) -> Any:
-    """Make `straddle(column, empty, first, end, skip, pivot, dilation)`.
+    """Make `straddle(column, common, empty, first, end, skip, pivot, dilation)`.
 
-    It reduces every `skip`-th of the windows `first` to `end - 1`, which straddle `pivot`. The four
-    functions know where a `column` lies, and what a total is apart from the `empty` one.
+    It reduces every `skip`-th of the windows `first` to `end - 1`, which straddle `pivot`, and
+    joins the total `common` to each. The four functions know where a `column` lies, and what a
+    total is apart from the `empty` one.
 
     Args:
         bounds: `(column, window)` gives the positions of the first tap and of one past the last.
@@ -24,9 +25,10 @@ def straddler(bounds: Any, take: Any, keep: Any, deliver: Any) -> Any:
 
     @inlined
     def straddle(
-        column: Any, empty: Any, first: int, end: int, skip: int, pivot: int, dilation: int
-    ) -> None:
-        total, at, window = empty, pivot, end - skip
+        column: Any, common: Any, empty: Any, first: int, end: int, skip: int, pivot: int,
+        dilation: int,
+    ) -> None:  # fmt: skip
+        total, at, window = common, pivot, end - skip
         while window >= first:
             start = bounds(column, window)[0]
             while at > start:

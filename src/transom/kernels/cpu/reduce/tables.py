@@ -24,6 +24,28 @@ class ReduceTable(NamedTuple):
     rule: Any
 
 
+class BandTable(NamedTuple):
+    """The tasks of a `ReduceTable`, each taken so many `rows` at a time along the grid's `axis`."""
+
+    #: Its `x` has the rows above the middle that the windows of a band have in common.
+    tiles: Any
+    below: Any
+    axis: int
+    rows: int
+    #: A `Turn` for each band whose totals are kept. The bands take them in rotation.
+    turns: Any
+
+
+class Turn(NamedTuple):
+    """Two `JoinTable`s. The first joins the kept totals into the one of the middle.
+
+    The second replaces the oldest totals with those of the rows below.
+    """
+
+    middle: Any
+    keep: Any
+
+
 class Rule(NamedTuple):
     """How elements are read and results are finished. A number is the address of one lane of it."""
 
@@ -47,7 +69,8 @@ class Rule(NamedTuple):
 class Pass(NamedTuple):
     """Writes `size` bytes at `target`, each element the join of those at all of `sources`.
 
-    With `taps`, it is instead the join of so many, `pitch` apart, from the only source on.
+    With `taps`, it is instead the join of so many, `pitch` apart, from the first source on, and of
+    the one row of partial results that a second source may have. With `loops`, it is a copy.
     """
 
     sources: Any
@@ -55,9 +78,10 @@ class Pass(NamedTuple):
     size: int
     #: How many of the sources, which come first, are the tile's elements and not partial results.
     raw: int
-    finishes: int
-    taps: int
-    pitch: int
+    finishes: int = 0
+    taps: int = 0
+    pitch: int = 0
+    loops: Any = 0
 
 
 class JoinTable(NamedTuple):

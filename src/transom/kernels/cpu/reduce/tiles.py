@@ -80,11 +80,17 @@ class TileLayout(NamedTuple):
 
 
 def cut_tiles(
-    problem: Problem, working: str, forms: Sequence[AxisForm], costs: Costs, vectors: bool = True
+    problem: Problem,
+    working: str,
+    forms: Sequence[AxisForm],
+    costs: Costs,
+    vectors: bool = True,
+    fixed: Sequence[int] = (),
 ) -> TileLayout:
     """Choose the tiles' size, and lay one out in the dtype `working`.
 
     Without `vectors`, a tile has no gaps between its rows, and one element of a passive axis.
+    `fixed` has its size along the first few axes.
     """
     dimensions, itemsize = problem.dimensions, STORED[working]
     totals, sizes = [1, *[d.windows for d in dimensions]], [d.axis.size for d in dimensions]
@@ -103,6 +109,9 @@ def cut_tiles(
     if vectors:
         units[len(dimensions)] = width() // itemsize if dimensions[-1].axis.window == 1 else 1
     start = [total if i in units else 1 for i, total in enumerate(totals)]
+    for i, block in enumerate(fixed, 1):
+        start[i] = block
+        del units[i]
     (_, *blocks), cycles = cut_with_halos(totals, start, units, measure)
     spans: list[Span] = []
     size = itemsize
@@ -125,7 +134,16 @@ def job(
     places: tuple[int, int],
     counts: bool,
 ) -> Job:
-    """The job that has the unit `name` take tiles from the first of `places` to the second.
+    """The job that follows `tile_table`."""
+    row = tile_table(tile, name, table, places, counts)
+    tasks = count_tasks([d.windows for d in tile.problem.dimensions], tile.blocks)
+    return workspace.job(Unit("reduce_tiles"), row, tasks, tile.cycles)
+
+
+def tile_table(
+    tile: TileLayout, name: str, table: Any, places: tuple[int, int], counts: bool
+) -> ReduceTable:
+    """The table that has the unit `name` take tiles from the first of `places` to the second.
 
     A unit that `counts` the elements of a window finds ignored padding marked.
     """
@@ -142,8 +160,7 @@ def job(
         out = converted(out, problem.result, working, inward=False)
     totals, blocks = [1, *[span.size for span in results]], [1, *tile.blocks]
     rule = _rule(problem, working, counts)
-    row = ReduceTable(as_grid(totals, blocks), x, out, Unit(name, working), table, rule)
-    return workspace.job(Unit("reduce_tiles"), row, count_tasks(totals, blocks), tile.cycles)
+    return ReduceTable(as_grid(totals, blocks), x, out, Unit(name, working), table, rule)
 
 
 def _rule(problem: Problem, working: str, counts: bool) -> Rule:

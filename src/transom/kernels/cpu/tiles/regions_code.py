@@ -4,7 +4,7 @@ Each axis falls into pieces that read evenly spaced elements or only padding: th
 reflection, a constant border. Every combination of pieces is one strided transfer.
 """
 
-from transom.geometry.padding import CONSTANT, source_index
+from transom.geometry.padding import CONSTANT, EDGE, source_index
 from transom.kernels.cpu.compiler.intrinsics import clear, length, reader, set_word, stack, word
 from transom.kernels.cpu.compiler.jit import compiled
 from transom.kernels.cpu.tiles.nests_code import advance, copy_nest, get_loop, set_loop
@@ -27,14 +27,14 @@ def _piece(position: int, left: int, span: Span) -> tuple[int, int, int]:
         left = min(left, (step - 1 - position) // step)
     if mode == CONSTANT:
         return left, -1, 0
-    first, count, direction = _source_index(position, size, mode), 1, 0
-    while count < left:
-        moved = _source_index(position + count * step, size, mode) - first
-        direction = moved if count == 1 else direction
-        if moved != count * direction:
-            break
-        count += 1
-    return count, first, direction
+    first = _source_index(position, size, mode)
+    if mode == EDGE or size == 1:
+        return left, first, 0
+    direction = _source_index(position + step, size, mode) - first
+    if abs(direction) != step:  # It turns, or wraps around, before the next element.
+        return 1, first, 0
+    room = first if direction < 0 else size - 1 - first
+    return min(left, room // step + 1), first, direction
 
 
 @compiled

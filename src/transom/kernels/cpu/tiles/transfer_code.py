@@ -9,7 +9,14 @@ from typing import Any
 
 from transom.kernels.cpu.compiler.intrinsics import clear, stack
 from transom.kernels.cpu.compiler.jit import compiled, inlined
-from transom.kernels.cpu.compiler.vectors import BLOCK, alternate_mover, mover, prefetch, transposer
+from transom.kernels.cpu.compiler.vectors import (
+    BLOCK,
+    alternate_mover,
+    move_reversed,
+    mover,
+    prefetch,
+    transposer,
+)
 from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop, simplify, sink
 
 _move32, _move16, _move8, _move4, _move2, _move1 = [mover(size) for size in (32, 16, 8, 4, 2, 1)]
@@ -33,6 +40,12 @@ def _copy_runs(to: int, source: int, loop: _Loop, run: int, ahead: int) -> None:
             _move_alternate(to + at, source + 2 * at)
             at += BLOCK
         _move_alternate(to + last, source + 2 * last)
+    elif to_stride == run == -stride and 8 % run == 0 and count * run >= BLOCK:  # A reflection.
+        at, last = 0, count * run - BLOCK
+        while at < last + BLOCK:
+            at = min(at, last)
+            move_reversed(to + at, source + run - BLOCK - at, run)
+            at += BLOCK
     elif run == 4:
         while count >= 4:
             prefetch(to + ahead)
@@ -129,10 +142,11 @@ def transfer(nest: int, depth: int, to: int, source: int, itemsize: int) -> None
 
     No target stride may be 0. To write zeros, every source stride must be 0.
     """
-    # A reversed array can be transposed in blocks only if it is read forwards.
+    # A reversed array is transposed in blocks if it is read forwards, and reflected in blocks if
+    # it is written forwards.
     for i in range(depth):
         count, to_stride, stride = get_loop(nest, i)
-        if stride < 0 and to_stride != itemsize:
+        if (stride < 0 and to_stride != itemsize) or stride == itemsize == -to_stride:
             to, source = to + (count - 1) * to_stride, source + (count - 1) * stride
             set_loop(nest, i, count, -to_stride, -stride)
     depth = simplify(nest, depth)
