@@ -74,3 +74,9 @@ def race(calls: dict[str, Call], effort: Effort, peers: Collection[str] = ()) ->
             cutoff = OUT_OF_THE_RACE * min(median(times[name]) for name in peers)
             running = [name for name in running if name not in peers or min(times[name]) < cutoff]
     return {name: median(turns) for name, turns in times.items()}
+
+
+def warm_race(calls: dict[str, Call], effort: Effort) -> dict[str, float]:
+    for call in calls.values():
+        call()
+    return race(calls, effort)

@@ -14,7 +14,7 @@ import transom as tr
 
 from .. import THREADS
 from ..rows import Cost
-from ..timing import Call, Effort, race
+from ..timing import Call, Effort, warm_race
 from ..workloads import WORKLOADS, workload
 
 MB = 1e6
@@ -56,12 +56,6 @@ def first_calls(name: str) -> dict[str, float]:
 
 def first_call(name: str, state: str, _: Effort) -> float:
     return first_calls(name)[state]
-
-
-def warm_race(calls: dict[str, Call], effort: Effort) -> dict[str, float]:
-    for call in calls.values():
-        call()
-    return race(calls, effort)
 
 
 def tiny_call(name: str, effort: Effort) -> float:

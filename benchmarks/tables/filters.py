@@ -8,7 +8,8 @@ import numpy as np
 import transom as tr
 
 from ..contests import peer
-from ..rows import Contest, Runner, compare, normal, pixels, spelled
+from ..rows import Contest, Cost, Runner, compare, normal, pixels, spelled
+from ..timing import Effort, warm_race
 
 IMAGE, VOLUME, CUBE, SIGNAL = (2048, 2048), (64, 256, 256), (3650, 45, 90), (2**22,)
 DTYPES = ("uint8", "uint16", "float32")
@@ -78,6 +79,13 @@ def rolling(
     return Contest(ours, peer("rolling").statistic(x, window, reduction, window // 2, marked))
 
 
+def growth(dtype: str, reduction: str, window: int, effort: Effort) -> float:
+    x = pixels(IMAGE, dtype)
+    calls = {str(side): reduced(x, side, reduction, "reflect").call for side in (15, window)}
+    times = warm_race(calls, effort)
+    return times[str(window)] / times["15"]
+
+
 ROWS = [
     *(compare(f"Gaussian, 17 taps, {dtype}", 1, gaussian, IMAGE, dtype) for dtype in DTYPES),
     compare("Gaussian, 17 taps, RGB uint8", 1, gaussian, (*IMAGE, 3), "uint8"),
@@ -115,5 +123,14 @@ ROWS = [
     ),
     compare(
         "rolling mean of one float64 series, 30", 0.9, rolling, SIGNAL, "float64", 0, 30, "mean"
+    ),
+    *(
+        Cost(
+            f"time for a {k}x{k} box over 15x15: {name}, {dtype}",
+            partial(growth, dtype, name, k),
+            "x",
+        )
+        for dtype, name in [("uint8", "max"), ("float32", "mean"), ("float32", "var")]
+        for k in (63, 255, 511)
     ),
 ]

@@ -15,7 +15,8 @@ import numpy as np
 
 from transom.backends import backend_of, companion
 from transom.extras import needs
-from transom.geometry.arguments import Shape, option, plain
+from transom.geometry.arguments import option, plain
+from transom.geometry.sizes import Shape
 from transom.ops.wrappers import ARRAYS, FUNCTIONS, Function
 from transom.spec.backend import Backend
 from transom.spec.dtypes import dtype_name

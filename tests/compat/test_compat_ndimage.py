@@ -9,8 +9,8 @@ import scipy.ndimage
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.backends import libraries
+from transom.backends.numpy import pieces
 from transom.compat import ndimage
-from transom.compat.ndimage import _slabs
 
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap")
 each_function = pytest.mark.parametrize("name", ndimage.__all__)
@@ -75,9 +75,9 @@ def test_drawn_calls(name):
 
 
 @each_function
-def test_slabs_join_without_seams(name, monkeypatch):
-    monkeypatch.setattr(_slabs, "_ELEMENTS", 16)
-    monkeypatch.setattr(_slabs, "_WINDOWS", 1)
+def test_pieces_join_without_seams(name, monkeypatch):
+    monkeypatch.setattr(pieces, "_ELEMENTS", 16)
+    monkeypatch.setattr(pieces, "_HALOS", 1)
     for seed in range(15):
         x, arguments = draw(name, seed, ("uint8", "int16"))
         x = np.pad(x, [(0, 20 * (i == seed % x.ndim)) for i in range(x.ndim)], "reflect")

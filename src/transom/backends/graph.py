@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Any
 
-from transom.geometry.arguments import Size, known, product
+from transom.geometry.sizes import Size, known, product
 from transom.lowering.axes import pad_axes, resplit
 from transom.spec.backend import Array, Backend
 

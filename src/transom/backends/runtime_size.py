@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from transom.geometry.arguments import Size, Symbolic, is_one, known
+from transom.geometry.sizes import Size, Symbolic, is_one, known
 from transom.spec.backend import Array
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from transom.backends import backend_of
 from transom.backends.foreign import is_keras
 from transom.conventions.operation import OperationSpec, Shapes, image_layout
-from transom.geometry.arguments import Shape, Size, known, show
+from transom.geometry.arguments import show
+from transom.geometry.sizes import Shape, Size, known
 from transom.ops.patches import fold
 from transom.ops.wrappers import FUNCTIONS, wrapper_of
 

@@ -24,8 +24,9 @@ from transom.compat._shared import (
 from transom.conventions import jax as convention
 from transom.conventions.operation import OperationSpec, Shapes, spatial_letters
 from transom.conventions.settings import each_axis_or, number
-from transom.geometry.arguments import known, show
-from transom.geometry.padding import named_padding
+from transom.geometry.arguments import show
+from transom.geometry.padding import named_padding, reach_of
+from transom.geometry.sizes import known
 from transom.geometry.window import Window
 from transom.lowering.axes import dilate, resplit
 from transom.ops.canonical import ArrayT
@@ -213,7 +214,7 @@ def _empty(operation: OperationSpec, x: Any, layout: str, channels: int) -> Any:
         padding = window.padding
         pad = named_padding(padding, n, extent, stride) if isinstance(padding, str) else padding[i]
         if operation.op == "conv_transpose":
-            counts[letter] = max((n - 1) * stride + extent - sum(pad), 0)
+            counts[letter] = max(reach_of(n, stride, extent) - sum(pad), 0)
         else:
             counts[letter] = max((n + sum(pad) - extent) // stride + 1, 0)
     if all(counts.values()):

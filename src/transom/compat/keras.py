@@ -17,6 +17,7 @@ from transom.conventions.operation import Shapes
 from transom.conventions.settings import constant, each_axis, number
 from transom.geometry.arguments import show
 from transom.geometry.axis import Bins
+from transom.geometry.padding import reach_of
 from transom.geometry.window import Window
 from transom.ops import pooling
 from transom.ops.canonical import ArrayT
@@ -202,7 +203,7 @@ def compute_conv_transpose_output_shape(
     window = convention.transposed_window(size, strides, padding, output_padding, dilation_rate)
     crop: Any = window.padding
     sizes = [
-        None if n is None else (n - 1) * stride + extent - sum(pair)
+        None if n is None else reach_of(n, stride, extent) - sum(pair)
         for n, stride, extent, pair in zip(rest[first:], window.stride, window.extent, crop)
     ]
     return [batch, filters, *sizes] if first else [batch, *sizes, filters]

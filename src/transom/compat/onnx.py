@@ -13,7 +13,8 @@ from transom.conventions import onnx as convention
 from transom.conventions.operation import OperationSpec, Shapes, image_layout
 from transom.conventions.settings import constant, each_axis, switch
 from transom.extras import needs
-from transom.geometry.arguments import known, product, same_shape, show
+from transom.geometry.arguments import show
+from transom.geometry.sizes import is_zero, product, same_shape
 from transom.ops import pooling
 from transom.ops.canonical import ArrayT
 
@@ -178,7 +179,7 @@ def MaxUnpool(
         shape = each_axis("output_shape", output_shape, shapes.rank + 2, 0)
     total, count = product(shape), product(b.shape(x))
     # An index may point into any example, so all are one row; an empty batch has no row.
-    rows, total = (0, 1) if known(total) and total == 0 else (1, total)
+    rows, total = (0, 1) if is_zero(total) else (1, total)
     x, indices = [b.reshape(array, (rows, count)) for array in (x, indices)]
     return reshape(pooling.max_unpool(x, indices, layout="NW", output_size=total), shape)
 

@@ -19,7 +19,8 @@ from transom.compat._tensorflow_tensors import is_quantized, on_stored_integers,
 from transom.conventions import tensorflow as convention
 from transom.conventions.operation import Shapes
 from transom.conventions.settings import constant, switch
-from transom.geometry.arguments import option, product, show
+from transom.geometry.arguments import option, show
+from transom.geometry.sizes import product
 from transom.lowering.axes import along
 from transom.ops import pooling
 from transom.ops.canonical import ArrayT

@@ -19,7 +19,8 @@ from transom.conventions import tensorflow as _tensorflow_convention
 from transom.conventions import tfp as convention
 from transom.conventions.operation import OperationSpec, image_layout
 from transom.conventions.settings import constant, each_axis, number, switch
-from transom.geometry.arguments import known, product, show
+from transom.geometry.arguments import show
+from transom.geometry.sizes import known, product
 from transom.kernels.cpu.runtime.memory import check_fits
 from transom.ops.canonical import ArrayT
 from transom.transforms.arrays import CommonLibrary

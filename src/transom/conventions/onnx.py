@@ -8,7 +8,9 @@ from typing import Any
 from transom.conventions import torch
 from transom.conventions.operation import Arguments, OperationSpec, Shapes, split_crop
 from transom.conventions.settings import constant, each_axis, each_axis_or, longest, number, switch
-from transom.geometry.arguments import known, option, show
+from transom.geometry.arguments import option, show
+from transom.geometry.padding import reach_of
+from transom.geometry.sizes import known
 from transom.geometry.window import Window
 
 CHANNELS_FIRST = True
@@ -62,7 +64,7 @@ def conv_transpose(
     crop = []
     for i, (extent, stride) in enumerate(zip(window.extent, window.stride)):
         if wanted is not None:
-            total = (shapes.sizes[i] - 1) * stride + extent + extra[i] - wanted[i]
+            total = reach_of(shapes.sizes[i], stride, extent) + extra[i] - wanted[i]
         elif window.padding in ("same", "same_lower"):
             total = max(extent + extra[i] - stride, 0)
         else:

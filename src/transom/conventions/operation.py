@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from transom.geometry.arguments import Shape, Size, integer, known, show
+from transom.geometry.arguments import integer, show
 from transom.geometry.layout import MAX_RANK
 from transom.geometry.padding import Pair, named_padding
+from transom.geometry.sizes import Shape, Size, known
 from transom.geometry.window import Window
 
 Arguments: TypeAlias = dict[str, Any]

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from transom.backends.foreign import static_value
-from transom.geometry.arguments import Symbolic, flag, integer, is_sequence, per_axis, show
+from transom.geometry.arguments import flag, integer, is_sequence, per_axis, show
+from transom.geometry.sizes import Symbolic
 
 #: No setting nests deeper than a list of pairs.
 _DEEPEST = 2

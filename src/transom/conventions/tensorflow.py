@@ -15,8 +15,9 @@ from transom.conventions.operation import (
     split_crop,
 )
 from transom.conventions.settings import constant, each_axis, each_axis_or, longest, number, pairs
-from transom.geometry.arguments import known, option, show
+from transom.geometry.arguments import option, show
 from transom.geometry.padding import Pair
+from transom.geometry.sizes import known
 from transom.geometry.window import Window
 
 CHANNELS_FIRST = False

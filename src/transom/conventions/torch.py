@@ -6,7 +6,8 @@ from typing import Any
 
 from transom.conventions.operation import Arguments, OperationSpec, Shapes, spatial_letters
 from transom.conventions.settings import constant, each_axis, each_axis_or, longest, number, switch
-from transom.geometry.arguments import LARGEST, Shape, known, option, show
+from transom.geometry.arguments import LARGEST, option, show
+from transom.geometry.sizes import Shape, known
 from transom.geometry.window import Window
 
 CHANNELS_FIRST = True

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from math import prod
 
-from transom.geometry.arguments import known
+from transom.geometry.sizes import known
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
 from transom.spec.implementation import Steps

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from transom.geometry.arguments import Shape, is_sequence, same_shape, show
+from transom.geometry.arguments import is_sequence, show
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import expand_layout
+from transom.geometry.sizes import Shape, same_shape
 from transom.spec.backend import Array, Backend
 
 

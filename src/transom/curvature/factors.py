@@ -19,8 +19,9 @@ from transom.curvature.plans import (
     read_scaling,
     real_dtype,
 )
-from transom.geometry.arguments import Ints, flag, known, product
+from transom.geometry.arguments import Ints, flag
 from transom.geometry.padding import Padding, PadMode
+from transom.geometry.sizes import known, product
 from transom.ops.canonical import ArrayT, remembered, to_canonical
 from transom.ops.wrappers import wrappable
 from transom.spec.backend import Array, Backend

@@ -17,10 +17,11 @@ from transom.curvature.checks import fails_somewhere
 from transom.curvature.dense import as_convolution
 from transom.curvature.pieces import cut, part, runs, settle_padding, split_call
 from transom.curvature.plans import check_batch, gradient_shape, patch_order, real_dtype
-from transom.geometry.arguments import Ints, flag, is_zero, known
+from transom.geometry.arguments import Ints, flag
 from transom.geometry.axis import Axis
 from transom.geometry.padding import Padding, PadMode
 from transom.geometry.runs import Run
+from transom.geometry.sizes import is_zero, known
 from transom.lowering.axes import resplit
 from transom.ops.canonical import ArrayT, make_plan, to_canonical
 from transom.ops.choice import run

@@ -13,9 +13,10 @@ from transom.curvature.checks import (
     real_number,
 )
 from transom.curvature.running import RunningFactor
-from transom.geometry.arguments import Shape, known, show
+from transom.geometry.arguments import show
 from transom.geometry.arrangement import inverse_order
 from transom.geometry.layout import axis_tokens
+from transom.geometry.sizes import Shape, known
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array, Backend
 

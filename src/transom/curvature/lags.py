@@ -17,9 +17,9 @@ from transom.curvature.pieces import cut, part, runs, split_call
 from transom.curvature.plans import patch_order, patch_shape
 from transom.curvature.stretches import Bundle, Stretch, bundles, sum_by_tap
 from transom.curvature.sums import contract, patch_vectors
-from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.runs import Run
+from transom.geometry.sizes import known
 from transom.lowering.axes import pad_axes, resplit, stack, tap
 from transom.lowering.padding import pad_image
 from transom.ops.choice import run

@@ -6,10 +6,10 @@ from dataclasses import replace
 from math import prod
 
 from transom.curvature.budget import Budget
-from transom.geometry.arguments import Size, known
 from transom.geometry.axis import Axis
 from transom.geometry.padding import source_index
 from transom.geometry.runs import Run
+from transom.geometry.sizes import Size, known
 from transom.lowering.padding import pad_image
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call

@@ -5,9 +5,10 @@ from math import prod
 from typing import Any
 
 from transom.curvature.dense import pointwise
-from transom.geometry.arguments import Ints, Shape, integer, is_zero, known, option, show
+from transom.geometry.arguments import Ints, integer, option, show
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding, PadMode
+from transom.geometry.sizes import Shape, is_zero, known
 from transom.geometry.window import Window
 from transom.spec.backend import Backend
 from transom.spec.call import Call, Plan

@@ -14,8 +14,8 @@ non-finite element at the edge cannot spoil the taps that never read it.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from transom.geometry.arguments import Size, known
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import Size, known
 from transom.spec.backend import Array
 
 

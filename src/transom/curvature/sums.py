@@ -10,9 +10,9 @@ from transom.curvature.budget import COPY, Budget, lanes
 from transom.curvature.pieces import cut, part, runs, split_call
 from transom.curvature.plans import patch_order
 from transom.curvature.stretches import Stretch, bundles, sum_by_tap
-from transom.geometry.arguments import Size, known, product
 from transom.geometry.axis import Axis
 from transom.geometry.runs import Run
+from transom.geometry.sizes import Size, known, product
 from transom.lowering.axes import pad_axes, resplit, stack, tap
 from transom.lowering.padding import pad_image
 from transom.ops.choice import run

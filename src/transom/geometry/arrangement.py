@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias
 
-from transom.geometry.arguments import Shape, Size, product
+from transom.geometry.sizes import Shape, Size, product
 
 #: For each axis of an array, the labels of the elementary axes that are merged into it.
 Groups: TypeAlias = Sequence[Sequence[str]]

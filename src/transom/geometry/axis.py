@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields, replace
 from math import gcd
 from typing import Any, NamedTuple
 
-from transom.geometry.arguments import Size, known
 from transom.geometry.padding import (
     CONSTANT,
     IGNORE,
@@ -13,8 +12,10 @@ from transom.geometry.padding import (
     clip,
     not_negative,
     positive_part,
+    reach_of,
 )
 from transom.geometry.runs import Run, padded_runs
+from transom.geometry.sizes import Size, known
 
 
 class Phase(NamedTuple):
@@ -106,7 +107,7 @@ class Axis:
         """Padded elements from the first window's start to the last window's end."""
         if self.size is None or self.shifted:
             return self.padded_size
-        return (self.output_size - 1) * self.stride + self.extent
+        return reach_of(self.output_size, self.stride, self.extent)
 
     def start(self, windows: Any) -> Any:
         """Where each of `windows`, an index or an array of them, begins relative to the input."""

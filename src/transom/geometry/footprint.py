@@ -6,9 +6,10 @@ from itertools import groupby, product
 from math import prod
 from typing import Any
 
-from transom.geometry.arguments import is_sequence, known, show
+from transom.geometry.arguments import is_sequence, show
 from transom.geometry.axis import Axis
 from transom.geometry.padding import IGNORE
+from transom.geometry.sizes import known
 
 #: So many windows that reach past both ends of an axis are looked at one by one.
 _MOST_SPANNING = 4096

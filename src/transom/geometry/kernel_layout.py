@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from transom.geometry.arguments import Shape, Size, show
+from transom.geometry.arguments import show
 from transom.geometry.arrangement import Arrangement, arrange
 from transom.geometry.layout import Layout, axis_tokens, batch_labels
+from transom.geometry.sizes import Shape, Size
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from transom.geometry.arguments import Shape, Size, show
+from transom.geometry.arguments import show
 from transom.geometry.arrangement import Arrangement, arrange
+from transom.geometry.sizes import Shape, Size
 
 MAX_RANK = 16
 MAX_LENGTH = 256

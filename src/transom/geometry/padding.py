@@ -7,16 +7,8 @@ integers, traced sizes and arrays of positions alike.
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
-from transom.geometry.arguments import (
-    LARGEST,
-    Fixable,
-    Size,
-    integer,
-    is_sequence,
-    known,
-    option,
-    show,
-)
+from transom.geometry.arguments import LARGEST, integer, is_sequence, option, show
+from transom.geometry.sizes import Fixable, Size, known
 
 Padding: TypeAlias = str | SupportsIndex | Iterable[Any]
 PadMode: TypeAlias = str | Sequence[str]
@@ -99,6 +91,11 @@ def _read_pair(entry: Any, whole: Any) -> Pair:
         )
     low, high = [integer("padding", entry[i], -LARGEST, whole) for i in (0, 1)]
     return low, high
+
+
+def reach_of(windows: Size, stride: int, extent: int) -> Size:
+    """The elements from the start of the first of so many windows to the end of the last."""
+    return (windows - 1) * stride + extent
 
 
 def named_padding(name: str, size: Size, extent: int, stride: int) -> Pair:

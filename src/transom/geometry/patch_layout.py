@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from transom.geometry.arguments import Shape, Size, known, product, show
+from transom.geometry.arguments import show
 from transom.geometry.arrangement import Arrangement, Groups, arrange
 from transom.geometry.axis import Axis
 from transom.geometry.layout import Layout, layout_tokens, tokenize
+from transom.geometry.sizes import Shape, Size, known, product
 
 _EXAMPLE = "N(Chw)(HW)"
 

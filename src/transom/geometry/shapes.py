@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from transom.geometry.arguments import Ints, Shape, integer, is_sequence, known, option, show
+from transom.geometry.arguments import Ints, integer, is_sequence, option, show
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding
+from transom.geometry.sizes import Shape, known
 from transom.geometry.window import Window
 
 _RULES: dict[str, Callable[..., Shape]] = {}

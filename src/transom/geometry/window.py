@@ -3,20 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from transom.geometry.arguments import (
-    LARGEST,
-    Ints,
-    Size,
-    flag,
-    integers,
-    is_zero,
-    known,
-    option,
-    show,
-    sizes,
-)
+from transom.geometry.arguments import LARGEST, Ints, flag, integers, option, show, sizes
 from transom.geometry.axis import Axis
-from transom.geometry.padding import Padding, Pair, named_padding, read_padding
+from transom.geometry.padding import Padding, Pair, named_padding, reach_of, read_padding
+from transom.geometry.sizes import Size, is_zero, known
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +144,7 @@ class Window:
         if self.padding in ("same", "same_lower"):
             return (count - 1) * stride + 1, count * stride
         low, high = self._pad(i, None)
-        least = (count - 1) * stride + self.extent[i] - low - high
+        least = reach_of(count, stride, self.extent[i]) - low - high
         return least, least + stride - 1
 
 

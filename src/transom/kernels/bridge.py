@@ -8,7 +8,7 @@ from math import prod
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from transom.geometry.arguments import Shape
+from transom.geometry.sizes import Shape
 from transom.kernels.exclusion import preparing
 from transom.kernels.operand import Operand
 from transom.spec.backend import Array

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from transom.backends import backend_of, numpy_backend
-from transom.geometry.arguments import Ints, Shape, integer, integers, is_sequence, plain, show
+from transom.geometry.arguments import Ints, integer, integers, is_sequence, plain, show
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout, axis_tokens, layout_tokens
 from transom.geometry.padding import Padding, PadMode
 from transom.geometry.shapes import output_shape
+from transom.geometry.sizes import Shape
 from transom.ops.wrappers import underlying
 from transom.spec.operations import OPERATIONS, ArraySpec, infer
 from transom.spec.plan_convolutions import check_groups, kernel_arrangement

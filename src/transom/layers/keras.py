@@ -16,11 +16,12 @@ with needs("keras", __name__):
     import keras
 
 from transom.backends import numpy_backend, transfer
-from transom.geometry.arguments import Ints, Shape, flag, integer, show
+from transom.geometry.arguments import Ints, flag, integer, show
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding, PadMode
 from transom.geometry.shapes import output_shape
+from transom.geometry.sizes import Shape
 from transom.keras import WindowOperation
 from transom.layers import _settings
 from transom.layers._keras_spec import save_spec

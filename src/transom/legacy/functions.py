@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import tree
 
-from transom.geometry.arguments import same_shape
+from transom.geometry.sizes import same_shape
 from transom.legacy import graph, recipes, scopes
 from transom.legacy.arguments import dtype_name, is_tensor, sizes, tensor
 from transom.legacy.native import native

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from transom.geometry.arguments import same_shape
+from transom.geometry.sizes import same_shape
 from transom.legacy import scopes
 from transom.legacy.activations import logits_of
 from transom.legacy.arguments import differ, dtype_of, tensor

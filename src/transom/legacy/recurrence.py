@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops, tree
 
-from transom.geometry.arguments import same_shape
+from transom.geometry.sizes import same_shape
 from transom.legacy.arguments import check_rank, differ, is_tensor, tensor, tensors_of
 from transom.legacy.native import native
 from transom.legacy.native.base import Tensor, unrolled_scan

@@ -8,7 +8,8 @@ from keras import ops
 
 from transom.conventions.operation import image_layout, spatial_letters
 from transom.conventions.tensorflow import PADDINGS
-from transom.geometry.arguments import known, option
+from transom.geometry.arguments import option
+from transom.geometry.sizes import known
 from transom.legacy.arguments import alike, channels_first, check_rank, differ, sizes, tensor
 from transom.legacy.native.base import Tensor
 from transom.legacy.symbolic import inline

@@ -1,7 +1,7 @@
 """Adaptive pooling: along each axis, gather the bins into rows of one length and reduce those."""
 
-from transom.geometry.arguments import known
 from transom.geometry.axis import Bins
+from transom.geometry.sizes import known
 from transom.lowering.axes import along, resplit, stack, take_grid
 from transom.lowering.overflow import of_bins
 from transom.lowering.pooling import BLOCK, flat_indices

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from transom.geometry.arguments import Size, is_zero
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import Size, is_zero
 from transom.spec.backend import Array, Backend
 
 

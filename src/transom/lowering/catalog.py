@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from transom.geometry.arguments import known
+from transom.geometry.sizes import known
 from transom.lowering import (
     adaptive,
     convolution,

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from transom.spec.backend import Array, Backend
-from transom.spec.dtypes import HALF, integer_range, is_integer
+from transom.spec.dtypes import HALF, WHOLE_32, integer_range, is_integer
 from transom.spec.implementation import Implementation
 
 
@@ -25,7 +25,7 @@ def convert(b: Backend, y: Array, dtype: str) -> Array:
     y = b.round(b.cast(y, "float32") if own in HALF else y)
     y = b.where(y == y, y, 0)
     y = b.where(y >= float(least), y, float(least))
-    if most < 2**24:
+    if most < WHOLE_32:
         return b.cast(b.where(y <= most, y, most), dtype)
     # A float may not hold the largest integer, but it does hold the power of two after it.
     fits = y < float(most + 1)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from math import prod
 
-from transom.geometry.arguments import product
+from transom.geometry.sizes import product
 from transom.lowering.axes import resplit, stack, tap_at
 from transom.lowering.padding import pad_image
 from transom.lowering.patches import patches

@@ -8,8 +8,8 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from transom.geometry.arguments import product
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import product
 from transom.lowering.axes import along, resplit
 from transom.lowering.overflow import of_bins
 from transom.lowering.pooling import divide_by_count
@@ -17,6 +17,7 @@ from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.cache import recall
 from transom.spec.call import BIAS, PATCHES, Call
+from transom.spec.dtypes import WHOLE_32
 
 
 def unsupported(call: Call) -> str | None:
@@ -25,7 +26,7 @@ def unsupported(call: Call) -> str | None:
         return "its gradient is a kernel for constant padding only"
     if call.op in (ops.SUM_POOL, ops.AVG_POOL) and any(min(a.pad) < 0 for a in call.axes):
         return "its gradient cannot crop"
-    if call.op is ops.MAX_UNPOOL and prod(call.positions) >= 2**24:
+    if call.op is ops.MAX_UNPOOL and prod(call.positions) >= WHOLE_32:
         return "its gradient numbers the values in float32"
     differentiable = call.op.adjoints or call.op.selects or call.op.name in _GRADIENTS
     return None if differentiable else "it has no gradient on the kernels"
@@ -114,7 +115,7 @@ def _of_sums(run: Runner, b: Backend, call: Call, grad: Array) -> Array:
         return run(b, fold, b.broadcast(taps, PATCHES.shape(fold)))
     spread = replace(call, op=ops.CONV_TRANSPOSE, axes=tuple(axes), groups=call.channels)
     ones = b.broadcast(b.cast(b.arange(1) + 1, b.dtype(grad)), spread.kernel_shape)
-    return run(b, replace(spread, count_padding=False, winograd=False), grad, ones)
+    return run(b, replace(spread, count_padding=False, fast_algorithms=False), grad, ones)
 
 
 def _of_means(run: Runner, b: Backend, call: Call, grad: Array) -> Array:

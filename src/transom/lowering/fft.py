@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import known
 from transom.lowering.axes import along, dilate, pad_axes, resplit
 from transom.lowering.convolution import add_bias
 from transom.lowering.padding import pad_image

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from transom.geometry.arguments import Size, known, product
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import Size, is_one, known, product
 from transom.lowering.axes import resplit
 from transom.lowering.padding import pad_image, unpad
 from transom.lowering.patches import overlap_add, windows
@@ -77,7 +77,7 @@ def _sources(b: Backend, batch: Size, axes: Sequence[Axis]) -> Array:
     # From the inside out, so that the last and largest sum runs along long rows.
     total, length = b.arange(1), 1
     for count, step in reversed(terms):
-        if not (known(count) and count == 1):
+        if not is_one(count):
             length = count * length
             total = b.reshape(b.reshape(b.arange(count) * step, [count, 1]) + total, [length])
     return total

@@ -9,11 +9,9 @@ from transom.lowering.separable import in_slabs, vectors_of
 from transom.spec import operations as ops
 from transom.spec.backend import Array, Backend, Runner
 from transom.spec.call import Call
-from transom.spec.dtypes import integer_range
+from transom.spec.dtypes import WHOLE_32, WHOLE_64, integer_range
 
 OPERATIONS = (ops.CONV, ops.CONV_TRANSPOSE, ops.CONV_KERNEL_GRAD, ops.SEPARABLE, ops.FOLD)
-#: Up to here, `float32` and `float64` hold every integer.
-_SINGLE, _DOUBLE = 2**24, 2**53
 #: No product of two 16-bit integers is larger.
 _NARROW_PRODUCT = 2**32
 
@@ -26,9 +24,9 @@ def through_floats(run: Runner, b: Backend, call: Call, x: Array, *others: Array
     bound = term * _terms(call)
     bound += sum([_largest(b, added) for added in others[1:] if added is not None])
     written = call.result_dtype or "int64"
-    if bound <= _DOUBLE:
-        working = "float32" if bound <= _SINGLE else "float64"
-        exact = replace(call, winograd=False, working=working, result_dtype=written)
+    if bound <= WHOLE_64:
+        working = "float32" if bound <= WHOLE_32 else "float64"
+        exact = replace(call, fast_algorithms=False, working=working, result_dtype=written)
         return run(b, exact, x, *others)
     if call.op is ops.CONV_KERNEL_GRAD and term <= _NARROW_PRODUCT:
         return _by_halves(run, b, call, x, *others)

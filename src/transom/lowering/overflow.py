@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from transom.geometry.arguments import Size, known
 from transom.geometry.axis import Axis, Bins
+from transom.geometry.sizes import Size, known
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
 

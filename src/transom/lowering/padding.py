@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from transom.geometry.arguments import is_zero, known
 from transom.geometry.axis import Axis
 from transom.geometry.padding import positive_part, source_index
+from transom.geometry.sizes import is_zero, known
 from transom.lowering.axes import is_padded, pad_axes
 from transom.spec.backend import Array, Backend
 from transom.spec.call import IMAGE, Call
@@ -65,7 +65,7 @@ def unpad(b: Backend, x: Array, axes: Sequence[Axis]) -> Array:
             # All at once, since PyTorch cannot trace a strip whose width may be 0, 1 or more.
             sources = b.arange(axis.padded_size) - low
             sources = source_index(sources, axis.size, axis.mode)
-            zeros = b.broadcast(b.cast(b.arange(1), b.dtype(x)), b.shape(inner))
+            zeros = b.zeros(b.shape(inner), b.dtype(x))
             inner = b.index_add(zeros, sources, b.slice(x, dim, 0, axis.padded_size), dim)
         elif axis.repeats:
             ends = (0, start), (start + axis.size, positive_part(high))

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from math import gcd, prod
 
-from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import known
 from transom.lowering.axes import along, dilate, pad_axes, resplit, stack, take_grid, tap
 from transom.lowering.padding import pad_image, unpad
 from transom.lowering.pooling import drifts

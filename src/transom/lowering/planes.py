@@ -3,7 +3,7 @@
 Each step sees the array as a matrix, in which a tap along one axis is a range of whole columns.
 """
 
-from transom.geometry.arguments import Size, product
+from transom.geometry.sizes import Size, product
 from transom.lowering.axes import pad_axes
 from transom.lowering.padding import pad_image, unpad
 from transom.spec.backend import Array, Backend

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from transom.geometry.arguments import known, product
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import known, product
 from transom.lowering.axes import along, is_padded, resplit, tap
 from transom.lowering.padding import pad_constant
 from transom.spec.backend import Array, Backend, Runner

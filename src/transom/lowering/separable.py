@@ -31,7 +31,7 @@ def by_axes(run: Runner, b: Backend, call: Call, x: Array, taps: Array) -> Array
             axis if j == i or j in riders else Axis(axis.name, sizes[j], 1)
             for j, axis in enumerate(call.axes)
         ]
-        step = replace(call, op=CONV, axes=tuple(axes), groups=groups, winograd=False)
+        step = replace(call, op=CONV, axes=tuple(axes), groups=groups, fast_algorithms=False)
         step = step if i == passes[-1] else replace(step, result_dtype=call.working)
         kernel = b.broadcast(b.reshape(kernel, [*step.window, 1, 1]), step.kernel_shape)
         x, riders = run(b, step, x, kernel), []

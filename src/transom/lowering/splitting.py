@@ -6,9 +6,9 @@ These serve libraries whose own operation lacks groups or dilation, and keep gra
 from dataclasses import replace
 from math import gcd, prod
 
-from transom.geometry.arguments import product
 from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import product
 from transom.lowering import convolution
 from transom.lowering.axes import pad_axes, resplit
 from transom.lowering.padding import pad_image

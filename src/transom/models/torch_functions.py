@@ -126,7 +126,7 @@ def read(func: Any, winograd: bool, signatures: Any, *values: Any) -> Call | Non
         call = (_convolution if len(tensors) > 1 else _pooling)(function, settings, *tensors)
     except (TypeError, ValueError, RuntimeError):
         return None
-    return call and replace(call, winograd=winograd)
+    return call and replace(call, fast_algorithms=winograd)
 
 
 def _convolution(

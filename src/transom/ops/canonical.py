@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from transom.geometry.arguments import Shape, product
 from transom.geometry.arrangement import Arrangement
+from transom.geometry.sizes import Shape, product
 from transom.lowering.axes import resplit
 from transom.spec.backend import Array, Backend
 from transom.spec.cache import as_key, recall

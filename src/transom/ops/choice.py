@@ -1,5 +1,6 @@
 """The one place that chooses among a call's implementations, and runs the choice."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,15 @@ def run(b: Backend, call: Call, *operands: Any) -> Any:
         return convert(b, y, call.result_dtype or call.working)
     call, execute = without_overflow(b, call, b.dtype(operands[0])), b.tuning.execute
     return _run(b, call, operands) if execute is None else execute(_run, b, call, operands)
+
+
+def with_dtypes(call: Call, given: Sequence[str], working: str, result: str) -> Call:
+    """The call that computes in `working`, for operands and a result of any dtypes."""
+    if result.startswith("complex") and not working.startswith("complex"):
+        result = working  # The caller adds the imaginary part.
+    if all(dtype == working for dtype in (*given, result)):
+        return call if call.working is None else replace(call, working=None)
+    return replace(call, working=working, result_dtype=result)
 
 
 def converts(b: Backend, call: Call, dtype: str) -> bool:

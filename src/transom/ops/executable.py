@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 from transom.backends import backend_of, companion
-from transom.geometry.arguments import Shape
+from transom.geometry.sizes import Shape
 from transom.kernels import Operand, Signature, can_convert
 from transom.ops.canonical import from_canonical, make_plan, remembered, spread_batch, to_canonical
-from transom.ops.choice import choose, converts, run, takes_half, working_dtype
+from transom.ops.choice import choose, converts, run, takes_half, with_dtypes, working_dtype
 from transom.spec.backend import Array, Backend
 from transom.spec.cache import recall
 from transom.spec.call import Call, Operation, Plan
@@ -59,15 +59,6 @@ def dtype_to_compute_in(b: Backend, plan: Plan, dtype: str) -> str | None:
     return working_dtype(b, plan.call, ordered_dtype(dtype) if op.selects else dtype)
 
 
-def _with_dtypes(call: Call, given: Sequence[str], working: str, result: str) -> Call:
-    """The call that computes in `working`, for operands and a result of any dtypes."""
-    if result.startswith("complex") and not working.startswith("complex"):
-        result = working  # The caller adds the imaginary part.
-    if all(dtype == working for dtype in (*given, result)):
-        return call if call.working is None else replace(call, working=None)
-    return replace(call, working=working, result_dtype=result)
-
-
 def compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any:
     """Bring the operands, and any residual, to the canonical form; run; and restore the layout."""
     return b.around(_compute, plan, dtype, arrays)
@@ -78,7 +69,7 @@ def _compute(b: Backend, plan: Plan, dtype: str, arrays: Sequence[Array]) -> Any
     as_given = call.op.multiplies or (working is not None and converts(b, call, working))
     if as_given:
         given = [b.dtype(x) for x in arrays if x is not None]
-        call = _with_dtypes(call, given, working or dtype, dtype)
+        call = with_dtypes(call, given, working or dtype, dtype)
     elif working is not None and call.statistic is None:
         arrays = [b.cast(x, working) for x in arrays]
     operands = [to_canonical(b, x, form) for x, form in zip(arrays, plan.inputs)]
@@ -113,7 +104,7 @@ def in_place(
     if (call := b.bridge.call_of(plan)) is None:
         return None
     if mixes:
-        call = _with_dtypes(call, [own.dtype for own in given if own], working, dtype)
+        call = with_dtypes(call, [own.dtype for own in given if own], working, dtype)
     operands: list[Operand | None] = []
     forms = [*op.operands.values(), op.result]
     for own, form, way in zip(given, forms, [*plan.inputs, None, plan.result]):

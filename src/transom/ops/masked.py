@@ -3,7 +3,7 @@
 Those arrays are made for one piece of the result at a time, so none is as large as the input.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,13 +11,11 @@ import numpy as np
 
 from transom.backends import numpy_backend
 from transom.backends.numpy.bridge import named_dtype
-from transom.geometry.axis import Axis
+from transom.backends.numpy.pieces import pieces_of
 from transom.geometry.layout import Layout
-from transom.geometry.runs import Run
-from transom.lowering.pieces import cut
 from transom.ops.canonical import make_plan
 from transom.spec.call import Call
-from transom.spec.dtypes import integer_range, is_integer, mean_dtype
+from transom.spec.dtypes import WHOLE_64, integer_range, is_integer, mean_dtype
 from transom.spec.operations import REDUCE
 from transom.spec.plan_reduce import padding_value, statistic_of, tap_count
 from transom.spec.reductions import MAX, MIN, SUM
@@ -25,8 +23,6 @@ from transom.spec.reductions import MAX, MIN, SUM
 #: The reductions that are exact on integers, for those that no float holds.
 _EXACT = {SUM: partial(np.sum, dtype="int64"), MIN: np.min, MAX: np.max}
 _GEOMETRY = ("window", "layout", "stride", "dilation", "padding", "pad_mode")
-#: A piece has at most so many elements, unless each axis is already no longer than so many halos.
-_ELEMENTS, _HALOS = 2**19, 8
 
 
 def reduce_masked(reduce: Callable[..., Any], x: Any, settings: dict[str, Any]) -> Any:
@@ -38,33 +34,11 @@ def reduce_masked(reduce: Callable[..., Any], x: Any, settings: dict[str, Any]) 
     settings = {**settings, "dtype": REDUCE.dtype(b, {"x": b.dtype(data)}, settings)}
     b.check_fits(shape, settings["dtype"], "The result of shape {}")
     y, short = np.empty(shape, named_dtype(settings["dtype"])), np.empty(shape, bool)
-    given = dict(zip(spatial, call.axes))
-    axes = [given.get(dim, Axis("", size, 1)) for dim, size in enumerate(x.shape)]
-    for windows in cut(axes, range(x.ndim), _ELEMENTS, _HALOS):
-        runs, pads, modes = zip(*map(_reads, axes, windows))
-        own = {"padding": [pads[i] for i in spatial], "pad_mode": [modes[i] for i in spatial]}
-        piece = _gather(data, runs), ~_gather(mask, runs)
-        y[windows], short[windows] = _reduce_piece(reduce, call, *piece, settings | own)
+    for piece in pieces_of(data, dict(zip(spatial, call.axes))):
+        own = settings | {"padding": [piece.pads[i] for i in spatial]}
+        found = _reduce_piece(reduce, call, piece.of(data), ~piece.of(mask), own)
+        y[piece.windows], short[piece.windows] = found
     return np.ma.array(y, mask=short, fill_value=x.fill_value if y.dtype == x.dtype else None)
-
-
-def _reads(axis: Axis, windows: slice) -> tuple[Sequence[Run], tuple[int, int], str]:
-    """The elements that some windows read, and the padding and mode that they still need."""
-    if windows.stop - windows.start == axis.output_size:
-        return [Run(0, axis.size)], axis.pad, axis.pad_mode
-    return *axis.reads(windows.start, windows.stop), axis.pad_mode
-
-
-def _gather(x: np.ndarray, runs: Sequence[Sequence[Run]], dim: int = 0) -> np.ndarray:
-    """The runs of each axis from `dim` on, end to end. It is a view if each axis has just one."""
-    if dim == x.ndim:
-        return x
-    parts = []
-    for run in runs[dim]:
-        part = x[(slice(None),) * dim + (run.as_slice if run.length else slice(0),)]
-        part = _gather(part, runs, dim + 1)
-        parts.append(part if run.step else part.repeat(run.length, dim))
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, dim)
 
 
 def _reduce_piece(
@@ -90,7 +64,7 @@ def _reduce_piece(
         return reduce(np.where(present, values, nan), **settings | {"skip_nan": True} | changed)
 
     def is_too_large(*ends: int) -> bool:
-        return max([abs(int(end)) for end in ends]) * taps > 2**53
+        return max([abs(int(end)) for end in ends]) * taps > WHOLE_64
 
     function = settings["reduction"] if callable(settings["reduction"]) else None
     if is_integer(dtype) and own.reduction in _EXACT and is_too_large(*integer_range(dtype)):

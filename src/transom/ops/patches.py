@@ -1,6 +1,5 @@
 """Cutting an array into patches, and summing patches back."""
 
-from dataclasses import replace
 from typing import Any
 
 from transom.backends import backend_of, companion
@@ -8,7 +7,7 @@ from transom.geometry.arguments import Ints
 from transom.geometry.padding import Padding, PadMode
 from transom.lowering.patches import divide_by_overlap, divide_by_weights, fold_pairwise, weighted
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
-from transom.ops.choice import choose, converts, run, working_dtype
+from transom.ops.choice import choose, converts, run, with_dtypes, working_dtype
 from transom.ops.executable import apply
 from transom.ops.wrappers import wrappable
 from transom.spec.backend import Array, Backend
@@ -116,7 +115,7 @@ def fold(
     as_given = b.dtype(x) != working and converts(b, call, working)
     x = to_canonical(b, x, plan.inputs[0], None if as_given else working)
     if as_given:
-        call = replace(call, working=working, result_dtype=working if mean else dtype)
+        call = with_dtypes(call, [b.dtype(x)], working, working if mean else dtype)
     if not mean:
         image = _weighted_fold(b, call, x, *factors)
     elif factors:

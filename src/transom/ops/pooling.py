@@ -1,17 +1,17 @@
 """Pooling over sliding windows and adaptive bins."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Literal, overload
 
 from transom.backends import backend_of, companion
-from transom.geometry.arguments import Ints, known, product, show
+from transom.geometry.arguments import Ints, show
 from transom.geometry.padding import Padding
+from transom.geometry.sizes import known, product
 from transom.lowering.norms import norms
 from transom.lowering.pieces import pool_in_pieces
 from transom.lowering.pooling import divide_by_count
 from transom.ops.canonical import ArrayT, from_canonical, make_plan, to_canonical
-from transom.ops.choice import run, working_dtype
+from transom.ops.choice import run, with_dtypes, working_dtype
 from transom.ops.executable import apply
 from transom.ops.wrappers import wrappable
 from transom.spec.backend import Array
@@ -139,9 +139,7 @@ def avg_pool(
     plan = make_plan(b, SUM_POOL, b.shape(x), *settings)
     dtype = AVG_POOL.dtype(b, {"x": b.dtype(x)}, {"quantize": quantize})
     working = working_dtype(b, plan.call, dtype)
-    call = plan.call
-    if b.dtype(x) != working:
-        call = replace(call, working=working, result_dtype=working)
+    call = with_dtypes(plan.call, [b.dtype(x)], working, working)
     sums = run(b, call, to_canonical(b, x, plan.inputs[0]))
     sums = to_canonical(b, quantize(from_canonical(b, sums, plan.result)), plan.result, working)
     means = from_canonical(b, divide_by_count(b, plan.call, sums), plan.result)

@@ -12,8 +12,9 @@ import numpy as np
 
 from transom.backends import backend_of, companion, transfer
 from transom.backends.masks import is_masked_type
-from transom.geometry.arguments import Shape, same_shape, show
+from transom.geometry.arguments import show
 from transom.geometry.layout import Layout
+from transom.geometry.sizes import Shape, same_shape
 from transom.kernels import Prepared
 from transom.ops import executable
 from transom.ops.convolution import conv_separable

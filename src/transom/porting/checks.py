@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from transom.conventions.operation import Arguments, OperationSpec, Shapes, image_layout
-from transom.geometry.arguments import LARGEST, Shape, known, show
+from transom.geometry.arguments import LARGEST, show
+from transom.geometry.sizes import Shape, known
 
 
 @dataclass(frozen=True)

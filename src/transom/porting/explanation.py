@@ -9,10 +9,11 @@ import numpy as np
 
 from transom.backends import backend_of
 from transom.conventions.settings import constant, number
-from transom.geometry.arguments import Shape, integers, known, option, show
+from transom.geometry.arguments import integers, option, show
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
 from transom.geometry.shapes import read_shape
+from transom.geometry.sizes import Shape, known
 from transom.ops.choice import candidates, choose
 from transom.ops.executable import dtype_to_compute_in
 from transom.ops.wrappers import FUNCTIONS

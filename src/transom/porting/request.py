@@ -8,7 +8,8 @@ from typing import Any
 
 from transom.conventions.operation import Arguments, OperationSpec, Shapes, spatial_letters
 from transom.conventions.settings import constant, each_axis, number
-from transom.geometry.arguments import Shape, integer, known, show
+from transom.geometry.arguments import integer, show
+from transom.geometry.sizes import Shape, known
 from transom.porting.checks import Given, check_channels, check_sizes
 from transom.porting.dialects import DIALECTS
 

@@ -10,11 +10,11 @@ from math import inf, prod
 from typing import Any
 
 from transom.conventions.operation import Arguments, OperationSpec, Shapes, image_layout
-from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.layout import Layout
 from transom.geometry.padding import PAD_MODES, Pair, read_modes, source_index
 from transom.geometry.patch_layout import PatchLayout
+from transom.geometry.sizes import known
 from transom.geometry.window import Window
 from transom.porting.dialects import DIALECTS, returning
 from transom.porting.spelling import indent, literal

@@ -5,7 +5,8 @@ from typing import Any
 
 from transom.backends import backend_of
 from transom.conventions.operation import OperationSpec, Shapes, image_layout
-from transom.geometry.arguments import Shape, option, show
+from transom.geometry.arguments import option, show
+from transom.geometry.sizes import Shape
 from transom.ops.canonical import ArrayT
 from transom.ops.wrappers import underlying
 from transom.porting import request

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from transom.geometry.arguments import Shape, Size, known, product, show
+from transom.geometry.arguments import show
 from transom.geometry.padding import Pair
+from transom.geometry.sizes import Shape, Size, known, product
 from transom.spec.implementation import Tuning
 
 #: An array of any library. Lowerings use its arithmetic, comparison and logical operators too.

@@ -6,9 +6,9 @@ from inspect import signature
 from math import prod
 from typing import Any
 
-from transom.geometry.arguments import Shape, Size
 from transom.geometry.arrangement import Arrangement, packed_strides
 from transom.geometry.axis import Axis, Bins
+from transom.geometry.sizes import Shape, Size
 from transom.spec.epilogue import Epilogue
 from transom.spec.reductions import Reduction, Statistic
 
@@ -121,7 +121,7 @@ class Call:
     return_indices: bool = False
     algorithm: str = "auto"
     #: Whether "auto" may take Winograd's algorithm or an FFT, which round differently.
-    winograd: bool = True
+    fast_algorithms: bool = True
     epilogue: Epilogue | None = None
     #: What `reduce` computes.
     statistic: Statistic | None = None

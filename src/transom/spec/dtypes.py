@@ -15,6 +15,8 @@ _INTEGERS = (*_NARROW, "int32", "uint32", "int64", "uint64")
 NUMERIC = (*_INTEGERS, *HALF, "float32", "float64", "complex64", "complex128")
 #: The dtype of the real and the imaginary part of each complex one.
 PARTS = {"complex64": "float32", "complex128": "float64"}
+#: Up to these, `float32` and `float64` hold every integer.
+WHOLE_32, WHOLE_64 = 2**24, 2**53
 
 
 Dtypes: TypeAlias = Mapping[str, str]

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from transom.geometry import shapes
-from transom.geometry.arguments import Shape, option
+from transom.geometry.arguments import option
+from transom.geometry.sizes import Shape
 from transom.spec import call as forms
 from transom.spec import dtypes, plan_reduce
 from transom.spec.call import BIAS, FEATURES, IMAGE, INDICES, KERNEL, Call, Form, Operation, Plan
@@ -82,8 +83,8 @@ def adjoint(call: Call, operand: str, order: tuple[int, ...] = ()) -> tuple[Call
     """
     op = OPERATIONS[call.op.adjoints[operand]]
     taken = [form for form in op.operands.values() if form is not BIAS]
-    winograd = call.winograd and call.algorithm != "direct"
-    bare = replace(call, op=op, algorithm="auto", winograd=winograd, epilogue=None)
+    fast = call.fast_algorithms and call.algorithm != "direct"
+    bare = replace(call, op=op, algorithm="auto", fast_algorithms=fast, epilogue=None)
     return replace(bare, memory_order=order), taken
 
 

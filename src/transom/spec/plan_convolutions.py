@@ -2,24 +2,20 @@
 
 from dataclasses import replace
 
-from transom.geometry.arguments import (
-    Ints,
-    Shape,
-    broadcast_shapes,
-    fixed,
-    flag,
-    integer,
-    is_one,
-    known,
-    option,
-    product,
-    same_shape,
-    show,
-)
+from transom.geometry.arguments import Ints, flag, integer, option, show
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.kernel_layout import KernelLayout
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding, PadMode
+from transom.geometry.sizes import (
+    Shape,
+    broadcast_shapes,
+    fixed,
+    is_one,
+    known,
+    product,
+    same_shape,
+)
 from transom.geometry.window import Window
 from transom.spec.call import Call, Operation, Plan
 from transom.spec.plan_windows import with_pad_mode

@@ -5,10 +5,11 @@ from math import prod
 from numbers import Real
 from typing import Any
 
-from transom.geometry.arguments import Ints, Shape, flag, integer, option, show
+from transom.geometry.arguments import Ints, flag, integer, option, show
 from transom.geometry.footprint import Footprint, fewest_taps
 from transom.geometry.layout import Layout
 from transom.geometry.padding import IGNORE, PAD_MODES, Padding, PadMode
+from transom.geometry.sizes import Shape
 from transom.geometry.window import Window
 from transom.spec import dtypes
 from transom.spec.call import Call, Operation, Plan

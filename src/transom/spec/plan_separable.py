@@ -6,10 +6,11 @@ Implementations get the vectors joined into one, in which `None` is a single tap
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from transom.geometry.arguments import Ints, Shape, fixed, known, show
+from transom.geometry.arguments import Ints, show
 from transom.geometry.arrangement import arrange
 from transom.geometry.layout import Layout
 from transom.geometry.padding import Padding, PadMode
+from transom.geometry.sizes import Shape, fixed, known
 from transom.geometry.window import Window
 from transom.spec.call import Operation, Plan
 from transom.spec.dtypes import Widths, check_numeric, is_integer

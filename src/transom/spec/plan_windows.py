@@ -4,23 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from transom.geometry.arguments import (
-    Ints,
-    Shape,
-    Size,
-    flag,
-    is_zero,
-    known,
-    product,
-    same_shape,
-    show,
-    sizes,
-)
+from transom.geometry.arguments import Ints, flag, show, sizes
 from transom.geometry.arrangement import Arrangement
 from transom.geometry.axis import Axis, Bins
 from transom.geometry.layout import Layout
 from transom.geometry.padding import PAD_MODES, Padding, PadMode, read_modes
 from transom.geometry.patch_layout import PatchLayout
+from transom.geometry.sizes import Shape, Size, is_zero, known, product, same_shape
 from transom.geometry.window import Window
 from transom.spec.call import Call, Operation, Plan
 

@@ -10,19 +10,11 @@ from numbers import Integral, Real
 from operator import itemgetter, sub
 from typing import Any, TypeAlias
 
-from transom.geometry.arguments import (
-    Ints,
-    Shape,
-    integer,
-    integers,
-    is_sequence,
-    known,
-    per_axis,
-    show,
-)
+from transom.geometry.arguments import Ints, integer, integers, is_sequence, per_axis, show
 from transom.geometry.arrangement import Arrangement, arrange
 from transom.geometry.layout import Layout
 from transom.geometry.padding import PadMode, Pair, read_modes
+from transom.geometry.sizes import Shape, known
 from transom.geometry.tiles import Tiles
 
 #: The most tiles. Handling more would take days, whatever `fn` does.

@@ -6,7 +6,8 @@ from math import ceil, floor, inf
 from numbers import Real
 from typing import Any, NoReturn
 
-from transom.geometry.arguments import Shape, known, per_axis, show
+from transom.geometry.arguments import per_axis, show
+from transom.geometry.sizes import Shape, known
 from transom.geometry.tiles import Tiles
 from transom.tiling.grid import Grid, as_fraction
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from transom.backends import backend_of
 from transom.backends.foreign import unconverted
-from transom.geometry.arguments import flag, same_shape, show
+from transom.geometry.arguments import flag, show
+from transom.geometry.sizes import same_shape
 from transom.ops.trees import leaves, leaves_like, rebuild
 from transom.ops.wrappers import underlying
 from transom.spec.backend import Array

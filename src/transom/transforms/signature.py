@@ -3,7 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
-from transom.geometry.arguments import Shape, known, show
+from transom.geometry.arguments import show
+from transom.geometry.sizes import Shape, known
 
 #: The names of one array's core dimensions, which are its last.
 Core = tuple[str, ...]

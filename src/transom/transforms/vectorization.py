@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from transom.backends.foreign import unconverted
-from transom.geometry.arguments import Shape, broadcast_shapes, is_one, show
+from transom.geometry.arguments import show
+from transom.geometry.sizes import Shape, broadcast_shapes, is_one
 from transom.spec.backend import Array
 from transom.transforms.arrays import CommonLibrary
 from transom.transforms.signature import Core, Signature, match_core, parse

@@ -14,8 +14,8 @@ from transom.backends.host import check_fits_host
 from transom.backends.jax import sharding, transforms
 from transom.backends.jax.context import Context, Orders, context_of
 from transom.backends.jax.tuning import TUNING
-from transom.geometry.arguments import Shape, Size, Symbolic
 from transom.geometry.padding import Pair
+from transom.geometry.sizes import Shape, Size, Symbolic
 from transom.spec.backend import Array, Backend
 from transom.spec.engines import NATIVE
 
@@ -51,7 +51,7 @@ class JaxBackend(Backend):
         orders = [each.memory_order for each in (*plan.inputs, plan.result)]
         b = self.with_orders(tuple(zip(forms, orders)))
         if self.context.precision in ("highest", "float32"):
-            plan = replace(plan, call=replace(plan.call, winograd=False))
+            plan = replace(plan, call=replace(plan.call, fast_algorithms=False))
         # Outside `jit`, each transpose would be a copy.
         return (_as_a_whole(steps) if self.eager else steps)(b, plan, dtype, arrays)
 

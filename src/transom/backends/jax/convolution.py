@@ -11,8 +11,8 @@ from jax import lax
 
 from transom.backends.jax.context import Context
 from transom.backends.jax.sharding import is_sharded, on_mesh_of
-from transom.geometry.arguments import is_zero, known
 from transom.geometry.padding import Pair
+from transom.geometry.sizes import is_zero, known
 from transom.lowering.overflow import too_long_for_eigen
 from transom.spec.backend import Array
 from transom.spec.call import Call

@@ -7,7 +7,7 @@ all sizes, but a call that XLA does in 0.1 ms would never repay the time to load
 from collections.abc import Callable
 from math import prod
 
-from transom.geometry.arguments import known
+from transom.geometry.sizes import known
 from transom.spec import operations as ops
 from transom.spec.call import IMAGE, PATCHES, Call, Operation
 

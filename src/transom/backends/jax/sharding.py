@@ -6,7 +6,7 @@ from math import prod
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from transom.geometry.arguments import Size
+from transom.geometry.sizes import Size
 from transom.spec.backend import Array
 
 

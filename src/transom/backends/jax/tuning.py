@@ -12,7 +12,7 @@ import numpy as np
 from transom.backends.jax import convolution, kernels, windows
 from transom.backends.jax.context import Context
 from transom.backends.jax.gradients import with_direct_kernel_gradient, with_gradient_of
-from transom.geometry.arguments import is_zero, known
+from transom.geometry.sizes import is_zero, known
 from transom.lowering import catalog
 from transom.lowering.padded import padded
 from transom.spec import operations as ops

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from transom.backends.jax.context import Context
-from transom.geometry.arguments import known
+from transom.geometry.sizes import known
 from transom.lowering.pooling import drifts
 from transom.spec.backend import Array
 from transom.spec.call import Call

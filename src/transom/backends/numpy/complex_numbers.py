@@ -65,7 +65,9 @@ def _in_parts(run: Runner, b: Backend, call: Call, axis: Axis, x: Array, weights
     working = call.working or b.dtype(x)
     written, order = call.result_dtype or working, (*[i + (i > 0) for i in call.result_order], 1)
     dtypes: Any = {"working": PARTS[working], "result_dtype": PARTS[written]}
-    real = replace(call, axes=(axis, *call.axes), winograd=False, memory_order=order, **dtypes)
+    real = replace(
+        call, axes=(axis, *call.axes), fast_algorithms=False, memory_order=order, **dtypes
+    )
     y = run(b, real, np.moveaxis(x[..., None].view(x.real.dtype), -1, 1), weights)
     y = np.ascontiguousarray(y.transpose(order)).view(written)[..., 0]
     return y.transpose(inverse_order(call.result_order))

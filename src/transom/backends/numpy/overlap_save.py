@@ -43,7 +43,7 @@ class _Task(NamedTuple):
 def _gains(engine: str, call: Call, dtype: str) -> bool:
     """Whether this takes fewer cycles than the kernels would, by a margin."""
     taps = prod(call.window)
-    if engine != AUTO or not call.winograd or taps < _LEAST_TAPS:
+    if engine != AUTO or not call.fast_algorithms or taps < _LEAST_TAPS:
         return False
     if fft.unsupported(engine, call, dtype):
         return False
@@ -181,7 +181,7 @@ def _directly(
     x = np.moveaxis(x.reshape(examples, groups * depth, *x.shape[3:]), 1, -1)
     own = Call(
         CONV, examples, groups * depth, groups * width, tuple(axes), groups=groups,
-        per_example=call.per_example, winograd=False,
+        per_example=call.per_example, fast_algorithms=False,
         memory_order=(0, call.rank + 1, *range(1, call.rank + 1)),
     )  # fmt: skip
     filters = slice(task.groups.start * width, task.groups.stop * width)

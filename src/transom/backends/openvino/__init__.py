@@ -11,8 +11,9 @@ from transom.backends.graph import GraphBackend
 from transom.backends.openvino.tuning import TUNING
 from transom.backends.openvino.value import TYPES, Spectrum, Value, constant, vector
 from transom.backends.runtime_size import RuntimeSize
-from transom.geometry.arguments import Shape, Size, product, show
+from transom.geometry.arguments import show
 from transom.geometry.padding import Pair
+from transom.geometry.sizes import Shape, Size, product
 from transom.spec.backend import Array
 
 _TRANSFORMS = {"fft": opset.dft, "ifft": opset.idft, "rfft": opset.rdft, "irfft": opset.irdft}

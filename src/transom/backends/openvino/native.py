@@ -10,7 +10,7 @@ import openvino.opset1 as opset1
 import openvino.opset14 as opset
 
 from transom.backends.openvino.value import Value
-from transom.geometry.arguments import known
+from transom.geometry.sizes import known
 from transom.lowering.pooling import drifts
 from transom.spec.backend import Backend
 from transom.spec.call import Call

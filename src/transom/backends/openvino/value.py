@@ -9,7 +9,7 @@ import openvino as ov
 import openvino.opset14 as opset
 
 from transom.backends.runtime_size import RuntimeSize
-from transom.geometry.arguments import Shape, Size, known
+from transom.geometry.sizes import Shape, Size, known
 
 #: OpenVINO's element types by their NumPy names.
 TYPES = {

@@ -16,8 +16,9 @@ from transom.backends.runtime_size import RuntimeSize, scalar
 from transom.backends.tensorflow import transforms
 from transom.backends.tensorflow.context import Context
 from transom.backends.tensorflow.tuning import TUNING
-from transom.geometry.arguments import Shape, Size, known, product, show
+from transom.geometry.arguments import show
 from transom.geometry.padding import Pair
+from transom.geometry.sizes import Shape, Size, known, product
 from transom.spec.backend import Array
 
 #: The most axes that every kernel takes.

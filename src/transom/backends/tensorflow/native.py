@@ -10,7 +10,7 @@ import tensorflow as tf
 from transom.backends.foreign import unconverted
 from transom.backends.runtime_size import scalar
 from transom.backends.tensorflow.support import is_depthwise, padding_name
-from transom.geometry.arguments import Size, known, product
+from transom.geometry.sizes import Size, known, product
 from transom.lowering import pooling
 from transom.spec.backend import Array, Runner
 from transom.spec.call import Call

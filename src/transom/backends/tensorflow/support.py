@@ -3,9 +3,9 @@
 from math import prod
 
 from transom.backends.tensorflow.context import Context
-from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.padding import named_padding
+from transom.geometry.sizes import known
 from transom.lowering.overflow import too_long_for_eigen
 from transom.lowering.pooling import drifts
 from transom.spec.call import Call

@@ -9,7 +9,7 @@ from transom.backends.graph import MOST_TRACED_TAPS
 from transom.backends.tensorflow import native as own
 from transom.backends.tensorflow import support
 from transom.backends.tensorflow.context import Context
-from transom.geometry.arguments import known, product
+from transom.geometry.sizes import known, product
 from transom.lowering import catalog
 from transom.lowering.padded import padded
 from transom.spec import operations as ops

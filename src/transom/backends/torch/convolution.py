@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from transom.backends.torch.context import FLOATS, Context, channels_first, channels_last
-from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import is_zero, known
 from transom.spec.call import Call
 
 _FORWARD = (torch.conv1d, torch.conv2d, torch.conv3d)
@@ -51,7 +51,7 @@ def _unfit_arrays(call: Call, dtype: str) -> str | None:
         return "PyTorch convolves at most 3 spatial axes"
     if dtype not in FLOATS:
         return f"PyTorch's convolution is for real floating types, not {dtype}"
-    if any(known(size) and size == 0 for size in (call.channels, call.filters, *call.sizes)):
+    if any(is_zero(size) for size in (call.channels, call.filters, *call.sizes)):
         return "PyTorch's convolution takes no empty axis"
     if call.per_example and not (known(call.batch) and call.batch > 0):
         return "PyTorch needs a known, non-empty batch for a kernel per example"

@@ -4,7 +4,7 @@ from math import prod
 
 from transom.backends.torch import team
 from transom.backends.torch.context import Context
-from transom.geometry.arguments import known
+from transom.geometry.sizes import known
 from transom.spec import operations as ops
 from transom.spec.call import Call
 

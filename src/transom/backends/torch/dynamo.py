@@ -7,9 +7,9 @@ become a guard, and the function would be compiled again for each size that goes
 import torch
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
-from transom.geometry import arguments
+from transom.geometry.sizes import Size, known
 
 
-@torch.compiler.substitute_in_graph(arguments.known)
-def _known(*sizes: arguments.Size) -> bool:
+@torch.compiler.substitute_in_graph(known)
+def _known(*sizes: Size) -> bool:
     return all(isinstance(size, int) and has_static_value(size) for size in sizes)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from transom.backends.torch.bridge import TorchBridge, as_operand, forms_of, result_layout
 from transom.backends.torch.context import DTYPES, is_ordinary
-from transom.geometry.arguments import Shape
+from transom.geometry.sizes import Shape
 from transom.kernels import Prepared
 from transom.kernels.triton import gram, schedule, support
 from transom.lowering.padding import pad_image

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from transom.geometry.arguments import Shape, Size
+from transom.geometry.sizes import Shape, Size
 
 
 class _Leading(int):

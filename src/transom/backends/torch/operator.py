@@ -39,7 +39,7 @@ def apply(call: Call, *tensors: Tensor | None) -> Any:
 
 def _encode(call: Call) -> list[Any]:
     fields = [call.batch, call.channels, call.filters, call.groups]
-    flags = call.per_example, call.count_padding, call.return_indices, call.winograd
+    flags = call.per_example, call.count_padding, call.return_indices, call.fast_algorithms
     fields += [*[int(flag) for flag in flags], len(call.axes), len(call.bins)]
     for axis in call.axes:
         fields += [axis.size, axis.window, axis.stride, axis.dilation, *axis.pad, int(axis.ceil)]
@@ -64,10 +64,10 @@ def _decode(op: str, algorithm: str, fields: Sequence[Any]) -> Call:
     (batch, channels, filters, groups), flags, (windowed, binned) = take(4), take(4), take(2)
     axes = tuple([_axis(*take(9)) for _ in range(windowed)])
     bins = tuple([Bins("", *take(2)) for _ in range(binned)])
-    per_example, count_padding, return_indices, winograd = map(bool, flags)
+    per_example, count_padding, return_indices, fast = map(bool, flags)
     return Call(
         _KERNELS[op].op, batch, channels, filters, axes, bins, groups, per_example,
-        count_padding, return_indices, algorithm, winograd, memory_order=tuple(rest),
+        count_padding, return_indices, algorithm, fast, memory_order=tuple(rest),
     )  # fmt: skip
 
 

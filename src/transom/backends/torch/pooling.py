@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from transom.backends.torch.context import FLOATS, Context, channels_first, channels_last
-from transom.geometry.arguments import known, product
 from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import is_zero, known, product
 from transom.lowering.pooling import drifts
 from transom.spec.call import Call
 
@@ -49,7 +49,7 @@ class _Slide(NamedTuple):
 def _unfit_arrays(call: Call, dtype: str) -> str | None:
     if call.rank > 3 or dtype not in FLOATS:
         return "PyTorch pools floats, over at most 3 spatial axes"
-    if any(known(size) and size == 0 for size in (call.batch, call.channels, *call.sizes)):
+    if any(is_zero(size) for size in (call.batch, call.channels, *call.sizes)):
         return "PyTorch's pooling takes no empty axis"
     return None
 

@@ -19,8 +19,8 @@ from transom.backends.torch.context import (
     is_ordinary,
     without_autocast,
 )
-from transom.geometry.arguments import Fixable, Shape, Size, known
 from transom.geometry.padding import Pair
+from transom.geometry.sizes import Fixable, Shape, Size, known
 from transom.spec.backend import Backend
 from transom.spec.dtypes import HALF
 

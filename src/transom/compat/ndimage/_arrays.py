@@ -132,7 +132,7 @@ def _check_library(b: Backend, x: Array, output: Any) -> None:
 def is_single(dtype: str) -> bool:
     """Whether single precision holds every value of a dtype."""
     if dtypes.is_integer(dtype):
-        return dtypes.integer_range(dtype)[1] < 2**24
+        return dtypes.integer_range(dtype)[1] < dtypes.WHOLE_32
     return dtype not in ("float64", "complex128")
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from transom.compat.ndimage._arrays import Arrays, public
 from transom.compat.ndimage._linear import gaussians
 from transom.compat.ndimage._passes import Pass, separable
+from transom.compat.ndimage._pieces import by_pieces
 from transom.compat.ndimage._sides import each, read_axes, read_axis
-from transom.compat.ndimage._slabs import in_slabs
 from transom.lowering.norms import power
 from transom.spec.backend import Array
 
@@ -68,7 +68,7 @@ def gaussian_gradient_magnitude(
     if not axes:
         return arrays.finish(arrays.x)
     squares = _total(arrays, axes, mode, _derivative(arrays, sigma, 1, kwargs), squared=True)
-    return arrays.finish(in_slabs(_root, arrays.reading(squares), []))
+    return arrays.finish(by_pieces(_root, arrays.reading(squares), []))
 
 
 def _root(arrays: Arrays) -> Array:

@@ -11,7 +11,8 @@ from transom.backends import transfer
 from transom.compat.ndimage._arrays import Arrays, adopt, public
 from transom.compat.ndimage._passes import Pass, dense, means, separable
 from transom.compat.ndimage._sides import Side, each, of_array, of_box, read_axes, read_axis
-from transom.geometry.arguments import Shape, show
+from transom.geometry.arguments import show
+from transom.geometry.sizes import Shape
 from transom.spec.backend import Array
 
 

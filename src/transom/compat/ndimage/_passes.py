@@ -14,9 +14,9 @@ import numpy as np
 
 from transom.backends import backend_of
 from transom.compat.ndimage._arrays import Arrays, holds, is_single
+from transom.compat.ndimage._pieces import by_pieces
 from transom.compat.ndimage._sides import Side, as_settings
-from transom.compat.ndimage._slabs import in_slabs
-from transom.geometry.arguments import known
+from transom.geometry.sizes import known
 from transom.ops.convolution import conv, conv_separable
 from transom.ops.reduce import reduce
 from transom.spec.backend import Array
@@ -40,17 +40,17 @@ class Pass(NamedTuple):
 
 def separable(arrays: Arrays, passes: Sequence[Pass]) -> Array:
     """The input after each pass in turn, in the result's dtype."""
-    return in_slabs(partial(_separable, passes), arrays, [side for side, _ in passes])
+    return by_pieces(partial(_separable, passes), arrays, [side for side, _ in passes])
 
 
 def dense(arrays: Arrays, weights: Array, sides: Sequence[Side]) -> Array:
     """The correlation of the input with weights that have an axis for each side."""
-    return in_slabs(partial(_dense, weights, sides), arrays, sides)
+    return by_pieces(partial(_dense, weights, sides), arrays, sides)
 
 
 def means(arrays: Arrays, sides: Sequence[Side]) -> Array:
     """The mean of a box of the input."""
-    return in_slabs(partial(_means, sides), arrays, sides)
+    return by_pieces(partial(_means, sides), arrays, sides)
 
 
 def _separable(passes: Sequence[Pass], arrays: Arrays) -> Array:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from transom.geometry.arguments import Shape, is_sequence, show
+from transom.geometry.arguments import is_sequence, show
 from transom.geometry.layout import layout_over
+from transom.geometry.sizes import Shape
 
 _MODES = {
     "reflect": "symmetric",

@@ -4,12 +4,12 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from transom.geometry.arguments import known
+from transom.geometry.sizes import known
 from transom.kernels.bridge import executables
 from transom.spec import operations as ops
 from transom.spec.backend import Backend
 from transom.spec.call import BIAS, KERNEL, Call, Form, Operation
-from transom.spec.dtypes import is_integer
+from transom.spec.dtypes import WHOLE_64, is_integer
 from transom.spec.implementation import Implementation, Refusal
 from transom.spec.plan_reduce import statistic_of, tap_count
 from transom.spec.reductions import SUM
@@ -103,7 +103,7 @@ def _reduces(context: Any, call: Call, dtype: str) -> str | None:
         return "its kernels need the input's sizes"
     exact = own.reduction.selects or own.reduction is SUM or is_integer(call.result_dtype)
     terms = tap_count(call) if own.reduction is SUM else 1
-    if is_integer(dtype) and exact and terms * 256 ** STORED[dtype] > 2**53:
+    if is_integer(dtype) and exact and terms * 256 ** STORED[dtype] > WHOLE_64:
         return f"float64, in which its kernels would compute, is not exact for {dtype}"
     if prod([axis.extent for axis in call.axes]) > max(_LARGEST_WINDOW, 4 * prod(call.sizes)):
         return "its kernels hold all that a window spans, which is far more than the input"

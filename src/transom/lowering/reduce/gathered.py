@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from transom.geometry.arguments import known, product, show
+from transom.geometry.arguments import show
 from transom.geometry.footprint import fewest_taps
+from transom.geometry.sizes import known, product
 from transom.lowering.axes import along, resplit, stack, tap_at
 from transom.lowering.conversion import convert
 from transom.lowering.padding import pad_image

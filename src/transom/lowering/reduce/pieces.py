@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from transom.geometry.arguments import known
+from transom.geometry.sizes import known
 from transom.lowering.pieces import piece
 from transom.lowering.reduce.presence import with_counted_padding
 from transom.spec.backend import Array, Backend, Runner

@@ -5,16 +5,16 @@ from dataclasses import replace
 from math import nan
 from typing import TypeAlias
 
-from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
 from transom.geometry.footprint import fewest_taps
+from transom.geometry.sizes import known
 from transom.lowering.axes import along, tap_at
 from transom.lowering.conversion import convert
 from transom.lowering.padding import pad_image
 from transom.lowering.pooling import reduce_windows
 from transom.spec.backend import Array, Backend
 from transom.spec.call import Call
-from transom.spec.dtypes import HALF, is_integer, mean_dtype
+from transom.spec.dtypes import HALF, WHOLE_32, is_integer, mean_dtype
 from transom.spec.plan_reduce import statistic_of, tap_count
 
 #: Some arrays that together describe a set of elements at each position.
@@ -54,8 +54,8 @@ def presence(b: Backend, call: Call, x: Array) -> Array | None:
 def counts(b: Backend, call: Call, x: Array, sums: Callable[[Call, Array], Array]) -> Array | int:
     """The elements that take part in each window. `sums(call, x)` adds up the windows of `x`."""
     own, taps = statistic_of(call), tap_count(call)
-    # Libraries have pools for floats, which count exactly up to 2**24.
-    dtype = "float32" if taps <= 2**24 else b.widest_int
+    # Libraries have pools for floats, so those count where they are exact.
+    dtype = "float32" if taps <= WHOLE_32 else b.widest_int
     if own.skip_nan:
         return sums(call, b.cast(x == x, dtype))
     if all(axis.pad_mode != "ignore" for axis in call.axes):

@@ -4,8 +4,8 @@ from typing import Any
 
 from transom.backends.jax import adopt
 from transom.backends.jax.sharding import is_distributed
-from transom.geometry.arguments import known
 from transom.geometry.axis import Axis
+from transom.geometry.sizes import known
 from transom.models.options import Options
 from transom.ops.choice import choose
 from transom.spec.backend import Array

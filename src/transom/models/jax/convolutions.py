@@ -13,6 +13,7 @@ from jax import lax
 
 from transom.geometry.arrangement import inverse_order
 from transom.geometry.axis import Axis
+from transom.geometry.padding import reach_of
 from transom.models.jax.calls import backend_for, goes_to_kernels
 from transom.models.options import Options
 from transom.ops.choice import run
@@ -160,7 +161,12 @@ class _Readings(NamedTuple):
         """`counts` are the batch, the channels and the filters."""
         order = inverse_order(result)
         call = Call(
-            op, *counts, tuple(axes), groups=self.groups, winograd=self.winograd, memory_order=order
+            op,
+            *counts,
+            tuple(axes),
+            groups=self.groups,
+            fast_algorithms=self.winograd,
+            memory_order=order,
         )
         if not goes_to_kernels(self.b, call, self.dtype):
             return None
@@ -171,7 +177,7 @@ class _Readings(NamedTuple):
 
 def _fitted(size: int, window: int, stride: int, dilation: int, low: int, count: int) -> Axis:
     """The axis with `count` windows, the first of which begins `low` before the input."""
-    high = (count - 1) * stride + (window - 1) * dilation + 1 - size - low
+    high = reach_of(count, stride, (window - 1) * dilation + 1) - size - low
     # A rest that is shorter than a stride needs no cropping.
     return Axis("", size, window, stride, dilation, (low, 0 if -stride < high < 0 else high))
 

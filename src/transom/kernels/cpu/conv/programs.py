@@ -119,7 +119,7 @@ def describe_kernel_gradient(call: Call, x: Operand) -> str:
 
 
 def _algorithm(call: Call) -> str:
-    return call.algorithm if call.winograd else "direct"
+    return call.algorithm if call.fast_algorithms else "direct"
 
 
 def _direct_job(p: Problem) -> Any:

@@ -10,10 +10,11 @@ import numpy as np
 from transom.geometry.axis import Axis
 from transom.geometry.footprint import fewest_taps
 from transom.geometry.padding import IGNORE
-from transom.kernels.cpu.reduce.dtypes import WHOLE, exact_float
+from transom.kernels.cpu.reduce.dtypes import exact_float
 from transom.kernels.cpu.tiles.regions import is_inside, memory_order, positions_inside
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
+from transom.spec.dtypes import WHOLE_32
 from transom.spec.plan_reduce import statistic_of, tap_count
 from transom.spec.reductions import Statistic
 
@@ -61,7 +62,7 @@ class Problem(NamedTuple):
     @property
     def floats(self) -> str:
         """The narrowest float that holds the elements and their count."""
-        return exact_float(self.dtype, self.result) if self.taps <= WHOLE else "float64"
+        return exact_float(self.dtype, self.result) if self.taps <= WHOLE_32 else "float64"
 
     @property
     def complete(self) -> bool:
