@@ -7,8 +7,7 @@ import transom as tr
 
 from ..contests import TORCH, peer
 from ..rows import Contest, Cost, Runner, compare, normal, spelled
-from ..timing import Effort, seconds
-from .costs import warm_race
+from ..timing import Effort, seconds, warm_race
 
 
 def convolution(

@@ -76,7 +76,7 @@ def test_drawn_calls(name):
 
 @each_function
 def test_pieces_join_without_seams(name, monkeypatch):
-    monkeypatch.setattr(pieces, "_ELEMENTS", 16)
+    monkeypatch.setattr(pieces, "ELEMENTS", 16)
     monkeypatch.setattr(pieces, "_HALOS", 1)
     for seed in range(15):
         x, arguments = draw(name, seed, ("uint8", "int16"))

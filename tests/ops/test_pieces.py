@@ -71,7 +71,7 @@ def test_a_separable_filter_in_slabs(taps, most, dtype, pad_mode, monkeypatch):
 
 @pytest.mark.parametrize("pad_mode", MODES)
 def test_an_integer_kernel_gradient_by_halves(pad_mode, monkeypatch):
-    monkeypatch.setattr(integers, "_DOUBLE", 2**33)
+    monkeypatch.setattr(integers, "WHOLE_64", 2**33)
     arrays = draw((2, 13, 5, 2), "uint16"), draw((2, 9, 6, 4), "uint16"), 3
     case = Case("conv_kernel_grad", arrays, GEOMETRY | {"pad_mode": pad_mode, "groups": 2})
     case.check(case.run(tr))

@@ -127,7 +127,7 @@ def test_a_function_whose_axis_is_not_second_gets_it_by_name():
 @pytest.mark.parametrize("in_pieces", [False, True])
 def test_masked_elements_take_no_part(seed, in_pieces, monkeypatch):
     if in_pieces:
-        monkeypatch.setattr("transom.backends.numpy.pieces._ELEMENTS", 12)
+        monkeypatch.setattr("transom.backends.numpy.pieces.ELEMENTS", 12)
         monkeypatch.setattr("transom.backends.numpy.pieces._HALOS", 0)
     dtype = ["float32", "uint8", "float64", "int64"][seed % 4]
     x, window, name = (case := cases.generate("reduce", seed, ranks=(1, 2), dtype=dtype)).args

@@ -11,7 +11,7 @@ from transom.geometry.runs import Run
 from transom.lowering.pieces import cut
 
 #: A piece has at most so many elements, unless each axis is already no longer than so many halos.
-_ELEMENTS, _HALOS = 2**19, 8
+ELEMENTS, _HALOS = 2**19, 8
 
 
 class Piece(NamedTuple):
@@ -37,7 +37,7 @@ def pieces_of(x: np.ndarray, given: dict[int, Axis]) -> Iterator[Piece]:
     """The pieces of an array on some of whose axes a window slides."""
     axes = [given.get(dim, Axis("", size, 1)) for dim, size in enumerate(x.shape)]
     order = sorted(range(x.ndim), key=lambda dim: -abs(x.strides[dim]))
-    for windows in cut(axes, order, _ELEMENTS, _HALOS):
+    for windows in cut(axes, order, ELEMENTS, _HALOS):
         reads = list(map(_reads, axes, windows))
         yield Piece(windows, tuple([runs for runs, _ in reads]), tuple([pad for _, pad in reads]))
 

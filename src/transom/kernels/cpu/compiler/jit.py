@@ -37,6 +37,7 @@ _PASSES = (
 class _Library(JITCodeLibrary):
     """Keeps one function's IR as it was lowered. Numba's own engine never sees it."""
 
+    # Numba would write to a variable of the finished code, and ask for the function's address.
     codegen = SimpleNamespace(set_env=lambda name, environment: None)
 
     def _optimize_functions(self, module: Any) -> None:

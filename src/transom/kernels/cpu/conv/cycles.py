@@ -14,7 +14,7 @@ from transom.kernels.cpu.conv.strips import Strips
 from transom.kernels.cpu.conv.tables import GEMM_ROWS, KERNEL, SLIDE_ROWS
 from transom.kernels.cpu.conv.winograd import INPUT_CYCLES, OUTPUT_CYCLES, WEIGHT_CYCLES, Cells
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import TASK_CYCLES, pieces, round_up
+from transom.kernels.cpu.tiles.grid import TASK_CYCLES, ceil_div, round_up
 from transom.kernels.cpu.tiles.regions import positions_inside
 
 #: Cycles to copy an element in a long run, in a transposed block, and by itself.
@@ -68,7 +68,7 @@ def _dense_copies(p: Problem) -> float:
 
 def _gemm(p: Problem, rows: int, terms: int) -> float:
     """One group's matrix product. A microtile that is one vector wide waits for its own results."""
-    vectors = pieces(p.filters, p.lanes)
+    vectors = ceil_div(p.filters, p.lanes)
     kernels, rows = (p.batch, rows) if p.per_example else (1, p.batch * rows)
     return kernels * round_up(rows, GEMM_ROWS) * (terms + 4) * max(vectors, 1.3)
 
@@ -111,13 +111,13 @@ def tapwise(p: Problem) -> float:
     rows, depth = prod(p.positions) * _inside(p), weight_block(p)[1]
     rows += 2 / (1 if p.per_example else p.batch)
     terms = p.taps * (depth + 6) * p.depth / depth
-    product = p.groups * p.batch * rows * terms * max(pieces(p.filters, p.lanes), 1.3)
+    product = p.groups * p.batch * rows * terms * max(ceil_div(p.filters, p.lanes), 1.3)
     return product + _dense_copies(p) + packing(p, p.planar)
 
 
 def planar(p: Problem) -> float:
     positions = prod(p.positions) * (1 if p.per_example else p.batch)
-    vectors = max(pieces(positions, p.lanes), 1.3) * (p.batch if p.per_example else 1)
+    vectors = max(ceil_div(positions, p.lanes), 1.3) * (p.batch if p.per_example else 1)
     product = round_up(p.filters, GEMM_ROWS) * (p.taps * p.depth + 4) * vectors
     reading = _reading_rows(p) if p.taps > 1 or p.axes[-1].stride > 1 else _RUN
     reading *= 2 if p.taps > 1 and p.axes[-1].stride == 2 else 1  # Lines are fetched for each tap.
@@ -138,11 +138,11 @@ def _planes(axis: Axis) -> float:
 
 
 def winograd(p: Problem, rank: int) -> float:
-    cells, vectors = Cells.of(p, rank), pieces(p.filters, p.lanes)
-    in_plane, chunks = prod(cells.steps) * cells.interleaved, pieces(p.depth, cells.depth)
+    cells, vectors = Cells.of(p, rank), ceil_div(p.filters, p.lanes)
+    in_plane, chunks = prod(cells.steps) * cells.interleaved, ceil_div(p.depth, cells.depth)
     count = prod(p.positions[:-rank]) * in_plane
     inputs = prod(map(_planes, p.axes[:-rank])) * in_plane
-    inputs *= chunks * pieces(cells.channels, p.lanes) * pieces(p.filters, cells.filters)
+    inputs *= chunks * ceil_div(cells.channels, p.lanes) * ceil_div(p.filters, cells.filters)
     cycles = p.batch * (inputs * INPUT_CYCLES[rank] + count * vectors * OUTPUT_CYCLES[rank])
     cycles += p.totals()[KERNEL] * chunks * cells.terms * vectors * WEIGHT_CYCLES[rank]
     writing = 0 if p.planar else p.batch * prod(p.positions) * p.filters * _UNHIDDEN
@@ -208,7 +208,7 @@ def along_rows(p: Problem) -> float:
 
 
 def direct_grad(p: Problem) -> float:
-    rows = round_up(p.taps * p.depth, GEMM_ROWS) * max(pieces(p.filters, p.lanes), 1.3)
+    rows = round_up(p.taps * p.depth, GEMM_ROWS) * max(ceil_div(p.filters, p.lanes), 1.3)
     return p.groups * p.batch * prod(p.positions) * rows + _dense_copies(p)
 
 

@@ -23,7 +23,7 @@ from transom.kernels.cpu.conv.tables import (
 )
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import Workspace, pieces, round_up
+from transom.kernels.cpu.tiles.grid import Workspace, ceil_div, round_up
 from transom.kernels.cpu.tiles.regions import (
     Placed,
     inside_range,
@@ -201,7 +201,7 @@ def _fresh(p: Problem, x_spans: Sequence[Span]) -> np.ndarray:
 
 def _ahead(pitch: int) -> int:
     """The offset of a strip that is some way further on."""
-    return SLIDE_ROWS * pitch * pieces(_AHEAD, SLIDE_ROWS * abs(pitch) or 1)
+    return SLIDE_ROWS * pitch * ceil_div(_AHEAD, SLIDE_ROWS * abs(pitch) or 1)
 
 
 def to_diagonals(strips: Strips, table: DepthwiseTable) -> Permutation:

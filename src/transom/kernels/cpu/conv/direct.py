@@ -24,7 +24,7 @@ from transom.kernels.cpu.conv.tables import (
 )
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, pieces, round_up
+from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, ceil_div, cut, round_up
 from transom.kernels.cpu.tiles.regions import (
     compact,
     inside_range,
@@ -103,7 +103,7 @@ def _cut(p: Problem, tapwise: bool) -> tuple[list[int], float]:
         lengths = [compact(axis, n).length(n) for axis, n in zip(p.axes, space)]
         if tapwise:
             lengths = [min(n, axis.size) for n, axis in zip(lengths, p.axes)]
-        rows, vectors = examples * prod(space), pieces(filters, p.lanes)
+        rows, vectors = examples * prod(space), ceil_div(filters, p.lanes)
         task: float = round_up(rows, GEMM_ROWS) * (terms + 4) * vectors + TASK_CYCLES
         task += p.traffic(examples, lengths, depth, False)
         task += p.traffic(examples, space, filters, True) * depth / p.depth

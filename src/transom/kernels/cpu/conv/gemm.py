@@ -8,7 +8,7 @@ from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.conv.problem import Problem
 from transom.kernels.cpu.conv.tables import Gemm, Microkernel
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import pieces
+from transom.kernels.cpu.tiles.grid import ceil_div
 
 #: The most terms that are summed in registers at a stretch.
 _BLOCK = 320
@@ -22,7 +22,7 @@ def gemm(
 
     `widths` are those of the panels, in vectors, if the columns are not the problem's filters.
     """
-    widths = widths or {p.panel // p.lanes, pieces((p.filters - 1) % p.panel + 1, p.lanes)}
+    widths = widths or {p.panel // p.lanes, ceil_div((p.filters - 1) % p.panel + 1, p.lanes)}
     widest = max(widths)
     group = target().panel_vectors // widest
     grouped = starts is not None and group > 1 and _adjacent(starts, group, p.itemsize)

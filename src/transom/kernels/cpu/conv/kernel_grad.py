@@ -30,9 +30,9 @@ from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
     Workspace,
     as_grid,
+    ceil_div,
     count_tasks,
     cut,
-    pieces,
     round_up,
 )
 from transom.kernels.cpu.tiles.regions import as_is, compact, converted, lay_out, outer_sum, region
@@ -89,7 +89,7 @@ def _cut(p: Problem) -> tuple[list[int], float]:
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         examples, space, channels = blocks[EXAMPLE], blocks[SPACE:], blocks[CHANNEL]
         lengths = [compact(axis, n).length(n) for axis, n in zip(p.axes, space)]
-        positions, vectors = examples * prod(space), pieces(blocks[FILTER], p.lanes)
+        positions, vectors = examples * prod(space), ceil_div(blocks[FILTER], p.lanes)
         task: float = round_up(p.taps * channels, GEMM_ROWS) * (positions + 16) * vectors
         task += p.traffic(examples, lengths, channels, False) + TASK_CYCLES
         task += p.traffic(examples, space, blocks[FILTER], True)
@@ -100,7 +100,7 @@ def _cut(p: Problem) -> tuple[list[int], float]:
     # Only the outermost axis that is left may be cut short: the packed gradient has no gaps.
     for axis in range(EXAMPLE, len(blocks)):
         while blocks[axis] > 1 and measure(blocks)[0] > cache / 2 and prod(blocks[EXAMPLE:]) > 64:
-            blocks[axis] = pieces(blocks[axis], 2)
+            blocks[axis] = ceil_div(blocks[axis], 2)
         if blocks[axis] > 1:
             break
     return cut(totals, blocks, {axis: 1, CHANNEL: 16, FILTER: p.panel}, measure, inf)
@@ -147,7 +147,7 @@ def _job(
     wanted = max(16 // weight_blocks, each // LONG)
     parts = max(min(tiles, wanted, room and _PARTIAL_BYTES // room), 1)
     # Where there is no room for more parts, tasks take turns at one, so that each stays short.
-    waves, wave = min(pieces(each, 4 * LONG * parts), tiles // parts), weight_blocks * parts
+    waves, wave = min(ceil_div(each, 4 * LONG * parts), tiles // parts), weight_blocks * parts
     x = converted(x, p.x.stored or p.dtype, p.dtype, inward=True)
     grad = converted(grad, p.out.stored or p.dtype, p.dtype, inward=True)
     row = KernelGradTable(
@@ -161,5 +161,5 @@ def _job(
 def add_parts(dtype: str, parts: int, result_bytes: int) -> Job:
     """The job that sums so many partial results."""
     row = PartialSums(parts, result_bytes, _SUMMED_BYTES)
-    tasks, cycles = pieces(result_bytes, _SUMMED_BYTES), (parts + 1) * result_bytes / 16
+    tasks, cycles = ceil_div(result_bytes, _SUMMED_BYTES), (parts + 1) * result_bytes / 16
     return Workspace().job(Unit("add_parts", dtype), row, tasks, cycles)

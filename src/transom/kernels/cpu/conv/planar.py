@@ -22,7 +22,14 @@ from transom.kernels.cpu.conv.tables import (
 )
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, odd_lines, pieces, round_up
+from transom.kernels.cpu.tiles.grid import (
+    TASK_CYCLES,
+    Workspace,
+    ceil_div,
+    cut,
+    odd_lines,
+    round_up,
+)
 from transom.kernels.cpu.tiles.regions import AxisForm, as_is, lay_out, outer_sum, region, whole
 from transom.kernels.cpu.tiles.tables import Loop, Span
 
@@ -47,7 +54,7 @@ def planar(p: Problem) -> Job:
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         examples, space, filters = blocks[EXAMPLE], blocks[SPACE:], blocks[FILTER]
-        vectors = pieces(examples * prod(space), p.lanes)
+        vectors = ceil_div(examples * prod(space), p.lanes)
         task: float = round_up(filters, GEMM_ROWS) * (terms + 4) * max(vectors, 1.3) + TASK_CYCLES
         task += p.taps * p.traffic(examples, space, p.depth, False) + filters * terms * size / 16
         task += p.traffic(examples, space, filters, True)
@@ -62,7 +69,7 @@ def planar(p: Problem) -> Job:
         if reads_weights_in_place(p)
         else min(p.filters, max(target().cache // (terms * size), 24))
     )
-    start = [1, 1, 1, pieces(p.filters, pieces(p.filters, filters)), *totals[CHANNEL:]]
+    start = [1, 1, 1, ceil_div(p.filters, ceil_div(p.filters, filters)), *totals[CHANNEL:]]
     blocks, cycles = cut(totals, start, units, measure, target().cache / 2)
 
     kernels, *lanes, group, filter_span = p.out_spans()

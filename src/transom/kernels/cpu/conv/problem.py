@@ -28,8 +28,8 @@ from transom.kernels.cpu.target import target
 from transom.kernels.cpu.tiles.grid import (
     Workspace,
     as_grid,
+    ceil_div,
     count_tasks,
-    pieces,
     round_up,
     traffic,
 )
@@ -184,8 +184,8 @@ class Problem:
         axes, base = [], self.weights.base
         for axis, stride in zip(self.axes, self.weights.space):
             (low, high), step = axis.pad, axis.dilation
-            first = max(pieces(low - (axis.output_size - 1) * axis.stride, step), 0)
-            stop = min(pieces(low + axis.size, step), axis.window)
+            first = max(ceil_div(low - (axis.output_size - 1) * axis.stride, step), 0)
+            stop = min(ceil_div(low + axis.size, step), axis.window)
             if first < stop and not axis.repeats:
                 pad = low - first * step, high - (axis.window - stop) * step
                 axis, base = replace(axis, window=stop - first, pad=pad), base + first * stride
@@ -259,7 +259,7 @@ class Problem:
     def block_filters(self, filter_bytes: int, budget: float) -> int:
         """The most filters that fit `budget`, in whole panels that cut all of them evenly."""
         most = max(int(budget) // (filter_bytes * self.panel), 1) * self.panel
-        even = pieces(self.filters, pieces(self.filters, most))
+        even = ceil_div(self.filters, ceil_div(self.filters, most))
         return min(round_up(even, self.panel), self.filters)
 
     @property
@@ -271,7 +271,7 @@ class Problem:
         """The most channels that fit `budget`, in whole cache lines that cut all of them evenly."""
         line = ALIGNMENT // self.itemsize
         most = max(int(budget) // (channel_bytes * line), 1) * line
-        return min(round_up(pieces(self.depth, pieces(self.depth, most)), line), self.depth)
+        return min(round_up(ceil_div(self.depth, ceil_div(self.depth, most)), line), self.depth)
 
     def traffic(self, examples: int, space: Sequence[int], channels: int, output: bool) -> float:
         """The cost of moving a tile of the input or of the output."""
@@ -331,7 +331,7 @@ class Problem:
         """A span of filters as whole panels, the last one filled up with zeros."""
         width = width or self.panel
         return span._replace(
-            pitch=self.itemsize, grow=0, halo=width - 1, runs=pieces(filters, width),
+            pitch=self.itemsize, grow=0, halo=width - 1, runs=ceil_div(filters, width),
             gap=width, run_pitch=panel_pitch,
         )  # fmt: skip
 
@@ -369,7 +369,7 @@ def convolution_job(
 ) -> Job:  # fmt: skip
     """The job in which `unit` computes each tile. `out_spans` lay the tile out, the lanes last."""
     epilogue = _epilogue(p, out_spans, blocks, workspace) if p.residual or p.activation else 0
-    chunks = pieces(p.depth, blocks[CHANNEL])
+    chunks = ceil_div(p.depth, blocks[CHANNEL])
     x = converted(x, p.x.stored or p.dtype, p.dtype, inward=True)
     out = converted(out, p.out.stored or p.dtype, p.dtype, inward=False)
     row = ConvolutionTable(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transom.geometry.axis import Axis
-from transom.kernels.cpu.tiles.grid import pieces
+from transom.kernels.cpu.tiles.grid import ceil_div
 from transom.kernels.cpu.tiles.tables import Span
 
 
@@ -32,7 +32,7 @@ class Upsampling(NamedTuple):
         """That of the input, with the window that all phases read together."""
         a, window = self.adjoint, int(self.taps()[0][-1]) + 1
         low = (a.window - 1 - a.pad[0]) // self.factor
-        high = pieces(a.size, self.factor) + window - 1 - a.output_size - low
+        high = ceil_div(a.size, self.factor) + window - 1 - a.output_size - low
         return Axis(a.name, a.output_size, window, pad=(low, high))
 
     def results(self, span: Span) -> Span:

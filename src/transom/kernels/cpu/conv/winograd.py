@@ -21,7 +21,14 @@ from transom.kernels.cpu.conv.tables import (
 )
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import TASK_CYCLES, Workspace, cut, odd_lines, pieces, round_up
+from transom.kernels.cpu.tiles.grid import (
+    TASK_CYCLES,
+    Workspace,
+    ceil_div,
+    cut,
+    odd_lines,
+    round_up,
+)
 from transom.kernels.cpu.tiles.regions import (
     elements,
     lay_out,
@@ -63,9 +70,9 @@ class Parts(NamedTuple):
     @classmethod
     def of(cls, axis: Axis) -> "Parts":
         if axis.stride > 1 or axis.window <= 5:
-            return cls(axis.stride, pieces(axis.window, axis.stride), 1)
-        side = min((3, 4), key=lambda side: pieces(axis.window, side) / (7 - side))
-        return cls(pieces(axis.window, side), side, side)
+            return cls(axis.stride, ceil_div(axis.window, axis.stride), 1)
+        side = min((3, 4), key=lambda side: ceil_div(axis.window, side) / (7 - side))
+        return cls(ceil_div(axis.window, side), side, side)
 
 
 class Cells(NamedTuple):
@@ -104,7 +111,7 @@ class Cells(NamedTuple):
         else:
             filters = p.block_filters(weight_bytes * depth, budget)
         return cls(
-            rank, parts, outputs, list(map(pieces, p.positions[-rank:], outputs)),
+            rank, parts, outputs, list(map(ceil_div, p.positions[-rank:], outputs)),
             prod([axis.dilation for axis in axes]), depth, depth * count, depth * taps, filters,
         )  # fmt: skip
 
@@ -117,14 +124,14 @@ class Cells(NamedTuple):
 def _cut(p: Problem, cells: Cells) -> tuple[list[int], list[int], float]:
     rank, vector = cells.rank, target().vector
     totals = [*p.totals()[:-rank], *cells.steps]
-    channel_vectors, chunked = pieces(cells.channels, p.lanes), cells.depth < p.depth
+    channel_vectors, chunked = ceil_div(cells.channels, p.lanes), cells.depth < p.depth
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         examples, steps, filters = blocks[EXAMPLE], blocks[-rank:], blocks[FILTER]
         planes = [plain(axis).length(n) for axis, n in zip(p.axes, blocks[SPACE:-rank])]
         read = examples * prod(planes) * prod(steps) * cells.interleaved
         written = prod(blocks[EXAMPLE:]) * cells.interleaved
-        vectors, outputs = pieces(filters, p.lanes), [n * m for n, m in zip(steps, cells.outputs)]
+        vectors, outputs = ceil_div(filters, p.lanes), [n * m for n, m in zip(steps, cells.outputs)]
         inputs = [plain(axis).length(n) for axis, n in zip(p.axes[-rank:], outputs)]
         # Every task streams the whole weight block, from further away than the level 2 cache.
         task: float = (
@@ -143,7 +150,7 @@ def _cut(p: Problem, cells: Cells) -> tuple[list[int], list[int], float]:
     units = {**dict.fromkeys(range(EXAMPLE, len(totals)), 1), FILTER: p.panel}
     # However many the channels, a tile needs a few microtiles of rows to be worth its weights.
     least = (
-        cells.points * vector * 4 * GEMM_ROWS * (channel_vectors + pieces(cells.filters, p.lanes))
+        cells.points * vector * 4 * GEMM_ROWS * (channel_vectors + ceil_div(cells.filters, p.lanes))
     )
     budget = max(target().cache * (1 + chunked), min(least, _TILE_BYTES))
     return totals, *cut(task_grid(totals, cells.depth), start, units, measure, budget)
@@ -203,7 +210,7 @@ def winograd(p: Problem, rank: int) -> Job:
         offsets,
         weights.own,
         p.depth,
-        pieces(cells.channels, p.lanes) * vector,
+        ceil_div(cells.channels, p.lanes) * vector,
         0 if weights.transform else workspace.take(cells.points * weights.own.plane),
         *[value for plane in planes for value in (workspace.take(cells.points * plane), plane)],
         *pitches(x_spans),

@@ -12,7 +12,7 @@ from transom.kernels.cpu.norm.tables import BLOCK_ROWS, NormTable
 from transom.kernels.cpu.runtime.launch import Schedule
 from transom.kernels.cpu.runtime.tables import TEMPORARY, ZERO
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import Workspace, pieces
+from transom.kernels.cpu.tiles.grid import Workspace, ceil_div
 from transom.kernels.link import GroupNorm
 
 #: The cycles to read a byte, and to merge one column of a block's sums.
@@ -24,7 +24,7 @@ def group_norm(call: GroupNorm, operands: Sequence[Any]) -> Schedule:
     x, weight, bias, *residual = operands
     width, workspace = lcm(call.channels * x.itemsize, target().vector), Workspace()
     rows = call.positions * call.channels * x.itemsize // width
-    blocks = pieces(rows, BLOCK_ROWS)
+    blocks = ceil_div(rows, BLOCK_ROWS)
     table = NormTable(
         rows, width, blocks, call.channels, call.groups, _words([call.eps]), weight is not None,
         weight.strides[0] if weight else 0, bias.strides[0] if bias else 0, len(residual),

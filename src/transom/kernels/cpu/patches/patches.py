@@ -16,9 +16,9 @@ from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
     Workspace,
     as_grid,
+    ceil_div,
     count_tasks,
     cut,
-    pieces,
     traffic,
 )
 from transom.kernels.cpu.tiles.regions import (
@@ -112,7 +112,7 @@ def fold(
     rectangles = prod([_rectangles(axis, tap < at) for axis, (at, tap) in zip(axes, slots)])
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        read = [pieces(count * n, size) for count, n, size in zip(counts, blocks[1:], sizes)]
+        read = [ceil_div(count * n, size) for count, n, size in zip(counts, blocks[1:], sizes)]
         cycles = 2 * traffic(read + loops[len(axes) :], loops, itemsize, nest)
         cycles += traffic(blocks[1:], sizes, itemsize, out_order)
         cycles += TASK_CYCLES + 200 * rectangles

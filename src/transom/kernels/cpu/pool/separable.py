@@ -16,9 +16,9 @@ from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
     Workspace,
     as_grid,
+    ceil_div,
     count_tasks,
     cut_with_halos,
-    pieces,
     traffic,
 )
 from transom.kernels.cpu.tiles.regions import conversion
@@ -146,7 +146,7 @@ def _turning_pays(dimension: Dimension, windows: int, run: int, lanes: int) -> b
     turned = (dimension.length(windows) + windows) * (0.7 if run == 1 else 2.5)
     turned += windows * run * min(taps, 12) / lanes
     if row.stride == 1 and not row.bins and taps <= 8 * lanes:
-        edges = min(taps - 1, windows) / pieces(dimension.windows, windows)
+        edges = min(taps - 1, windows) / ceil_div(dimension.windows, windows)
         direct = 1.5 * windows * run * taps / lanes + edges * (20 + taps * run)
     elif run == 1 and taps > 16 and row.dilation == 1:
         direct = windows * (100 + taps / lanes)

@@ -3,6 +3,13 @@
 A task then moves down a strip of the array, a band of windows at a time. The windows of one band
 have their middle rows in common, and the task has kept the totals of those as it passed them. So it
 packs only one band of rows above the middle and one below, as the tile of a far shorter box.
+
+    above    a a a a                            window 0 reads a a a a and b
+    middle           t t w w w w w w w w        window 1 reads   a a a and b b, and so on
+    below                                b b b b
+
+Each band that has been below leaves two totals: one of the whole band (w), and one of its tail (t),
+since the middle starts within the oldest.
 """
 
 from collections.abc import Sequence
@@ -15,11 +22,11 @@ from transom.kernels.cpu.reduce.passes import plan
 from transom.kernels.cpu.reduce.tables import BandTable, JoinTable, Pass, Turn
 from transom.kernels.cpu.reduce.tiles import Costs, TileLayout, cut_tiles, tile_table, width
 from transom.kernels.cpu.runtime.launch import Job
-from transom.kernels.cpu.tiles.grid import Workspace, as_grid, count_tasks, cut, pieces, round_up
+from transom.kernels.cpu.tiles.grid import Workspace, as_grid, ceil_div, count_tasks, cut, round_up
 from transom.kernels.cpu.tiles.regions import plain
 from transom.kernels.cpu.tiles.tables import Region, Span
 
-#: The fewest rows of a band.
+#: The fewest rows of a band. With more than `passes.FEW`, its first pass is van Herk's.
 _ROWS = 16
 #: The share of a band's cost that its total alone takes.
 _TOTAL = 0.2
@@ -58,47 +65,55 @@ def cut_bands(tiles: TileLayout, costs: Costs, planes: int) -> Bands | None:
     forms = [*tiles.forms[:at], plain(replace(axis, window=rows + 1)), *tiles.forms[at + 1 :]]
     costs = costs._replace(later_size=costs.later_size + planes * itemsize * middle / rows**2)
     tile = cut_tiles(problem, tiles.working, forms, costs, fixed=[1] * at + [rows])
-    if tile.spans[at].pitch < width():
+    if tile.spans[at].pitch < width():  # Van Herk's pass needs rows that fill its vectors.
         return None
-    totals = [d.windows for d in problem.dimensions]
+    windows = [d.windows for d in problem.dimensions]
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        starts = pieces(totals[at], blocks[at])  # Each task first totals the middle of its windows.
-        return 0, tile.cycles * (1 + _TOTAL * starts * middle / totals[at])
+        starts = ceil_div(
+            windows[at], blocks[at]
+        )  # Each task first totals the middle of its windows.
+        return 0, tile.cycles * (1 + _TOTAL * starts * middle / windows[at])
 
-    strip = [*tile.blocks[:at], totals[at], *tile.blocks[at + 1 :]]
-    blocks, cycles = cut(totals, strip, {at: rows}, measure, budget=1)
+    strip = [*tile.blocks[:at], windows[at], *tile.blocks[at + 1 :]]
+    blocks, cycles = cut(windows, strip, {at: rows}, measure, budget=1)
     return Bands(tile, at, middle, blocks, cycles) if cycles < _GAIN * tiles.cycles else None
 
 
 def schedule(bands: Bands, name: str, planes: int, overlap: bool, counts: bool) -> Job:
     tile, workspace = bands.tile, Workspace()
     rows, span = tile.blocks[bands.axis], tile.spans[bands.axis]
-    kept = pieces(bands.middle, rows)
-    own, places = plan(tile, planes, overlap, workspace, (2 * kept + 1) * span.pitch)
-    ring, below = workspace.take(planes * own.plane), places[0] + rows * span.pitch
-    common, *slots = [ring + i * span.pitch for i in range(2 * kept + 1)]
-    own.passes[0].sources.append(common)
-    tiles = tile_table(tile, name, own, places, counts)
+    count = 1 + 2 * ceil_div(bands.middle, rows)
+    joins, places = plan(tile, planes, overlap, workspace, least_plane=count * span.pitch)
+    first = workspace.take(planes * joins.plane)
+    middle, *totals = [first + i * span.pitch for i in range(count)]
+    joins.passes[0].sources.append(middle)  # The pass along the bands joins it to each window.
+    table = tile_table(tile, name, joins, places, counts)
 
-    def region(place: int, band: Span) -> Region:
-        spans = [band if each.axis == span.axis else each for each in tiles.x.spans]
-        return tiles.x._replace(spans=spans, place=place)
+    def region(row: int, band: Span) -> Region:
+        spans = [band if each.axis == span.axis else each for each in table.x.spans]
+        return table.x._replace(spans=spans, place=places[0] + row * span.pitch)
 
-    def joins(*steps: tuple[list[int], int, int]) -> JoinTable:
-        return own._replace(passes=[Pass(terms, to, span.pitch, raw) for terms, to, raw in steps])
+    above = region(0, span._replace(grow=0, halo=rows - 1))
+    below = region(rows, span._replace(offset=span.offset + rows + bands.middle, halo=0))
+    rows_below = [below.place + i * span.pitch for i in range(rows)]
+    turns = _turns(joins, span.pitch, rows_below, -bands.middle % rows, totals, middle)
+    windows, blocks = [1, *[d.windows for d in tile.problem.dimensions]], [1, *bands.blocks]
+    tasks = table._replace(grid=as_grid(windows, blocks), x=above)
+    row = BandTable(tasks, below, span.axis, rows, turns)
+    return workspace.job(Unit("reduce_bands"), row, count_tasks(windows, blocks), bands.cycles)
 
-    # The middle starts within the oldest band that is kept, so each also has a total of its tail.
-    entering, head = [below + i * span.pitch for i in range(rows)], kept * rows - bands.middle
-    wholes, turns = slots[:kept], []
-    for whole, tail in zip(wholes, slots[kept:]):
-        middle = [tail if each == whole else each for each in wholes]
-        keep = (entering[head:], tail, rows - head), ([*entering[:head], tail], whole, head)
-        turns.append(Turn(joins((middle, common, 0)), joins(*keep)))
 
-    totals, blocks = [1, *[d.windows for d in tile.problem.dimensions]], [1, *bands.blocks]
-    above = region(places[0], span._replace(grow=0, halo=rows - 1))
-    lower = region(below, span._replace(offset=span.offset + rows + bands.middle, halo=0))
-    tiles = tiles._replace(grid=as_grid(totals, blocks), x=above)
-    table = BandTable(tiles, lower, span.axis, rows, turns)
-    return workspace.job(Unit("reduce_bands"), table, count_tasks(totals, blocks), bands.cycles)
+def _turns(
+    joins: JoinTable, size: int, below: list[int], head: int, totals: list[int], middle: int
+) -> list[Turn]:
+    """The places are of rows of `size` bytes. A band's tail follows a `head` of so many rows."""
+    wholes, turns = totals[::2], []
+    for whole, tail in zip(wholes, totals[1::2]):
+        find = [Pass([tail if each == whole else each for each in wholes], middle, size, raw=0)]
+        keep = [
+            Pass(below[head:], tail, size, raw=len(below) - head),
+            Pass([*below[:head], tail], whole, size, raw=head),
+        ]
+        turns.append(Turn(joins._replace(passes=find), joins._replace(passes=keep)))
+    return turns

@@ -14,7 +14,7 @@ import numpy as np
 
 from transom.kernels.cpu.reduce.tables import JoinTable, Pass
 from transom.kernels.cpu.reduce.tiles import TileLayout, width
-from transom.kernels.cpu.tiles.grid import Workspace, pieces, round_up
+from transom.kernels.cpu.tiles.grid import Workspace, ceil_div, round_up
 
 #: A tile is transposed for a run of more taps than this, if its lines fill this share of the lanes.
 _LONG, _FILLED = 25, 0.7
@@ -167,7 +167,10 @@ class Planned(NamedTuple):
 def plan(
     tile: TileLayout, planes: int, overlap: bool, workspace: Workspace, least_plane: int = 0
 ) -> Planned:
-    """The passes for partial results that each consist of so many numbers, or `planes`."""
+    """The passes for partial results that each consist of so many numbers, or `planes`.
+
+    Each place that they take has `planes` planes, of at least `least_plane` bytes.
+    """
     passes = _choose(tile, overlap)
     for step in reversed(passes):
         reach = step.size + max(step.taps - 1, 0) * step.pitch
@@ -188,6 +191,6 @@ def plan(
         rows.append(
             Pass(places, step.place, step.size, raw, finishes, step.taps, step.pitch, loops)
         )
-    suffixes = max([min(s.taps, pieces(s.size, s.pitch)) for s in passes if s.taps], default=0)
+    suffixes = max([min(s.taps, ceil_div(s.size, s.pitch)) for s in passes if s.taps], default=0)
     table = JoinTable(rows, plane, workspace.take(suffixes * planes * width()))
     return Planned(table, (passes[0].place, passes[-1].place))

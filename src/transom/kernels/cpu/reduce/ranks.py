@@ -13,7 +13,7 @@ from transom.kernels.cpu.reduce.tiles import Costs, TileLayout, cut_tiles, job, 
 from transom.kernels.cpu.runtime.launch import Job
 from transom.kernels.cpu.support import STORED
 from transom.kernels.cpu.target import target
-from transom.kernels.cpu.tiles.grid import Workspace, pieces
+from transom.kernels.cpu.tiles.grid import Workspace, ceil_div
 from transom.kernels.cpu.tiles.regions import AxisForm, compact, outer_sum, plain
 
 #: Beyond so many taps, the general network's table and vectors leave the first cache far behind.
@@ -60,7 +60,7 @@ def _rows(tile: TileLayout, unit: int, paired: int = -1) -> tuple[np.ndarray, in
     """The rows that cover a tile's results in the fewest steps of `unit` bytes, and their size."""
     first = min(
         range(paired + 1, len(tile.blocks)),
-        key=lambda i: prod(tile.blocks[:i]) * (pieces(tile.run(i), unit) + 0.2),
+        key=lambda i: prod(tile.blocks[:i]) * (ceil_div(tile.run(i), unit) + 0.2),
     )
     starts = [np.arange(0, tile.blocks[i], 1 + (i == paired)) * tile.steps[i] for i in range(first)]
     return outer_sum(starts), tile.run(first)
@@ -124,7 +124,7 @@ def _slide(problem: Problem) -> tuple[float, int, int]:
         if problem.mask is not None:
             rows = np.moveaxis(problem.mask, i, 0)
             kept = int((rows[shift:] & rows[: max(len(rows) - shift, 0)]).sum())
-        options.append((2 * (problem.taps - kept + kept / pieces(d.windows, step)), i, step))
+        options.append((2 * (problem.taps - kept + kept / ceil_div(d.windows, step)), i, step))
     return min(options)
 
 
@@ -147,7 +147,7 @@ def _lines(tile: TileLayout, axis: int, step: int) -> Sequence[int]:
     """The offset and the number of windows of each line, one after the other."""
     blocks = [min(n, step) if i == axis else n for i, n in enumerate(tile.blocks)]
     firsts = np.indices(blocks).reshape(len(blocks), -1)
-    counts = pieces(tile.blocks[axis] - firsts[axis], step)
+    counts = ceil_div(tile.blocks[axis] - firsts[axis], step)
     return np.column_stack([np.dot(tile.steps, firsts), counts]).ravel().tolist()
 
 

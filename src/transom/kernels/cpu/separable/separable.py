@@ -17,9 +17,9 @@ from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
     Workspace,
     as_grid,
+    ceil_div,
     count_tasks,
     cut_with_halos,
-    pieces,
     round_up,
     traffic,
 )
@@ -95,7 +95,7 @@ def _lay_out(spans: Sequence[Span], blocks: Sequence[int], size: int) -> tuple[l
         packed.append(span._replace(pitch=size, run_pitch=run))
         size, inner = run * span.runs, size
         if size >= 4 * ALIGNMENT > inner:
-            size = (pieces(size, ALIGNMENT) | 1) * ALIGNMENT
+            size = (ceil_div(size, ALIGNMENT) | 1) * ALIGNMENT
     return packed[::-1], size
 
 

@@ -42,22 +42,22 @@ class Workspace:
         return Job(unit, row, tasks, int(cycles), self.size)
 
 
-def pieces(total: int, block: int) -> int:
+def ceil_div(total: int, block: int) -> int:
     """The quotient, rounded up."""
     return -(-total // block)
 
 
 def round_up(size: int, unit: int) -> int:
-    return pieces(size, unit) * unit
+    return ceil_div(size, unit) * unit
 
 
 def odd_lines(size: int) -> int:
     """Round up to an odd number of cache lines, so that rows so far apart use all cache sets."""
-    return (pieces(size, ALIGNMENT) | 1) * ALIGNMENT
+    return (ceil_div(size, ALIGNMENT) | 1) * ALIGNMENT
 
 
 def count_tasks(totals: Sequence[int], blocks: Sequence[int]) -> int:
-    return prod(map(pieces, totals, blocks))
+    return prod(map(ceil_div, totals, blocks))
 
 
 def as_grid(totals: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
@@ -143,6 +143,6 @@ def _unevenness(tasks: int) -> float:
 
 def _smaller(total: int, block: int, unit: int) -> list[int]:
     """Blocks of about a half and three quarters of `block` that cut `total` evenly."""
-    count = pieces(total, block)
-    blocks = {round_up(pieces(total, n), unit) for n in (2 * count, count + pieces(count, 3))}
+    count = ceil_div(total, block)
+    blocks = {round_up(ceil_div(total, n), unit) for n in (2 * count, count + ceil_div(count, 3))}
     return sorted([smaller for smaller in blocks if smaller < block])

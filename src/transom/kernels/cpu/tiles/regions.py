@@ -10,7 +10,7 @@ from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.runtime.tables import ALIGNMENT
 from transom.kernels.cpu.support import FLOATS, READABLE, STORED, SWAPPED
-from transom.kernels.cpu.tiles.grid import Workspace, pieces, round_up
+from transom.kernels.cpu.tiles.grid import Workspace, ceil_div, round_up
 from transom.kernels.cpu.tiles.tables import Conversion, Loop, Region, Span
 
 
@@ -83,7 +83,7 @@ def inside_range(axis: Axis, taps: Any) -> tuple[Any, Any]:
     Positions go on past the windows that there are, in both directions.
     """
     start = axis.pad[0] - taps * axis.dilation
-    return pieces(start, axis.stride), pieces(start + axis.size, axis.stride)
+    return ceil_div(start, axis.stride), ceil_div(start + axis.size, axis.stride)
 
 
 def positions_inside(axis: Axis, tap: int) -> range:
