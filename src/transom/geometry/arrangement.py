@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from math import inf
 from typing import TypeAlias
 
 from transom.geometry.sizes import Shape, Size, product
@@ -61,6 +62,11 @@ def arrange(given: Groups, canonical: Groups, sizes: Mapping[str, Size]) -> Arra
         memory_order=tuple(absent + present),
         merged=(tuple([len(g) for g in given]), tuple([len(g) for g in canonical])),
     )
+
+
+def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """An array's axes, the outermost first."""
+    return sorted(range(len(shape)), key=lambda i: -abs(strides[i]) * (shape[i] > 1) or -inf)
 
 
 def inverse_order(order: Sequence[int]) -> tuple[int, ...]:

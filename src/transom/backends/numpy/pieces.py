@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transom.geometry.arrangement import memory_order
 from transom.geometry.axis import Axis
 from transom.geometry.padding import Pair
 from transom.geometry.runs import Run
@@ -36,8 +37,7 @@ class Piece(NamedTuple):
 def pieces_of(x: np.ndarray, given: dict[int, Axis]) -> Iterator[Piece]:
     """The pieces of an array on some of whose axes a window slides."""
     axes = [given.get(dim, Axis("", size, 1)) for dim, size in enumerate(x.shape)]
-    order = sorted(range(x.ndim), key=lambda dim: -abs(x.strides[dim]))
-    for windows in cut(axes, order, ELEMENTS, _HALOS):
+    for windows in cut(axes, memory_order(x.shape, x.strides), ELEMENTS, _HALOS):
         reads = list(map(_reads, axes, windows))
         yield Piece(windows, tuple([runs for runs, _ in reads]), tuple([pad for _, pad in reads]))
 

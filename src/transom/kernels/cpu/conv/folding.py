@@ -9,12 +9,11 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from transom.geometry.arrangement import packed_strides
+from transom.geometry.arrangement import memory_order, packed_strides
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.conv.problem import Problem, Strides
 from transom.kernels.cpu.patches.patches import fold
 from transom.kernels.cpu.runtime.launch import Job
-from transom.kernels.cpu.tiles.regions import memory_order
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
 from transom.spec.operations import FOLD

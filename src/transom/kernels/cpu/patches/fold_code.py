@@ -29,6 +29,7 @@ from transom.kernels.cpu.tiles.nests_code import (
     set_loop,
     simplify,
 )
+from transom.kernels.cpu.tiles.tables import NestLoop
 
 _fold, _axis, _source = reader(FoldTable), reader(FoldAxis), reader(PaddedRun)
 #: How far ahead the patches are fetched, in bytes.
@@ -105,7 +106,7 @@ def _add(zero: Any, nest: int, depth: int, to: int, source: int) -> None:
 
 @inlined
 def _add_weighted_row(
-    zero: Any, loop: tuple[int, int, int], weight_stride: int, to: int, source: int, weight: int
+    zero: Any, loop: NestLoop, weight_stride: int, to: int, source: int, weight: int
 ) -> None:
     (count, to_stride, stride), size, wide = loop, size_of(zero), splat(zero)
     lanes = VECTOR // size

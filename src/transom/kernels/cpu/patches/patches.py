@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import accumulate, product
 from math import prod
 
+from transom.geometry.arrangement import memory_order
 from transom.geometry.axis import Axis
 from transom.geometry.runs import padded_runs
 from transom.kernels.cpu.compiler.units import Unit
@@ -28,7 +29,6 @@ from transom.kernels.cpu.tiles.regions import (
     converted,
     is_inside,
     lay_out,
-    memory_order,
     plain,
     region,
     whole,

@@ -35,9 +35,8 @@ _GAIN = 0.85
 
 
 class Bands(NamedTuple):
-    #: The tile of one band, and the axis along which bands follow each other.
+    #: The tile of one band. Bands follow each other along its problem's outermost axis.
     tile: TileLayout
-    axis: int
     #: The rows that the windows of a band have in common.
     middle: int
     #: The windows of one task along each axis, and the cycles of all tasks.
@@ -54,7 +53,7 @@ def _band_rows(window: int, itemsize: int) -> int:
 def cut_bands(tiles: TileLayout, costs: Costs, planes: int) -> Bands | None:
     """Bands along the outermost axis of the box, if they are cheaper than these plain tiles."""
     problem, itemsize = tiles.problem, tiles.itemsize
-    at = next((i for i, form in enumerate(tiles.forms) if form.axis.window > 1), 0)
+    at, windows = problem.outermost, problem.windows
     axis = problem.dimensions[at].axis
     rows = _band_rows(axis.window, itemsize)
     middle = axis.window - 1 - rows
@@ -67,22 +66,20 @@ def cut_bands(tiles: TileLayout, costs: Costs, planes: int) -> Bands | None:
     tile = cut_tiles(problem, tiles.working, forms, costs, fixed=[1] * at + [rows])
     if tile.spans[at].pitch < width():  # Van Herk's pass needs rows that fill its vectors.
         return None
-    windows = [d.windows for d in problem.dimensions]
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
-        starts = ceil_div(
-            windows[at], blocks[at]
-        )  # Each task first totals the middle of its windows.
+        # Each task first totals the middle of its windows.
+        starts = ceil_div(windows[at], blocks[at])
         return 0, tile.cycles * (1 + _TOTAL * starts * middle / windows[at])
 
     strip = [*tile.blocks[:at], windows[at], *tile.blocks[at + 1 :]]
     blocks, cycles = cut(windows, strip, {at: rows}, measure, budget=1)
-    return Bands(tile, at, middle, blocks, cycles) if cycles < _GAIN * tiles.cycles else None
+    return Bands(tile, middle, blocks, cycles) if cycles < _GAIN * tiles.cycles else None
 
 
 def schedule(bands: Bands, name: str, planes: int, overlap: bool, counts: bool) -> Job:
-    tile, workspace = bands.tile, Workspace()
-    rows, span = tile.blocks[bands.axis], tile.spans[bands.axis]
+    tile, at, workspace = bands.tile, bands.tile.problem.outermost, Workspace()
+    rows, span = tile.blocks[at], tile.spans[at]
     count = 1 + 2 * ceil_div(bands.middle, rows)
     joins, places = plan(tile, planes, overlap, workspace, least_plane=count * span.pitch)
     first = workspace.take(planes * joins.plane)
@@ -98,7 +95,7 @@ def schedule(bands: Bands, name: str, planes: int, overlap: bool, counts: bool) 
     below = region(rows, span._replace(offset=span.offset + rows + bands.middle, halo=0))
     rows_below = [below.place + i * span.pitch for i in range(rows)]
     turns = _turns(joins, span.pitch, rows_below, -bands.middle % rows, totals, middle)
-    windows, blocks = [1, *[d.windows for d in tile.problem.dimensions]], [1, *bands.blocks]
+    windows, blocks = [1, *tile.problem.windows], [1, *bands.blocks]
     tasks = table._replace(grid=as_grid(windows, blocks), x=above)
     row = BandTable(tasks, below, span.axis, rows, turns)
     return workspace.job(Unit("reduce_bands"), row, count_tasks(windows, blocks), bands.cycles)

@@ -15,6 +15,7 @@ import numpy as np
 from transom.kernels.cpu.reduce.tables import JoinTable, Pass
 from transom.kernels.cpu.reduce.tiles import TileLayout, width
 from transom.kernels.cpu.tiles.grid import Workspace, ceil_div, round_up
+from transom.kernels.cpu.tiles.tables import NestLoop
 
 #: A tile is transposed for a run of more taps than this, if its lines fill this share of the lanes.
 _LONG, _FILLED = 25, 0.7
@@ -34,7 +35,7 @@ class _Partials:
     #: Whether these are still the tile's elements.
     raw: bool = False
     #: For a transpose: its loops over one number of each partial result.
-    loops: Sequence[tuple[int, int, int]] = ()
+    loops: Sequence[NestLoop] = ()
 
 
 #: Partial results from an offset on.
@@ -73,7 +74,7 @@ class _Passes(list[_Partials]):
         for taps, pitch in sides:
             self.add(self.run(self[-1], taps, pitch))
 
-    def transpose(self, loops: list[tuple[int, int, int]], itemsize: int) -> None:
+    def transpose(self, loops: list[NestLoop], itemsize: int) -> None:
         source = self[-1]
         source.size = itemsize + sum([(count - 1) * stride for count, _, stride in loops])
         size = itemsize + sum([(count - 1) * stride for count, stride, _ in loops])

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transom.geometry.arrangement import memory_order
 from transom.geometry.axis import Axis
 from transom.geometry.footprint import fewest_taps
 from transom.geometry.padding import IGNORE
 from transom.kernels.cpu.reduce.dtypes import exact_float
-from transom.kernels.cpu.tiles.regions import is_inside, memory_order, positions_inside
+from transom.kernels.cpu.tiles.regions import is_inside, positions_inside
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
 from transom.spec.dtypes import WHOLE_32
@@ -58,6 +59,15 @@ class Problem(NamedTuple):
     #: The taps of a window, and of the one that loses most to ignored padding.
     taps: int
     fewest: int
+
+    @property
+    def windows(self) -> list[int]:
+        return [d.windows for d in self.dimensions]
+
+    @property
+    def outermost(self) -> int:
+        """The first dimension along which a window has several taps, or else 0."""
+        return next((i for i, d in enumerate(self.dimensions) if d.axis.window > 1), 0)
 
     @property
     def floats(self) -> str:

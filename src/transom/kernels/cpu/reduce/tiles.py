@@ -93,8 +93,8 @@ def cut_tiles(
     `fixed` has its size along the first few axes.
     """
     dimensions, itemsize = problem.dimensions, STORED[working]
-    totals, sizes = [1, *[d.windows for d in dimensions]], [d.axis.size for d in dimensions]
-    outermost = next((i for i, d in enumerate(dimensions) if d.axis.window > 1), 0)
+    totals, sizes = [1, *problem.windows], [d.axis.size for d in dimensions]
+    outermost = problem.outermost
 
     def measure(blocks: Sequence[int]) -> tuple[float, float]:
         lengths = list(map(AxisForm.length, forms, blocks[1:]))
@@ -136,7 +136,7 @@ def job(
 ) -> Job:
     """The job that follows `tile_table`."""
     row = tile_table(tile, name, table, places, counts)
-    tasks = count_tasks([d.windows for d in tile.problem.dimensions], tile.blocks)
+    tasks = count_tasks(tile.problem.windows, tile.blocks)
     return workspace.job(Unit("reduce_tiles"), row, tasks, tile.cycles)
 
 
@@ -158,7 +158,7 @@ def tile_table(
         x = converted(x, problem.stored, working, inward=True)
     if working.startswith("float"):
         out = converted(out, problem.result, working, inward=False)
-    totals, blocks = [1, *[span.size for span in results]], [1, *tile.blocks]
+    totals, blocks = [1, *problem.windows], [1, *tile.blocks]
     rule = _rule(problem, working, counts)
     return ReduceTable(as_grid(totals, blocks), x, out, Unit(name, working), table, rule)
 

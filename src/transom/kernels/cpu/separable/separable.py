@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import gcd, prod
 
+from transom.geometry.arrangement import memory_order
 from transom.geometry.axis import Axis
 from transom.kernels.cpu.compiler.units import Unit
 from transom.kernels.cpu.conv.depthwise import tap_runs
@@ -17,20 +18,13 @@ from transom.kernels.cpu.tiles.grid import (
     TASK_CYCLES,
     Workspace,
     as_grid,
-    ceil_div,
     count_tasks,
     cut_with_halos,
+    odd_lines,
     round_up,
     traffic,
 )
-from transom.kernels.cpu.tiles.regions import (
-    AxisForm,
-    compact,
-    converted,
-    memory_order,
-    region,
-    whole,
-)
+from transom.kernels.cpu.tiles.regions import AxisForm, compact, converted, region, whole
 from transom.kernels.cpu.tiles.tables import Loop, Span
 from transom.kernels.operand import Operand
 from transom.spec.call import Call
@@ -95,7 +89,7 @@ def _lay_out(spans: Sequence[Span], blocks: Sequence[int], size: int) -> tuple[l
         packed.append(span._replace(pitch=size, run_pitch=run))
         size, inner = run * span.runs, size
         if size >= 4 * ALIGNMENT > inner:
-            size = (ceil_div(size, ALIGNMENT) | 1) * ALIGNMENT
+            size = odd_lines(size)
     return packed[::-1], size
 
 

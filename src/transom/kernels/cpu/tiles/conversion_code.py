@@ -17,7 +17,7 @@ from transom.kernels.cpu.tiles.nests_code import (
     simplify,
     sink,
 )
-from transom.kernels.cpu.tiles.tables import Conversion
+from transom.kernels.cpu.tiles.tables import Conversion, NestLoop
 
 _conversion = reader(Conversion)
 #: The hardware does not foresee short runs, so those up to this many bytes are fetched ahead.
@@ -27,7 +27,6 @@ _AHEAD = 2048
 #: The shape of a block that is converted and then transposed, or the other way round.
 _ROWS, _ROW_BYTES = 16, 512
 _block = allocator(_ROWS * _ROW_BYTES // 8)
-_Loop = tuple[int, int, int]
 
 
 @compiled
@@ -44,7 +43,9 @@ def _copier(inward: bool) -> Any:
     stored_side, float_side = (2, 1) if inward else (1, 2)
 
     @compiled
-    def convert_runs(zero: Any, table: int, to: int, source: int, runs: _Loop, count: int) -> None:
+    def convert_runs(
+        zero: Any, table: int, to: int, source: int, runs: NestLoop, count: int
+    ) -> None:
         """Convert runs of `count` neighbours, which fill at least a vector."""
         _, stored, itemsize = _conversion(table, 0)
         to_size, size = (size_of(zero), itemsize) if inward else (itemsize, size_of(zero))
@@ -62,7 +63,7 @@ def _copier(inward: bool) -> Any:
 
     @inlined
     def convert_blocks(
-        zero: Any, table: int, to: int, source: int, outer: _Loop, inner: _Loop
+        zero: Any, table: int, to: int, source: int, outer: NestLoop, inner: NestLoop
     ) -> None:
         """The same for floats that are not neighbours, by way of a block in which they are."""
         block, nest, size = _block(), stack(), size_of(zero)

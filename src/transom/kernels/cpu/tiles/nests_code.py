@@ -2,7 +2,7 @@
 
 from transom.kernels.cpu.compiler.intrinsics import call_at, linked, reader, set_word, word
 from transom.kernels.cpu.compiler.jit import compiled, inlined
-from transom.kernels.cpu.tiles.tables import Conversion
+from transom.kernels.cpu.tiles.tables import Conversion, NestLoop
 
 _transfer, _conversion = linked("transfer"), reader(Conversion)
 
@@ -15,7 +15,7 @@ def set_loop(nest: int, i: int, count: int, to: int, source: int) -> None:
 
 
 @inlined
-def get_loop(nest: int, i: int) -> tuple[int, int, int]:
+def get_loop(nest: int, i: int) -> NestLoop:
     """Loop `i`; before the outermost there are loops of one step."""
     if i < 0:
         return 1, 0, 0

@@ -192,8 +192,3 @@ def outer_sum(offsets: Sequence[np.ndarray]) -> np.ndarray:
     for each in offsets:
         total = (total[:, None] + each).ravel()
     return total
-
-
-def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """An array's axes, the outermost first."""
-    return sorted(range(len(shape)), key=lambda i: -abs(strides[i]) * (shape[i] > 1) or -inf)

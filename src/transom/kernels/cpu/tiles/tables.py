@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 #: A position past the end of every axis.
 FAR = 1 << 62
+#: A loop of a copy: its count, and its strides in the target and in the source.
+NestLoop = tuple[int, int, int]
 
 
 class Cut(NamedTuple):

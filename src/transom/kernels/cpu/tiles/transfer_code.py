@@ -18,16 +18,16 @@ from transom.kernels.cpu.compiler.vectors import (
     transposer,
 )
 from transom.kernels.cpu.tiles.nests_code import get_loop, offsets_of, set_loop, simplify, sink
+from transom.kernels.cpu.tiles.tables import NestLoop
 
 _move32, _move16, _move8, _move4, _move2, _move1 = [mover(size) for size in (32, 16, 8, 4, 2, 1)]
 _transpose4, _transpose8, _move_alternate = transposer(4), transposer(8), alternate_mover(4)
 #: The hardware prefetches this many streams, so a transpose keeps a loop this short innermost.
 _FEW_STREAMS = 16
-_Loop = tuple[int, int, int]
 
 
 @inlined
-def _copy_runs(to: int, source: int, loop: _Loop, run: int, ahead: int) -> None:
+def _copy_runs(to: int, source: int, loop: NestLoop, run: int, ahead: int) -> None:
     count, to_stride, stride = loop
     start, filled = to, 0
     if stride == 0 and to_stride == run and count * run > 64 and 32 % run == 0:
@@ -93,7 +93,7 @@ def _copy_runs(to: int, source: int, loop: _Loop, run: int, ahead: int) -> None:
 
 @inlined
 def _transpose(
-    to: int, source: int, middle: _Loop, strip: _Loop, line: _Loop, itemsize: int
+    to: int, source: int, middle: NestLoop, strip: NestLoop, line: NestLoop, itemsize: int
 ) -> None:
     """Follow one strip of rows to its end before the next, so that few streams are open at once."""
     side = BLOCK // 4 if itemsize == 4 else BLOCK // 8
