@@ -19,7 +19,7 @@ from transom.kernels.triton.executable import Executable
 DEVICE = LIBRARY.device
 UNFOLDED = {"patch_layout": "N(Chw)(HW)", **FIRST}
 CROSS = ((False, True, False), (True, True, True), (False, True, False))
-#: Between them: vectors, lanes that lie apart, single elements, several passes, several rounds.
+#: Between them: vectors, lanes that lie apart, single elements, several passes and rounds, runs.
 CALLS = [
     make("patches", (2, 4, 7, 9), 3, **UNFOLDED),
     make("patches", (2, 7, 9, 8), (2, 3), dilation=2, pad_value=-3.0, **LAST),
@@ -46,6 +46,9 @@ CALLS = [
     make("reduce", (2, 9, 8, 4), 3, "sum", pad_mode=("ignore", "wrap"), dtype="float16", **LAST),
     make("reduce", (2, 2, 7, 9), 5, "median", pad_mode="edge", **FIRST),
     make("reduce", (2, 7, 9, 3), CROSS, "quantile", q=0.25, skip_nan=True, min_count=3, **LAST),
+    make("max_pool", (2, 41, 8), 11, layout="NWC", stride=2, dilation=2, return_indices=True),
+    make("avg_pool", (2, 45, 12), 5, layout="NWC", stride=3, dilation=3, padding=4, ceil=True),
+    make("reduce", (330, 8), 300, "mean", layout="WC", padding=((5, -2),), skip_nan=True),
 ]
 each_call = pytest.mark.parametrize("case", CALLS, ids=lambda case: case.op)
 
@@ -129,6 +132,22 @@ def test_gradients_of_wide_pools_in_half_precision(name, stride):
     y.sum().backward()
     getattr(functional, f"{name}2d")(wide, 7, stride, 3).sum().backward()
     assert_close(x.grad.cpu(), wide.grad.half())
+
+
+@pytest.mark.parametrize("memory", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("settings", [(3, 2, 1, 1), (7, 1, 3, 1), ((9, 8), (1, 2), 2, (1, 2))])
+def test_the_gradient_of_maxima_goes_to_the_element_that_pytorch_picks(settings, memory, launches):
+    generator = torch.Generator().manual_seed(0)
+    plain = torch.randint(-9, 9, (2, 8, 13, 20), generator=generator).float()  # Many are equal.
+    plain[0, :, 3::5, 2::7], plain[1, :, :10, :17] = np.nan, -np.inf
+    x = plain.to(DEVICE).contiguous(memory_format=memory).clone().requires_grad_()
+    named = dict(zip(("window", "stride", "padding", "dilation"), settings))
+    y = tr.max_pool(x, layout="NCHW", **named)
+    cotangent = torch.randint(1, 99, y.shape, generator=generator).float()
+    y.backward(cotangent.to(DEVICE))
+    functional.max_pool2d(plain.requires_grad_(), *settings).backward(cotangent)
+    assert len(launches) == 2
+    assert_close(x.grad.cpu(), plain.grad, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("reduction", ["sum", "mean", "min", "max", "median"])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -41,6 +42,30 @@ def test_cuda_gets_no_channels_last_pooling_that_it_gets_wrong(op, tracked, sett
     calls = recorded("cuda", lambda: getattr(tr, op)(x, 3, **settings))
     (given,) = [args[0] for name, args, _ in calls if "pool2d" in name]
     assert given.stride() == torch.empty(given.shape).stride()
+
+
+@pytest.mark.parametrize("memory", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("op", ["conv", "max_pool", "avg_pool"])
+def test_a_call_in_pytorchs_order_of_axes_is_just_its_native_operation(op, memory):
+    x = torch.randn(2, 4, 7, 7).contiguous(memory_format=memory)
+    second = torch.randn(6, 4, 3, 3) if op == "conv" else 3
+    calls = recorded("cuda", lambda: getattr(tr, op)(x, second, layout="NCHW", stride=2))
+    (y,) = [each[0] if op == "max_pool" else each for name, _, each in calls if op in name]
+    assert {name for name, _, _ in calls if op not in name} <= {"permute"}
+    assert sum(args[0] is not x for name, args, _ in calls if name == "permute") == 0
+    assert y.is_contiguous(memory_format=memory)
+    assert_close(y, getattr(functional, f"{op}2d")(x, second, stride=2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int32])
+@pytest.mark.parametrize("bias", [None, 2.0, torch.arange(6.0)])
+def test_autocast_and_mixed_dtypes_give_on_an_accelerator_what_they_give_on_a_cpu(dtype, bias):
+    x, kernel = torch.randint(-2, 3, (2, 4, 7, 7)).to(dtype), torch.ones(6, 4, 3, 3)
+    for enabled in (False, True):
+        with torch.autocast("cpu", enabled=enabled):
+            expected = tr.conv(x, kernel, bias=bias, **FIRST)
+            with off_cpu():
+                assert_close(tr.conv(x, kernel, bias=bias, **FIRST), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("op", ["conv", "conv_transpose", "conv_kernel_grad"])

@@ -13,7 +13,7 @@ from transom.kernels import Operand
 from transom.kernels.triton import gram
 from transom.kernels.triton.schedule import schedule
 from transom.spec.call import IMAGE
-from transom.spec.operations import OPERATIONS, plan_from_shapes
+from transom.spec.operations import OPERATIONS, SCATTER_ADD, plan_from_shapes
 
 triton = pytest.importorskip("triton", reason="Triton has wheels for Linux alone")
 
@@ -49,9 +49,11 @@ def test_make_gpu_says_when_there_is_none():
     assert "There is no GPU" in done.stderr
 
 
-def launches(op, shape, *arguments, dtype="bfloat16", aligned=True, **settings):
+def launches(op, shape, *arguments, dtype="bfloat16", aligned=True, gradient=False, **settings):
     call = plan_from_shapes(OPERATIONS[op], shape, *arguments, **LAST, **settings).call
     itemsize = int(dtype[-2:]) // 8
+    if gradient:
+        call = replace(call, op=SCATTER_ADD)
     source = next(iter(call.op.operands.values()))
     dense = replace(call, op=replace(call.op, result=source), memory_order=()).result_strides
     operand = Operand(dtype, itemsize, tuple([itemsize * stride for stride in dense]))
@@ -67,6 +69,7 @@ def launches(op, shape, *arguments, dtype="bfloat16", aligned=True, **settings):
         (launches("patches", (2, 2**15, 2**15, 3), 3, dtype="float64"), False),
         (launches("fold", (2, 5, 5, 3, 3, 16), 3, stride=2, dilation=3, output_size=9), True),
         (launches("max_pool", (2, 20, 20, 16), 13, stride=1, return_indices=True), True),
+        (launches("max_pool", (2, 20, 20, 16), 13, stride=1, gradient=True), True),
         (launches("max_pool", (2, 20, 20, 16), 3, dtype="float16", aligned=False), False),
         (launches("avg_pool", (2, 2**15, 2**15, 8), (1, 1001), dtype="float32", stride=1), True),
         (launches("reduce", (2, 20, 20, 16), 7, "sum", dtype="float32", skip_nan=True), True),

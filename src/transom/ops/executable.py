@@ -2,17 +2,18 @@
 
 Where a kernel can work on the caller's arrays as they lie, that function is the prepared kernel
 itself, and the cache keeps it under the settings and the arrays' dtypes, shapes and strides.
-Otherwise it takes the steps to the canonical arrays and back.
+Otherwise it takes the steps to the canonical arrays and back, unless the backend has a shortcut.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from transom.backends import backend_of, companion
 from transom.geometry.sizes import Shape
 from transom.kernels import Operand, Signature, can_convert
+from transom.lowering.overflow import without_overflow
 from transom.ops.canonical import from_canonical, make_plan, remembered, spread_batch, to_canonical
 from transom.ops.choice import choose, converts, run, takes_half, with_dtypes, working_dtype
 from transom.spec.backend import Array, Backend
@@ -20,13 +21,18 @@ from transom.spec.cache import recall
 from transom.spec.call import Call, Operation, Plan
 from transom.spec.dtypes import HALF, ordered_dtype
 
+#: The shape and dtype of each operand, or `None` for one that is left out.
+Specs: TypeAlias = Sequence[tuple[Shape, str] | None]
+
 
 def apply(op: Operation, arrays: Sequence[Any], settings: tuple[Any, ...]) -> Any:
     """Compute an operation. `settings` are its planner's other arguments, in order."""
     b, arrays = adopt(op, arrays)
     if b.bridge is not None and (signatures := b.bridge.signatures(arrays)) is not None:
         return remembered(b, _executable, (b, op, signatures), settings)(arrays)
-    specs = [None if x is None else (b.shape(x), b.dtype(x)) for x in arrays]
+    specs = tuple([None if x is None else (b.shape(x), b.dtype(x)) for x in arrays])
+    if b.shortcut is not None:
+        return remembered(b, _without_kernel, (b, op, specs), settings)(arrays)
     return compute(b, *plan_call(b, op, specs, settings), arrays)
 
 
@@ -120,9 +126,7 @@ def in_place(
     return call, tuple(operands)
 
 
-def plan_call(
-    b: Backend, op: Operation, specs: Sequence[tuple[Shape, str] | None], settings: Sequence[Any]
-) -> tuple[Plan, str]:
+def plan_call(b: Backend, op: Operation, specs: Specs, settings: Sequence[Any]) -> tuple[Plan, str]:
     """The plan and the result's dtype, from the shape and dtype of each operand."""
     dtypes = {name: spec[1] for name, spec in zip(op.operands, specs) if spec}
     dtype = result_dtype(b, op, dtypes, settings)
@@ -148,6 +152,20 @@ def _executable(
     plan, dtype = plan_call(b, op, specs, settings)
     found = in_place(b, plan, dtype, signatures)
     if found is None:
-        return partial(compute, b, plan, dtype)
+        return _steps(b, plan, dtype, specs)
     # Recalled by the call too, since some spellings of its settings can be no key.
     return recall(b.bridge.prepare, *found, plan.result.shape)
+
+
+def _without_kernel(
+    b: Backend, op: Operation, specs: Specs, *settings: Any
+) -> Callable[[Sequence[Array]], Any]:
+    return _steps(b, *plan_call(b, op, specs, settings), specs)
+
+
+def _steps(b: Backend, plan: Plan, dtype: str, specs: Specs) -> Callable[[Sequence[Array]], Any]:
+    steps, call = partial(compute, b, plan, dtype), plan.call
+    if b.shortcut is None or call.working or dtype_to_compute_in(b, plan, dtype) != dtype:
+        return steps
+    native = without_overflow(b, call, dtype) is call and choose(b, call, dtype).is_native
+    return (native and b.shortcut(b, plan, dtype, specs)) or steps

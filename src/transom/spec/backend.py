@@ -36,6 +36,9 @@ class Backend(ABC):
     engine: str
     #: How the kernels reach the library's memory: a `kernels.Bridge`, or `None` if they cannot.
     bridge: Any = None
+    #: `shortcut(backend, plan, dtype, specs)` gives the native operation as a function of the
+    #: caller's arrays, which have the shapes and dtypes `specs`, or `None` if it cannot take them.
+    shortcut: Any = None
     #: A module of `jvp`, `vjp`, `vmap`, `holds_arrays` and `zeros_like`, if the library has them.
     #: The first three take a function of arrays. For `vmap` it returns a tuple of arrays; for the
     #: others a pair of tuples, of the arrays to differentiate and of those to pass through.

@@ -74,6 +74,11 @@ class Implementation:
     #: `describe(backend, call, dtype)` gives its name in `explain`, where it is not a lowering.
     describe: Callable[..., str] | None = None
 
+    @property
+    def is_native(self) -> bool:
+        """Whether it is the library's own operation, with no step before it."""
+        return "native" in self.algorithms and self.cost is Cost.USUAL
+
     def refusal(self, context: Any, call: Call, dtype: str) -> str | None:
         """Why it cannot serve a call, or `None` if it can."""
         if call.shifted and not self.shifts:

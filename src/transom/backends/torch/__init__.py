@@ -9,6 +9,7 @@ from transom.backends.torch.bridge import TorchBridge
 from transom.backends.torch.context import Context, context_of, is_dense
 from transom.backends.torch.gpu import GpuBridge
 from transom.backends.torch.primitives import TorchPrimitives
+from transom.backends.torch.shortcuts import shortcut
 from transom.backends.torch.tuning import TUNING
 
 
@@ -18,6 +19,8 @@ class TorchBackend(TorchPrimitives):
     def __init__(self, context: Context, engine: str) -> None:
         super().__init__(context, engine)
         self.spreads_by_fold = not context.cpu
+        if context.plain and not context.cpu:
+            self.shortcut = shortcut
         if context.plain and not (context.tracked or context.autocast):
             if context.cpu:
                 self.bridge = TorchBridge(context.channels_last_ndim)

@@ -82,8 +82,8 @@ def gradients(
     """The gradient by each operand that is `wanted`, which lies in memory as that operand does."""
     operands, indices = _recalled(ctx, call)
     found: list[Tensor | None] = []
-    if call.op.reduction and grad.itemsize == 2:
-        grad = grad.float()  # The steps of a pooling's gradient would each round to half precision.
+    if call.op.reduction and not call.op.selects and grad.itemsize == 2:
+        grad = grad.float()  # The steps of a mean's gradient would each round to half precision.
     canonical = to_canonical(grad, call.op.result, call)
     for i, (form, needed) in enumerate(zip(forms_of(call), wanted)):
         if not needed:

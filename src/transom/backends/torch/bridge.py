@@ -16,7 +16,7 @@ from transom.kernels.bridge import executables
 from transom.spec.cache import recall
 from transom.spec.call import KERNEL, Call, Form, Plan
 
-_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def is_tracked(tensors: Sequence[Tensor | None]) -> bool:
@@ -59,7 +59,7 @@ class TorchBridge(Bridge):
         return Operand(NAMES[dtype], dtype.itemsize, tuple([dtype.itemsize * n for n in strides]))
 
     def empty(self, like: Tensor, shape: Sequence[int], dtype: str | None = None) -> Tensor:
-        kind = _FORMATS[self._ndim] if len(shape) == self._ndim else torch.contiguous_format
+        kind = FORMATS[self._ndim] if len(shape) == self._ndim else torch.contiguous_format
         own = like.dtype if dtype is None else DTYPES[dtype]
         return memory.in_huge_pages(torch.empty(shape, dtype=own, device="cpu", memory_format=kind))
 

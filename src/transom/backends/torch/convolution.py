@@ -1,5 +1,6 @@
 """PyTorch's convolutions, on canonical arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -61,6 +62,11 @@ def _unfit_arrays(call: Call, dtype: str) -> str | None:
 def conv(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
     y = _FORWARD[call.rank - 1](_enter(call, x), *_weights(call, kernel, bias), *_settings(call))
     return _leave(call, y)
+
+
+def conv_in_own_order(call: Call) -> Callable[..., Tensor]:
+    forward, settings = _FORWARD[call.rank - 1], _settings(call)
+    return lambda x, kernel, bias=None: forward(x, _plain_strides(call, kernel), bias, *settings)
 
 
 def transpose(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -16,6 +16,7 @@ from transom.lowering.padding import pad_image
 from transom.spec.cache import recall
 from transom.spec.call import Call
 from transom.spec.engines import KERNELS
+from transom.spec.operations import SCATTER_ADD
 
 
 class GpuBridge(TorchBridge):
@@ -57,16 +58,24 @@ class _OnDevice:
 
 def launch(call: Call, tensors: Sequence[Any]) -> Any:
     """Run a kernel on ordinary tensors in PyTorch's order of axes. The results are no views."""
-    x, *fill = [each for each in tensors if each is not None]
+    x, *extra = [each for each in tensors if each is not None]
+    if call.op is SCATTER_ADD:
+        x, extra[0] = _with_equal_strides(x, extra[0])
     source = as_operand(x.dtype, x.stride(), forms_of(call)[0], call)
-    executable = recall(_OnDevice, x.device, schedule.schedule, call, source, bool(fill))
+    executable = recall(_OnDevice, x.device, schedule.schedule, call, source, bool(extra))
     layout = recall(result_layout, call)
     dtype = DTYPES[call.result_dtype] if call.result_dtype else x.dtype
     results = [x.new_empty_strided(*layout, dtype=dtype)]
     if call.return_indices:
         results.append(x.new_empty_strided(*layout, dtype=torch.int64))
-    executable.launch(None, [each.data_ptr() for each in (x, *results, *fill)])
+    executable.launch(None, [each.data_ptr() for each in (x, *results, *extra)])
     return tuple(results) if call.return_indices else results[0]
+
+
+def _with_equal_strides(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    if x.stride() != indices.stride():
+        x = torch.empty_like(indices, dtype=x.dtype).copy_(x)
+    return x, indices if x.stride() == indices.stride() else indices.clone()
 
 
 def patch_products(b: Any, call: Call, x: Tensor) -> Tensor | None:

@@ -107,6 +107,13 @@ def avg_pool(b: Any, call: Call, x: Tensor) -> Tensor:
     return _sweep(_means, b.context, call, x)
 
 
+def pool_in_own_order(context: Context, call: Call) -> Callable[[Tensor], Tensor]:
+    """The maxima or the means, on a device other than the CPU."""
+    operation, pooled = _maxima if call.op.selects else _means, range(call.rank)
+    slides = [_slide(call, axis) or _Slide() for axis in call.axes]
+    return lambda x: _pool(operation, call, _planar(x, context, call), slides, pooled)
+
+
 def sum_pool(b: Any, call: Call, x: Tensor) -> Tensor:
     return _sweep(partial(_means, divisor=1), b.context, call, x)
 
@@ -128,6 +135,8 @@ def adaptive_max_pool(b: Any, call: Call, x: Tensor) -> Any:
 
 
 def scatter_add(b: Any, call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    if x.itemsize == 2:  # Each addition would round.
+        return scatter_add(b, call, x.float(), indices).to(x.dtype)
     # Not by `flatten`, for which the `vmap` behind `is_grads_batched` has no rule.
     rows = call.batch, product(call.positions), call.channels
     x, indices = x.reshape(rows), indices.reshape(rows)

@@ -6,6 +6,11 @@ No size or stride of an array is in a variant, so a new shape seldom needs a new
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+#: Triton's names of the dtypes that the kernels compute with.
+FLOATS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
+#: The places of a call's addresses. The last is for indices, or for the element that pads patches.
+WORKSPACE, SOURCE, RESULT, EXTRA = range(4)
+
 
 class Dim(NamedTuple):
     """An axis of the result. A thread finds its place on each from its number."""
@@ -28,12 +33,15 @@ class Span(NamedTuple):
     stop: int
     stride: int
     #: For a fold, the stride between the taps of a patch.
-    tap_stride: int
+    tap_stride: int = 0
     #: What a step along the axis adds to a maximum's index.
-    index_stride: int
+    index_stride: int = 0
     #: The elements that a mean divides by.
-    counted_start: int
-    counted_stop: int
+    counted_start: int = 0
+    counted_stop: int = 0
+    #: Where windows go in runs, their number and the stride between their results.
+    windows: int = 0
+    target_stride: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,8 @@ class Slide:
     radix: int = 1
     #: Whether some of them may lie outside the source.
     masked: bool = True
+    #: Whether its windows go in runs. The stride and the taps are then those of a whole run.
+    in_runs: bool = False
     #: For a fold. Only every `common`-th element is reached, by every `tap_step`-th tap, and
     #: multiplying by `inverse` divides by the dilation modulo that step.
     common: int = 1
@@ -78,7 +88,9 @@ class Variant:
     #: For reductions: the dtypes of a round of taps and of all rounds together.
     partial: str = "fp32"
     total: str = "fp32"
-    #: The taps of a result go in rounds, each of which is unrolled.
+    #: A place stands for a run of so many windows, each of which begins one tap after the last.
+    run: int = 1
+    #: The taps that they all share go in rounds, each of which is unrolled.
     taps: int = 1
     rounds: int = 1
     unrolled: int = 1
@@ -90,7 +102,7 @@ class Variant:
     skips: bool = False
     min_count: int = 0
     #: Beside its values, a launch may read an earlier one's "indices" or "counts", and write its
-    #: own. These are their dtypes, if it does.
+    #: own; or "targets", the indices that a fold's values go to. Then come their dtypes.
     beside: str = ""
     earlier: str = ""
     own: str = ""
@@ -112,3 +124,9 @@ class Launch(NamedTuple):
     numbers: tuple[Any, ...]
     #: For each of the kernel's arrays, which address of the call it lies behind, and how far.
     arrays: tuple[tuple[int, int], ...] = ()
+
+
+class Schedule(NamedTuple):
+    launches: list[Launch]
+    #: In bytes.
+    workspace: int = 0

@@ -7,14 +7,13 @@ from typing import Any
 import triton
 from triton.compiler import ASTSource
 
-from transom.kernels.triton import gram_code, quantile_code, windows_code
-from transom.kernels.triton.arguments import Launch
+from transom.kernels.triton import gram_code, quantile_code, reduce_code, windows_code
+from transom.kernels.triton.arguments import Launch, Schedule
 from transom.kernels.triton.grid import VECTOR
-from transom.kernels.triton.schedule import Schedule
 
 _KERNELS = {
     "patches": windows_code.patches,
-    "reduce": windows_code.reduce,
+    "reduce": reduce_code.reduce,
     "quantile": quantile_code.quantile,
     "gram": gram_code.gram,
 }

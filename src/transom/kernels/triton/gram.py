@@ -5,9 +5,8 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from transom.kernels.operand import Operand
-from transom.kernels.triton.arguments import Launch
+from transom.kernels.triton.arguments import FLOATS, RESULT, SOURCE, Launch, Schedule
 from transom.kernels.triton.grid import VECTOR, dim_of
-from transom.kernels.triton.schedule import FLOATS, RESULT, SOURCE, Schedule
 from transom.spec.call import Call
 
 #: The multiprocessors of an H100. A GPU with another number loses only a part of its last wave.

@@ -10,7 +10,8 @@ from transom.kernels.triton.arguments import Dim, Launch, Slide, Span, Variant
 #: The widest access, in bytes.
 VECTOR = 16
 #: Lanes that lie apart need this many elements between them, for a warp's stores to be adjacent.
-_LEAST_RUN = 32
+_LEAST_ROW = 32
+_STRIDES = "stride", "tap_stride", "target_stride"
 
 
 class Share(NamedTuple):
@@ -26,6 +27,7 @@ class Share(NamedTuple):
 
 #: The best that were measured on an H100. A fold's lanes would each read other cache lines.
 COPYING, FOLDING, POOLING = Share(8, 8, 2, 4), Share(8, 2, 1, 1), Share(4, 4, 1, 4)
+RUNNING = Share(4, 2, 1, 2)
 #: A window fills a thread's registers.
 SORTING = Share(4, 1, 1, 1)
 
@@ -62,9 +64,7 @@ def launch(
         replace(s, dim=places.get(s.dim, -1), tap_dim=places.get(s.tap_dim, -1)) for s in slides
     ]
     dims = [dim_of(n, a // widest, b // widest) for n, a, b, _ in axes]
-    spans = [
-        s._replace(stride=s.stride // widest, tap_stride=s.tap_stride // widest) for s in spans
-    ]
+    spans = [s._replace(**{name: getattr(s, name) // widest for name in _STRIDES}) for s in spans]
     per_thread = 1 if widest > 1 else share.places_apart if lanes > 1 else share.places_alone
     variant = Variant(
         offset="int64" if wide else "int32", slides=tuple(slides), lanes=lanes, vector=widest > 1,
@@ -80,11 +80,12 @@ def _reach(axes: Sequence[ResultAxis], slides: Sequence[Slide], spans: Sequence[
     source = sum([axis.size * axis.source_stride for axis in axes])
     source += sum([n.stop * n.stride + s.window * n.tap_stride for s, n in zip(slides, spans)])
     # The last program runs past the end.
-    numbers = [source, prod([axis.size for axis in axes]) + 2**16, prod([s.window for s in slides])]
+    target = max([axis.size * axis.target_stride for axis in axes]) + 2**16
+    numbers = [source, target, prod([max(s.window, s.taps) for s in slides])]
     for slide, span in zip(slides, spans):
         padded = axes[slide.dim].size * slide.stride + slide.window * slide.dilation
         numbers += [padded + 2 * abs(span.low) + span.counted_stop, slide.tap_step * slide.inverse]
-        numbers.append(span.stop * span.index_stride)
+        numbers.append(max(span.stop, axes[slide.dim].size) * span.index_stride)
     return max(numbers)
 
 
@@ -107,12 +108,12 @@ def _vector(axes: Sequence[ResultAxis], spans: Sequence[Span], most: int) -> int
     if axes[0][1:] != (1, 1, True):
         return 1
     strides = [n for axis in axes[1:] for n in axis[1:3]]
-    return gcd(most, axes[0].size, *strides, *[n for s in spans for n in (s.stride, s.tap_stride)])
+    return gcd(most, axes[0].size, *strides, *[getattr(s, n) for s in spans for n in _STRIDES])
 
 
 def _lanes_apart(axes: Sequence[ResultAxis], most: int) -> tuple[int, int]:
     """The axis, such as the channels of planes, whose elements can best share their arithmetic."""
-    outer = [i for i, axis in enumerate(axes) if axis.plain and axis.target_stride >= _LEAST_RUN]
+    outer = [i for i, axis in enumerate(axes) if axis.plain and axis.target_stride >= _LEAST_ROW]
     options = [(i, gcd(axes[i].size, most)) for i in outer]
     return max(options, key=lambda option: option[1], default=(0, 1))
 

@@ -8,7 +8,8 @@ from transom.spec.call import Call
 from transom.spec.plan_reduce import statistic_of, tap_count
 from transom.spec.reductions import MAX, MEAN, MIN, QUANTILE, SUM
 
-OPERATIONS = (ops.PATCHES, ops.FOLD, ops.MAX_POOL, ops.AVG_POOL, ops.SUM_POOL, ops.REDUCE)
+_POOLS = ops.MAX_POOL, ops.AVG_POOL, ops.SUM_POOL
+OPERATIONS = (ops.PATCHES, ops.FOLD, *_POOLS, ops.SCATTER_ADD, ops.REDUCE)
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _LEAST_TRITON, _LEAST_NVIDIA = (3, 6), 80
 _MOST_BEYOND_TWO_INPUTS = 4 << 20
@@ -23,7 +24,7 @@ def unsupported(call: Call, dtype: str) -> str | None:
         return "the GPU kernels copy elements of at most 8 bytes"
     if call.repeats:
         return "the GPU kernels know constant padding only"
-    if call.shifted:
+    if call.shifted or call.bins:
         return "the GPU kernels need evenly spaced windows"
     if not (call.channels and all(call.sizes)):
         return "the input has no elements"
