@@ -114,3 +114,10 @@ def test_the_norm_of_zeros_has_a_gradient_of_zero(autodiff, p):
     x = np.zeros(4, "float32")
     (gradient,) = autodiff.gradients(lambda x: tr.lp_pool(x, 2, layout="W", p=p), [x], x[:2] + 1)
     assert_array_equal(gradient, x)
+
+
+@pytest.mark.parametrize("op", ["avg_pool", "lp_pool", "max_pool"])
+def test_a_pooling_whose_ceil_drops_a_window_of_padding(autodiff, op):
+    settings = {"stride": (2, 1), "padding": ((0, 0), (0, 2)), "ceil": True}
+    settings |= {"p": 2} if op == "lp_pool" else {}
+    check_gradients(autodiff, *problem(make(op, (1, 2, 3, 2), (1, 2), layout="NCHW", **settings)))

@@ -105,6 +105,14 @@ def test_half_precision_rounds_once(case, dtype):
     assert_close(y.cpu().float(), expected, rtol=rounding, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("op", ["max_pool", "avg_pool"])
+def test_taps_beyond_31_bits(op):
+    far = {"stride": 2**30, "dilation": 2**30, "padding": ((2**31, 5 * 2**30),)}
+    x = torch.arange(1.0, 9, device=DEVICE).view(1, 1, 8)
+    y = getattr(tr, op)(x, 5, layout="NWC", **far)
+    assert_close(y[:, :3], x.expand(1, 3, 8))
+
+
 def test_a_long_mean_does_not_drift():
     x = torch.full((1200 if DEVICE == "cpu" else 300_000,), 280.1, device=DEVICE)
     assert_close(tr.avg_pool(x, len(x), layout="W"), x[:1], rtol=3e-7, atol=0)
@@ -148,6 +156,16 @@ def test_the_gradient_of_maxima_goes_to_the_element_that_pytorch_picks(settings,
     functional.max_pool2d(plain.requires_grad_(), *settings).backward(cotangent)
     assert len(launches) == 2
     assert_close(x.grad.cpu(), plain.grad, rtol=0, atol=0)
+
+
+def test_batched_gradients_of_maxima_in_half_precision():
+    x = torch.randperm(392).view(2, 4, 7, 7).to(DEVICE, torch.float16).requires_grad_()
+    cotangents = torch.arange(96).view(3, 2, 4, 2, 2).to(x)
+    ours, theirs = [
+        torch.autograd.grad(y, x, cotangents, is_grads_batched=True)
+        for y in (tr.max_pool(x, 3, layout="NCHW"), functional.max_pool2d(x, 3))
+    ]
+    assert_close(ours, theirs, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("reduction", ["sum", "mean", "min", "max", "median"])

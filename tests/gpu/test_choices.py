@@ -68,6 +68,14 @@ def test_autocast_and_mixed_dtypes_give_on_an_accelerator_what_they_give_on_a_cp
                 assert_close(tr.conv(x, kernel, bias=bias, **FIRST), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("pad_mode", ["constant", "reflect"])
+def test_a_call_follows_the_dtype_of_each_autocast(pad_mode):
+    x, kernel = torch.ones(1, 4, 5, 5), torch.ones(4, 4, 3, 3)
+    for dtype in (torch.float16, torch.bfloat16):
+        with off_cpu(), torch.autocast("cpu", dtype):
+            assert tr.conv(x, kernel, pad_mode=pad_mode, **FIRST).dtype == dtype
+
+
 @pytest.mark.parametrize("op", ["conv", "conv_transpose", "conv_kernel_grad"])
 def test_an_accelerator_multiplies_no_integer_matrices(op):
     for case in cases.sample(op, 12, dtype="int32"):

@@ -63,21 +63,21 @@ def launches(op, shape, *arguments, dtype="bfloat16", aligned=True, gradient=Fal
 
 
 @pytest.mark.parametrize(
-    ("some", "vectors"),
+    ("some", "vector_bits"),
     [
-        (launches("patches", (2, 9, 9, 16), 3), True),
-        (launches("patches", (2, 2**15, 2**15, 3), 3, dtype="float64"), False),
-        (launches("fold", (2, 5, 5, 3, 3, 16), 3, stride=2, dilation=3, output_size=9), True),
-        (launches("max_pool", (2, 20, 20, 16), 13, stride=1, return_indices=True), True),
-        (launches("max_pool", (2, 20, 20, 16), 13, stride=1, gradient=True), True),
-        (launches("max_pool", (2, 20, 20, 16), 3, dtype="float16", aligned=False), False),
-        (launches("avg_pool", (2, 2**15, 2**15, 8), (1, 1001), dtype="float32", stride=1), True),
-        (launches("reduce", (2, 20, 20, 16), 7, "sum", dtype="float32", skip_nan=True), True),
-        (launches("reduce", (2, 20, 20, 16), 3, "median"), False),
-        (launches("conv", (2, 20, 20, 16), (3, 3, 16, 1)), True),
+        (launches("patches", (2, 9, 9, 16), 3), 128),
+        (launches("patches", (2, 2**15, 2**15, 3), 3, dtype="float64"), 0),
+        (launches("fold", (2, 5, 5, 3, 3, 16), 3, stride=2, dilation=3, output_size=9), 128),
+        (launches("max_pool", (2, 20, 20, 16), 13, stride=1, return_indices=True), 64),
+        (launches("max_pool", (2, 20, 20, 16), 13, stride=1, gradient=True), 128),
+        (launches("max_pool", (2, 20, 20, 16), 3, dtype="float16", aligned=False), 0),
+        (launches("avg_pool", (2, 2**15, 2**15, 8), (1, 1001), dtype="float32", stride=1), 128),
+        (launches("reduce", (2, 20, 20, 16), 7, "sum", dtype="float32", skip_nan=True), 128),
+        (launches("reduce", (2, 20, 20, 16), 3, "median"), 0),
+        (launches("conv", (2, 20, 20, 16), (3, 3, 16, 1)), 128),
     ],
 )
-def test_it_compiles_for_sm_90_with_no_atomics_or_local_memory(some, vectors):
+def test_it_compiles_for_sm_90_with_no_atomics_or_local_memory(some, vector_bits):
     from triton.backends.compiler import GPUTarget
 
     from transom.kernels.triton.executable import compile_for
@@ -86,7 +86,8 @@ def test_it_compiles_for_sm_90_with_no_atomics_or_local_memory(some, vectors):
         kernel = compile_for(GPUTarget("cuda", 90, 32), launch)
         instructions = set(re.findall(r"\b[A-Z]+(?:\.\w+)*", kernel.asm["sass"]))
         assert not [name for name in instructions if re.match(r"ATOM|RED\b|REDG|STL|LDL", name)]
-        assert any(re.match(r"LDG.*\.128", name) for name in instructions) == vectors
+        wide = [name for name in instructions if re.match(rf"LDG.*\.{vector_bits or 128}", name)]
+        assert bool(wide) == bool(vector_bits)
 
 
 def test_other_sizes_need_no_other_kernel():

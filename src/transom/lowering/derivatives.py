@@ -9,7 +9,7 @@ from math import prod
 from typing import Any
 
 from transom.geometry.axis import Axis
-from transom.geometry.sizes import product
+from transom.geometry.sizes import known, product
 from transom.lowering.axes import along, resplit
 from transom.lowering.overflow import of_bins
 from transom.lowering.pooling import divide_by_count
@@ -108,7 +108,7 @@ def _of_sums(run: Runner, b: Backend, call: Call, grad: Array) -> Array:
             for axis, pad in zip(call.axes, pads)
         ]
         return run(b, replace(call, op=ops.SUM_POOL, axes=tuple(axes), count_padding=False), grad)
-    axes = [replace(a, pad=(a.pad[0], a.pad[1] + a.overhang), ceil=False) for a in call.axes]
+    axes = list(map(_without_ceil, call.axes))
     if b.spreads_by_fold:
         fold = replace(call, op=ops.FOLD, axes=tuple(axes), count_padding=False)
         taps = resplit(b, grad, call.rank + 1, 0, [1] * call.rank)
@@ -116,6 +116,14 @@ def _of_sums(run: Runner, b: Backend, call: Call, grad: Array) -> Array:
     spread = replace(call, op=ops.CONV_TRANSPOSE, axes=tuple(axes), groups=call.channels)
     ones = b.broadcast(b.cast(b.arange(1) + 1, b.dtype(grad)), spread.kernel_shape)
     return run(b, replace(spread, count_padding=False, fast_algorithms=False), grad, ones)
+
+
+def _without_ceil(axis: Axis) -> Axis:
+    """The same windows by padding alone. `ceil` may have added one, or dropped one."""
+    low, high = axis.pad
+    if axis.ceil and known(axis.size):
+        return replace(axis, pad=(low, max(axis.reach - low - axis.size, 0)), ceil=False)
+    return replace(axis, pad=(low, high + axis.overhang), ceil=False)
 
 
 def _of_means(run: Runner, b: Backend, call: Call, grad: Array) -> Array:

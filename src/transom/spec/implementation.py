@@ -77,7 +77,7 @@ class Implementation:
     @property
     def is_native(self) -> bool:
         """Whether it is the library's own operation, with no step before it."""
-        return "native" in self.algorithms and self.cost is Cost.USUAL
+        return self.name == "native"
 
     def refusal(self, context: Any, call: Call, dtype: str) -> str | None:
         """Why it cannot serve a call, or `None` if it can."""

@@ -35,7 +35,8 @@ class Context(NamedTuple):
     plain: bool
     #: Whether a derivative with respect to the tensor may be taken.
     tracked: bool
-    autocast: bool
+    #: The dtype of the autocast that holds for the device, or "".
+    autocast: str
     #: The tensor's number of axes if it is in a channels-last memory format, else -1.
     channels_last_ndim: int
     #: Whether it is traced in a way that can follow an operator of Transom's.
@@ -55,9 +56,10 @@ def context_of(x: Tensor) -> Context:
     device, platform = x.device, platform_of(x)
     cpu = platform == "cpu"
     if x.is_cpu:
-        autocast = torch.is_autocast_enabled("cpu")
+        casts = torch.is_autocast_enabled("cpu")
     else:
-        autocast = not x.is_meta and _autocasts(device.type)
+        casts = not x.is_meta and _autocasts(device.type)
+    autocast = NAMES[torch.get_autocast_dtype(device.type)] if casts else ""
     channels_last_ndim = x.ndim if _is_channels_last(x) else -1
     opaque = traced and not exported and can_take_operator([x])
     facts = traced, exported, plain, tracked, autocast, channels_last_ndim, opaque

@@ -69,7 +69,7 @@ class TorchPrimitives(Backend):
 
     def autocast(self, dtype: str) -> str:
         if self.context.autocast and (dtype == "float32" or dtype in HALF):
-            return NAMES[torch.get_autocast_dtype(self.device.type)]
+            return self.context.autocast
         return dtype
 
     def finish(self, x: Tensor) -> Tensor:

@@ -91,7 +91,7 @@ class Variant:
     #: A place stands for a run of so many windows, each of which begins one tap after the last.
     run: int = 1
     #: The taps that they all share go in rounds, each of which is unrolled.
-    taps: int = 1
+    shared: int = 1
     rounds: int = 1
     unrolled: int = 1
     folds: bool = False
@@ -101,11 +101,12 @@ class Variant:
     #: Whether a NaN takes no part, and the fewest elements that do not give one.
     skips: bool = False
     min_count: int = 0
-    #: Beside its values, a launch may read an earlier one's "indices" or "counts", and write its
-    #: own; or "targets", the indices that a fold's values go to. Then come their dtypes.
+    #: The integers that go with the values: the "indices" of maxima, the "counts" of elements, or
+    #: the "destinations" that gradients go to.
     beside: str = ""
-    earlier: str = ""
-    own: str = ""
+    #: Their dtypes, where they are read and where they are written.
+    beside_source: str = ""
+    beside_target: str = ""
     #: For quantiles: the numbers of the taps, the pairs of places whose exchange sorts them, and
     #: for each possible count of elements, `Statistic.rank`.
     picked: tuple[int, ...] = ()

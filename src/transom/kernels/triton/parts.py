@@ -14,7 +14,7 @@ from transom.spec.call import Call
 class Strided(NamedTuple):
     """A canonical array: which address it lies behind and how far, and its strides in elements."""
 
-    place: tuple[int, int]
+    address: tuple[int, int]
     dtype: str
     strides: Sequence[int]
 

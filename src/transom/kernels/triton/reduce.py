@@ -57,14 +57,17 @@ def pool(call: Call, own: Statistic, x: Strided, y: Strided, aligned: bool) -> S
     selects = own.reduction.name if own.reduction.selects else ""
     beside = "indices" if call.return_indices else "counts" if own.skip_nan else ""
     kept = x.dtype if selects else summed_in(x.dtype, y.dtype)
-    earlier: list[Strided] = []
+    read: list[Strided] = []
     groups = passes(call, bool(selects))
     for pooled in groups:
         for dim in pooled:
             shape[dim] = call.positions[dim - 1]
         last = pooled is groups[-1]
         if last:
-            target, written = y, [y._replace(place=(EXTRA, 0), dtype="int64")] * call.return_indices
+            target, written = (
+                y,
+                [y._replace(address=(EXTRA, 0), dtype="int64")] * call.return_indices,
+            )
         else:
             target = workspace.array(shape, kept)
             written = [workspace.array(shape, workspace.index_dtype)] if beside else []
@@ -77,12 +80,12 @@ def pool(call: Call, own: Statistic, x: Strided, y: Strided, aligned: bool) -> S
         slides = [slide_of(call.axes[dim - 1], dim) for dim in moving]
         slides = [replace(s, taps=s.window if s.dim in pooled else 0) for s in slides]
         launch = _launch(
-            axes, slides, [span_of(call, dim, x) for dim in moving], x, target, earlier, written,
+            axes, slides, [span_of(call, dim, x) for dim in moving], x, target, read, written,
             aligned, selects=selects, divides=divides, min_count=min_count, beside=beside,
-            skips=own.skip_nan and not earlier,
+            skips=own.skip_nan and not read,
         )  # fmt: skip
         launches.append(launch)
-        x, earlier = target, written
+        x, read = target, written
     return Schedule(launches, workspace.used)
 
 
@@ -104,7 +107,7 @@ def scatter_add(call: Call, x: Strided, y: Strided, aligned: bool) -> Schedule:
     that lie above one another, and have their maximum in the same row, have the same maximum.
     """
     shape, launches, workspace = [call.batch, *call.positions, call.channels], [], _Workspace(call)
-    earlier = [x._replace(place=(EXTRA, 0), dtype="int64")]
+    read = [x._replace(address=(EXTRA, 0), dtype="int64")]
     groups = passes(call, selects=True)[::-1]
     for spread in groups:
         slides, spans = [], []
@@ -118,11 +121,11 @@ def scatter_add(call: Call, x: Strided, y: Strided, aligned: bool) -> Schedule:
             target = workspace.array(shape, summed_in(x.dtype))
             written = [workspace.array(shape, workspace.index_dtype)]
         launch = _launch(
-            result_axes(shape, x, target, spread), slides, spans, x, target, earlier, written,
-            aligned, folds=True, beside="targets",
+            result_axes(shape, x, target, spread), slides, spans, x, target, read, written,
+            aligned, folds=True, beside="destinations",
         )  # fmt: skip
         launches.append(launch)
-        x, earlier = target, written
+        x, read = target, written
     return Schedule(launches, workspace.used)
 
 
@@ -153,41 +156,50 @@ def _landing(axis: Axis, dim: int) -> Slide:
 
 def _launch(
     axes: list[ResultAxis], slides: list[Slide], spans: list[Span], x: Strided, y: Strided,
-    earlier: Sequence[Strided], written: Sequence[Strided], aligned: bool, **constants: Any,
+    read: Sequence[Strided], written: Sequence[Strided], aligned: bool, **constants: Any,
 ) -> Launch:  # fmt: skip
-    """`earlier` and `written` hold the array that lies beside `x` and `y`, if there is one."""
-    counts = [max(slide.taps, 1) for slide in slides]
-    run = 1 if constants.get("folds") else _in_runs(axes, slides, spans)
-    shared = counts if run == 1 else [prod(counts) - run + 1]
-    taps, unrolled = prod(shared), _unrolled(shared)
-    rounds, partial = -(-taps // unrolled), summed_in(x.dtype, y.dtype)
+    """`read` and `written` hold the array of integers beside `x` and `y`, if there is one."""
+    counts, run = [max(slide.taps, 1) for slide in slides], 1
+    share = grid.FOLDING if constants.get("folds") else grid.POOLING
+    i = counts.index(max(counts))
+    if not constants.get("folds") and counts[i] == prod(counts):
+        run = _run_length(axes[slides[i].dim], slides[i])
+    if run > 1:
+        dim, counts, share = slides[i].dim, [counts[i] - run + 1], grid.RUNNING
+        axes[dim], slides[i], spans[i] = _in_runs(run, axes[dim], slides[i], spans[i])
+    shared, unrolled = prod(counts), _unrolled(counts)
+    rounds, partial = -(-shared // unrolled), summed_in(x.dtype, y.dtype)
     drifts = rounds > _MOST_SINGLE_ROUNDS and not constants.get("selects")
-    share = grid.FOLDING if constants.get("folds") else grid.RUNNING if run > 1 else grid.POOLING
-    itemsize = max(x.itemsize, y.itemsize, _BESIDE * bool(earlier or written))
+    itemsize = max(x.itemsize, y.itemsize, _BESIDE * bool(read or written))
     launch = grid.launch(
         "reduce", share, axes, numbered(slides), spans, itemsize, aligned,
         source=x.dtype, target=y.dtype, partial=partial, total="fp64" if drifts else partial,
-        earlier=earlier[0].dtype if earlier else "", own=written[0].dtype if written else "",
-        run=run, taps=taps, rounds=rounds, unrolled=unrolled, **constants,
+        beside_source=read[0].dtype if read else "",
+        beside_target=written[0].dtype if written else "",
+        run=run, shared=shared, rounds=rounds, unrolled=unrolled, **constants,
     )  # fmt: skip
-    beside = [*(earlier or written), *written]
-    return launch._replace(arrays=tuple([array.place for array in (x, y, *beside)]))
+    # What is written comes fourth, so where nothing is read it fills the third place too.
+    arrays = x, y, *(read or written), *written
+    return launch._replace(arrays=tuple([array.address for array in arrays]))
 
 
-def _in_runs(axes: list[ResultAxis], slides: list[Slide], spans: list[Span]) -> int:
-    """Where windows on one axis share most taps, make a run of them a place. Gives its length."""
-    i, *others = [i for i, slide in enumerate(slides) if slide.taps > 1] or [0]
-    slide, axis = slides[i], axes[slides[i].dim]
+def _run_length(axis: ResultAxis, slide: Slide) -> int:
+    """How many windows a thread takes. Each must begin at the second tap of the one before."""
     run = min(slide.taps - 1, _LONGEST_RUN)
-    if others or slide.stride != slide.dilation or axis.target_stride < _LEAST_APART:
-        return 1
-    if not 1 < run <= axis.size:
-        return 1
+    shares = slide.stride == slide.dilation and 1 < run <= axis.size
+    return run if shares and axis.target_stride >= _LEAST_APART else 1
+
+
+def _in_runs(
+    run: int, axis: ResultAxis, slide: Slide, span: Span
+) -> tuple[ResultAxis, Slide, Span]:
+    """The axis on which a place is a run of windows."""
     taps = slide.taps + run - 1
-    slides[i] = replace(slide, stride=run * slide.stride, taps=taps, masked=True, in_runs=True)
-    spans[i] = spans[i]._replace(windows=axis.size, target_stride=axis.target_stride)
-    axes[slide.dim] = ResultAxis(-(-axis.size // run), 0, run * axis.target_stride, False)
-    return run
+    return (
+        ResultAxis(-(-axis.size // run), 0, run * axis.target_stride, plain=False),
+        replace(slide, stride=run * slide.stride, taps=taps, masked=True, in_runs=True),
+        span._replace(windows=axis.size, target_stride=axis.target_stride),
+    )
 
 
 def _unrolled(counts: Sequence[int]) -> int:

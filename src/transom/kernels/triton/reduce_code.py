@@ -1,7 +1,8 @@
 """The kernel that combines taps. Each element of a result gathers, so nothing is atomic.
 
 What one or more taps come to is a pair of blocks: the values, and the integers that `V.beside`
-names. Triton drops those where they are not used.
+names. Triton drops those where they are not used. `thread` bundles what a thread needs to find
+any of its taps.
 """
 
 from typing import Any
@@ -25,10 +26,11 @@ def _no_taps(V: tl.constexpr) -> Any:
 
 
 @triton.jit
-def _tap(number: tl.tensor, inside: tl.tensor, place: tl.tuple, V: tl.constexpr) -> Any:
+def _tap(number: tl.tensor, inside: tl.tensor, thread: tl.tuple, V: tl.constexpr) -> Any:
     """The pair of the tap with a row-major number."""
-    addresses, coordinates, spans, source, step = place
+    addresses, coordinates, spans, source, step = thread
     neutral: tl.constexpr = _neutral(V.selects)
+    number = tl.cast(number, dtype_of(V.offset))
     offset, inside = tap_at(number, coordinates, spans, source, inside, V)
     offset, inside = offset[:, None], inside[:, None]
     pointers = lanes_at(addresses[0], dtype_of(V.source), offset, step, V)
@@ -40,9 +42,9 @@ def _tap(number: tl.tensor, inside: tl.tensor, place: tl.tuple, V: tl.constexpr)
     elif V.beside == "indices":
         beside += tl.where(inside, number, -1)
     elif V.beside != "":
-        pointers = lanes_at(addresses[2], dtype_of(V.earlier), offset, step, V)
+        pointers = lanes_at(addresses[2], dtype_of(V.beside_source), offset, step, V)
         beside = tl.load(pointers, inside, 0 if V.beside == "counts" else -1).to(beside.dtype)
-    if V.beside == "targets":
+    if V.beside == "destinations":
         # What is left of an index is that along the axes of later passes.
         for i in tl.static_range(len(spans)):
             beside -= coordinates[V.slides[i].dim][:, None] * spans[i].index_stride
@@ -65,23 +67,23 @@ def _join(first: tl.tuple, then: tl.tuple, V: tl.constexpr) -> Any:
             values = tl.minimum(first[0], then[0], tl.PropagateNan.ALL)
         else:
             values = first[0] + then[0]
-        beside = tl.maximum(first[1], then[1]) if V.beside == "targets" else first[1] + then[1]
+        beside = tl.maximum(first[1], then[1]) if V.beside == "destinations" else first[1] + then[1]
     return values, beside
 
 
 @triton.jit
-def _shared(exists: tl.tensor, place: tl.tuple, V: tl.constexpr) -> Any:
+def _shared(exists: tl.tensor, thread: tl.tuple, V: tl.constexpr) -> Any:
     """The pair of the taps that all windows of a run have."""
     unrolled: tl.constexpr = V.unrolled
     total = _no_taps(V)
     for turn in range(V.rounds):
         begin = tl.cast(turn, dtype_of(V.offset)) * V.unrolled
-        partial = _tap(begin + V.run - 1, exists, place, V)
+        partial = _tap(begin + V.run - 1, exists, thread, V)
         for nth in tl.static_range(1, unrolled):
             inside = exists
-            if V.rounds * V.unrolled > V.taps:
-                inside &= begin + nth < V.taps
-            partial = _join(partial, _tap(begin + nth + V.run - 1, inside, place, V), V)
+            if V.rounds * V.unrolled > V.shared:
+                inside &= begin + nth < V.shared
+            partial = _join(partial, _tap(begin + nth + V.run - 1, inside, thread, V), V)
         total = _join(total, partial, V)
     return total
 
@@ -97,7 +99,7 @@ def _counted(coordinates: tl.tuple, spans: tl.tuple, NTH: tl.constexpr, V: tl.co
     """How many taps count in the `NTH` window of each run, where its place alone decides."""
     counts = tl.full([V.block], 1, dtype_of(V.offset))
     for i in tl.static_range(len(spans)):
-        first = NTH if V.slides[i].in_runs else 0
+        first = tl.cast(NTH if V.slides[i].in_runs else 0, dtype_of(V.offset))
         begin = element_of(coordinates[V.slides[i].dim], first, spans[i], slide_at(V, i))
         before = _taps_before(spans[i].counted_start - begin, slide_at(V, i))
         until = _taps_before(spans[i].counted_stop - begin, slide_at(V, i))
@@ -136,8 +138,8 @@ def _indices(
             )
             index += element * spans[i].index_stride
             offset += element * spans[i].stride
-    if V.earlier != "":
-        earlier = tl.load(lanes_at(address, dtype_of(V.earlier), offset, step, V), found, -1)
+    if V.beside_source != "":
+        earlier = tl.load(lanes_at(address, dtype_of(V.beside_source), offset, step, V), found, -1)
         found, index = earlier >= 0, index + earlier
     return tl.where(found, index, -1)
 
@@ -148,12 +150,12 @@ def _store(
     exists: tl.tensor,
     target: tl.tensor,
     target_step: tl.tensor,
-    place: tl.tuple,
+    thread: tl.tuple,
     NTH: tl.constexpr,
     V: tl.constexpr,
 ) -> None:
     """Write the result of the `NTH` window of each run."""
-    addresses, coordinates, spans, source, step = place
+    addresses, coordinates, spans, source, step = thread
     total, beside = pair
     for i in tl.static_range(len(spans)):
         if V.slides[i].in_runs:
@@ -166,11 +168,11 @@ def _store(
     target, exists = target[:, None], exists[:, None]
     pointers = lanes_at(addresses[1], dtype_of(V.target), target, target_step, V)
     tl.store(pointers, total.to(dtype_of(V.partial)).to(dtype_of(V.target)), exists)
-    if V.own != "":
+    if V.beside_target != "":
         if V.beside == "indices":
             beside = _indices(addresses[2], beside, coordinates, spans, source, step, V)
-        pointers = lanes_at(addresses[3], dtype_of(V.own), target, target_step, V)
-        tl.store(pointers, beside.to(dtype_of(V.own)), exists)
+        pointers = lanes_at(addresses[3], dtype_of(V.beside_target), target, target_step, V)
+        tl.store(pointers, beside.to(dtype_of(V.beside_target)), exists)
 
 
 @triton.jit
@@ -187,14 +189,15 @@ def reduce(
     The addresses are those of the source, the target, and what lies beside each.
     """
     exists, coordinates, source, target = locate(count, dims, V)
-    place = addresses, coordinates, spans, source, lane_strides[0]
+    thread = addresses, coordinates, spans, source, lane_strides[0]
     others: tl.constexpr = V.run - 1
-    # As in van Herk's filter, a window is the end of the first one and some taps after that.
-    ends: tl.tuple = (_shared(exists, place, V),)
+    # As in van Herk's filter, window n is `ends[n]`, the first window from its tap n on, joined
+    # with `after`, the n taps that follow the first window.
+    ends: tl.tuple = (_shared(exists, thread, V),)
     for nth in tl.static_range(others):
-        ends = (_join(_tap(others - 1 - nth, exists, place, V), ends[0], V),) + ends
-    _store(ends[0], exists, target, lane_strides[1], place, 0, V)
+        ends = (_join(_tap(others - 1 - nth, exists, thread, V), ends[0], V),) + ends
+    _store(ends[0], exists, target, lane_strides[1], thread, 0, V)
     after = _no_taps(V)
     for nth in tl.static_range(others):
-        after = _join(after, _tap(others + V.taps + nth, exists, place, V), V)
-        _store(_join(ends[nth + 1], after, V), exists, target, lane_strides[1], place, nth + 1, V)
+        after = _join(after, _tap(others + V.shared + nth, exists, thread, V), V)
+        _store(_join(ends[nth + 1], after, V), exists, target, lane_strides[1], thread, nth + 1, V)

@@ -59,7 +59,7 @@ def _patches(call: Call, x: Strided, y: Strided, fills: bool, aligned: bool) -> 
         "patches", grid.COPYING, axes, slides, spans, x.itemsize, aligned,
         source=x.dtype, target=y.dtype, fills=fills,
     )  # fmt: skip
-    return launch._replace(arrays=(x.place, y.place, *[(EXTRA, 0)] * fills))
+    return launch._replace(arrays=(x.address, y.address, *[(EXTRA, 0)] * fills))
 
 
 def _quantile(call: Call, own: Statistic, x: Strided, y: Strided) -> Launch:
@@ -77,4 +77,4 @@ def _quantile(call: Call, own: Statistic, x: Strided, y: Strided) -> Launch:
         picked=picked, network=tuple(map(tuple, pairs.tolist())),
         ranks=tuple([(count, *own.rank(count)) for count in counts]),
     )  # fmt: skip
-    return launch._replace(arrays=(x.place, y.place))
+    return launch._replace(arrays=(x.address, y.address))
