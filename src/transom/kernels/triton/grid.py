@@ -27,6 +27,7 @@ class Share(NamedTuple):
 
 #: The best that were measured on an H100. A fold's lanes would each read other cache lines.
 COPYING, FOLDING, POOLING = Share(8, 8, 2, 4), Share(8, 2, 1, 1), Share(4, 4, 1, 4)
+#: Fewer lanes than for pooling, since each holds a run of windows. This one is not measured.
 RUNNING = Share(4, 2, 1, 2)
 #: A window fills a thread's registers.
 SORTING = Share(4, 1, 1, 1)
