@@ -63,9 +63,10 @@ def _run(run: Runner, b: Any, call: Call, *operands: Any) -> Any:
 
 def _run_natively(run: Runner, b: Any, call: Call, x: Tensor, *others: Any) -> Any:
     call = replace(call, algorithm="direct" if call.algorithm == "direct" else "auto")
-    if x.itemsize > 2 or call.op in (ops.PATCHES, ops.REDUCE, ops.SCATTER_ADD) or call.op.selects:
+    if x.itemsize > 2 or call.op in (ops.PATCHES, ops.REDUCE) or call.op.selects:
         return run(b, call, x, *others)
-    return run(b, call, x.float()).to(x.dtype)  # A GPU kernel sums half precision in single.
+    # A GPU kernel sums half precision in single.
+    return run(b, call, x.float(), *others).to(x.dtype)
 
 
 def _separates(context: Context, call: Call, dtype: str) -> str | None:

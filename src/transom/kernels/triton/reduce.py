@@ -58,16 +58,14 @@ def pool(call: Call, own: Statistic, x: Strided, y: Strided, aligned: bool) -> S
     beside = "indices" if call.return_indices else "counts" if own.skip_nan else ""
     kept = x.dtype if selects else summed_in(x.dtype, y.dtype)
     read: list[Strided] = []
-    groups = passes(call, bool(selects))
+    groups = _passes(call, bool(selects))
     for pooled in groups:
         for dim in pooled:
             shape[dim] = call.positions[dim - 1]
         last = pooled is groups[-1]
         if last:
-            target, written = (
-                y,
-                [y._replace(address=(EXTRA, 0), dtype="int64")] * call.return_indices,
-            )
+            target = y
+            written = [y._replace(address=(EXTRA, 0), dtype="int64")] if call.return_indices else []
         else:
             target = workspace.array(shape, kept)
             written = [workspace.array(shape, workspace.index_dtype)] if beside else []
@@ -108,7 +106,7 @@ def scatter_add(call: Call, x: Strided, y: Strided, aligned: bool) -> Schedule:
     """
     shape, launches, workspace = [call.batch, *call.positions, call.channels], [], _Workspace(call)
     read = [x._replace(address=(EXTRA, 0), dtype="int64")]
-    groups = passes(call, selects=True)[::-1]
+    groups = _passes(call, selects=True)[::-1]
     for spread in groups:
         slides, spans = [], []
         for dim in spread:
@@ -129,7 +127,7 @@ def scatter_add(call: Call, x: Strided, y: Strided, aligned: bool) -> Schedule:
     return Schedule(launches, workspace.used)
 
 
-def passes(call: Call, selects: bool) -> list[list[int]]:
+def _passes(call: Call, selects: bool) -> list[list[int]]:
     """The spatial axes that each launch pools: all at once, unless that reads many more taps."""
     dims = list(range(1, call.rank + 1))
     # From the last axis, so that a tie goes to the first element in row-major order.
