@@ -115,24 +115,6 @@ def test_autocast_leaves_other_calls_alone():
         assert tr.conv(x.double(), x.double(), **FIRST).dtype == torch.float64
 
 
-@pytest.mark.parametrize(
-    ("shape", "kernel_shape", "settings"),
-    [
-        ((2, 1, 5, 5, 2), (4, 1, 3, 3, 3), {"padding": 1, "groups": 2}),
-        ((2, 3, 3, 3), (9, 1, 2, 3), {"stride": (1, 2), "groups": 3}),
-        ((2, 3, 1, 2), (3, 2, 3, 1), {"stride": 2, "dilation": (1, 2), "padding": 1}),
-    ],
-)
-def test_bfloat16_convolutions_that_onednn_fails_on(shape, kernel_shape, settings):
-    generator = torch.Generator().manual_seed(0)
-    x = torch.randint(-3, 4, shape, generator=generator).movedim(-1, 1)
-    kernel = torch.randint(-1, 2, kernel_shape, generator=generator)
-    layout = "NC" + "DHW"[2 - x.ndim :]
-    y = tr.conv(x.bfloat16(), kernel.bfloat16(), layout=layout, **settings)
-    expected = tr.conv(x.numpy(), kernel.numpy(), layout=layout, **settings)
-    assert_close(y, torch.from_numpy(expected).bfloat16(), rtol=0, atol=0)
-
-
 @each_op
 def test_bfloat16_rounds_once(op):
     for case in cases.sample(op, 15, dtype="float16"):

@@ -17,7 +17,7 @@ def dilation(
     run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
 ) -> Array:
     """Interleave the input with zeros, then convolve."""
-    _check_uncropped(b, call, x)
+    check_uncropped(b, call, x)
     kernel, lead = _swap_channels(b, call, kernel), int(call.per_example)
     axes = []
     for i, axis in enumerate(call.axes):
@@ -31,7 +31,7 @@ def subkernels(
     run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
 ) -> Array:
     """One small convolution for each phase of the output, interleaved."""
-    _check_uncropped(b, call, x)
+    check_uncropped(b, call, x)
     sizes, lead = b.shape(x)[1:-1], int(call.per_example)
 
     def interleave(kernel: Array, chosen: list[Axis]) -> Array:
@@ -78,7 +78,7 @@ def subkernel_matrix(
     run: Runner, b: Backend, call: Call, x: Array, kernel: Array, bias: Array = None
 ) -> Array:
     """One convolution with every phase among its output channels, then depth to space."""
-    _check_uncropped(b, call, x)
+    check_uncropped(b, call, x)
     rank, lead, sizes = call.rank, int(call.per_example), b.shape(x)[1:-1]
     strides = [axis.stride for axis in call.axes]
     channels = [call.groups, call.channels // call.groups]
@@ -106,7 +106,7 @@ def subkernel_matrix(
     return add_bias(unpad(b, b.reshape(y, [call.batch, *full, call.channels]), call.axes), bias)
 
 
-def _check_uncropped(b: Backend, call: Call, x: Array) -> None:
+def check_uncropped(b: Backend, call: Call, x: Array) -> None:
     shape = (call.batch, *[axis.reach for axis in call.axes], call.channels)
     b.check_fits(shape, b.dtype(x), "The result before padding crops it")
 

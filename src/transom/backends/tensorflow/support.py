@@ -2,6 +2,7 @@
 
 from math import prod
 
+from transom.backends import onednn
 from transom.backends.tensorflow.context import Context
 from transom.geometry.axis import Axis
 from transom.geometry.padding import named_padding
@@ -65,11 +66,17 @@ def conv(context: Context, call: Call, dtype: str) -> str | None:
     padding = padding_name(call)
     if padding is None or (padding == "EXPLICIT" and call.rank == 3):
         return _NO_PADDING
-    onednn = context.onednn and dtype == "float32" and padding != "EXPLICIT"
-    if context.cpu and (context.xla or not onednn) and (reason := too_long_for_eigen(call)):
+    on_onednn = context.onednn and dtype == "float32" and padding != "EXPLICIT"
+    if context.cpu and (context.xla or not on_onednn) and (reason := too_long_for_eigen(call)):
         return reason
-    general = call.rank < 3 and (onednn or context.xla or not context.cpu)
+    if on_onednn and (reason := _unfit_for_onednn(context, call)):
+        return reason
+    general = call.rank < 3 and (on_onednn or context.xla or not context.cpu)
     return None if general or _is_plain(call) else _NOT_PLAIN
+
+
+def _unfit_for_onednn(context: Context, call: Call) -> str | None:
+    return onednn.unsupported(call) if context.onednn and context.cpu and not context.xla else None
 
 
 def conv_adjoint(context: Context, call: Call, dtype: str) -> str | None:
@@ -80,7 +87,7 @@ def conv_adjoint(context: Context, call: Call, dtype: str) -> str | None:
         return _NO_PADDING
     if context.cpu and (reason := too_long_for_eigen(call)):
         return reason
-    return None if _is_plain(call) else _NOT_PLAIN
+    return _unfit_for_onednn(context, call) if _is_plain(call) else _NOT_PLAIN
 
 
 def avg_pool(context: Context, call: Call, dtype: str) -> str | None:

@@ -12,6 +12,7 @@ from transom.backends.tensorflow.context import Context
 from transom.geometry.sizes import known, product
 from transom.lowering import catalog
 from transom.lowering.padded import padded
+from transom.lowering.subsampled import subsampled
 from transom.spec import operations as ops
 from transom.spec.backend import Array
 from transom.spec.call import Call
@@ -130,6 +131,7 @@ TUNING = Tuning(
         [
             *_CONVOLUTIONS,
             *_PADDED.values(),
+            *map(subsampled, _CONVOLUTIONS),
             native(ops.AVG_POOL, own.avg_pool, support.avg_pool),
             catalog.PLANES_PATCHES.costing(Cost.TUNED, _suits_planes),
             catalog.PLANES_FOLD.costing(Cost.TUNED, _suits_planes),

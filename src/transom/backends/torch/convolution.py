@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from transom.backends import onednn
 from transom.backends.torch.context import FLOATS, Context, channels_first, channels_last
 from transom.geometry.axis import Axis
 from transom.geometry.sizes import is_zero, known
@@ -26,7 +27,7 @@ def unsupported_conv(context: Context, call: Call, dtype: str) -> str | None:
         return reason
     if call.repeats or not all(_is_symmetric(axis) for axis in call.axes):
         return "PyTorch's convolution pads both ends alike, with zeros"
-    return None
+    return onednn.unsupported(call) if _on_onednn(context) else None
 
 
 def unsupported_transpose(context: Context, call: Call, dtype: str) -> str | None:
@@ -38,7 +39,7 @@ def unsupported_transpose(context: Context, call: Call, dtype: str) -> str | Non
         return "PyTorch's transposed convolution cannot add these zeros"
     if any(axis.stride > _LONGEST_STRIDE for axis in call.axes):
         return "PyTorch's transposed convolution may end the process at so long a stride"
-    return None
+    return onednn.unsupported(call) if _on_onednn(context) else None
 
 
 def unsupported_kernel_grad(context: Context, call: Call, dtype: str) -> str | None:
@@ -59,9 +60,17 @@ def _unfit_arrays(call: Call, dtype: str) -> str | None:
     return None
 
 
+def _on_onednn(context: Context) -> bool:
+    return context.cpu and not context.exported
+
+
 def conv(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
-    y = _FORWARD[call.rank - 1](_enter(call, x), *_weights(call, kernel, bias), *_settings(call))
-    return _leave(call, y)
+    learns = x.dtype == torch.bfloat16 and _on_onednn(b.context) and _may_learn(kernel)
+    if learns and onednn.kernel_grad_fails_in_bfloat16(call):
+        bias = None if bias is None else bias.float()
+        return conv(b, call, x.float(), kernel.float(), bias).to(x.dtype)
+    arrays = _enter(b.context, call, x), *_weights(call, kernel, bias)
+    return _leave(call, _FORWARD[call.rank - 1](*arrays, *_settings(call)))
 
 
 def conv_in_own_order(call: Call) -> Callable[..., Tensor]:
@@ -73,7 +82,7 @@ def transpose(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None
     stride, _, dilation, groups = _settings(call)
     crops = [_crop(axis) for axis in call.axes]
     extra = [max(crop - _tail(axis), 0) for crop, axis in zip(crops, call.axes)]
-    arrays = _enter(call, x), *_weights(call, kernel, bias)
+    arrays = _enter(b.context, call, x), *_weights(call, kernel, bias)
     y = _TRANSPOSED[call.rank - 1](*arrays, stride, crops, extra, groups, dilation)
     for dim, (crop, axis) in enumerate(zip(crops, call.axes), 2):
         if crop != axis.pad[0] or crop < _tail(axis):
@@ -82,7 +91,8 @@ def transpose(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None
 
 
 def kernel_grad(b: Any, call: Call, x: Tensor, grad: Tensor) -> Tensor:
-    x, grad, spatial = _enter(call, x), _enter(call, grad), range(2, call.rank + 2)
+    x, grad = [_enter(b.context, call, each) for each in (x, grad)]
+    spatial = range(2, call.rank + 2)
     shape = (grad.shape[1], call.channels // call.groups, *call.window)
     kernel = _plain_strides(call, _KERNEL_GRAD[call.rank - 1](x, shape, grad, *_settings(call)))
     if not call.per_example:
@@ -110,9 +120,17 @@ def _weights(call: Call, kernel: Tensor, bias: Tensor | None) -> tuple[Tensor, T
     return _plain_strides(call, kernel), bias
 
 
-def _enter(call: Call, x: Tensor) -> Tensor:
+def _may_learn(kernel: Tensor) -> bool:
+    """Whether the kernel's gradient may be taken. Under `vmap`, a tensor does not show that."""
+    wanted = kernel.requires_grad or torch._C._are_functorch_transforms_active()
+    return wanted and torch.is_grad_enabled()
+
+
+def _enter(context: Context, call: Call, x: Tensor) -> Tensor:
     """Channels first; and with a kernel for each example, one example with a group for each."""
     x = channels_first(x)
+    if _on_onednn(context) and onednn.fails_channels_last(call):
+        x = _repacked(x)
     return x.flatten(0, 1).unsqueeze(0) if call.per_example else x
 
 
@@ -123,8 +141,13 @@ def _leave(call: Call, y: Tensor) -> Tensor:
 def _plain_strides(call: Call, kernel: Tensor) -> Tensor:
     """With an axis of size 1, PyTorch can misread a kernel's memory format in the backward pass."""
     if kernel.shape[0] == _groups(call) or 1 in kernel.shape[1:]:
-        return kernel.flatten().view(kernel.shape)
+        return _repacked(kernel)
     return kernel
+
+
+def _repacked(x: Tensor) -> Tensor:
+    """In row-major order. `contiguous` would leave the strides of axes of size 1 as they are."""
+    return x.flatten().view(x.shape)
 
 
 def _is_symmetric(axis: Axis) -> bool:

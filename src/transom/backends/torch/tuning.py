@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from transom.backends import onednn
 from transom.backends.torch import convolution, gpu, kernels, patches, pooling
 from transom.backends.torch.context import Context, without_autocast
-from transom.geometry.sizes import known
 from transom.lowering import catalog
 from transom.lowering.padded import padded
+from transom.lowering.subsampled import subsampled
 from transom.spec import operations as ops
 from transom.spec.call import Call
 from transom.spec.dtypes import HALF
@@ -59,17 +60,12 @@ def _pools_by_axes(context: Context, call: Call, dtype: str) -> bool:
     return apart and pooling.unsupported(context, call, dtype) is None
 
 
-def _suits_onednn(call: Call) -> bool:
-    """In bfloat16 and channels-last, oneDNN can get the other convolutions wrong, or crash."""
-    multiplied = call.groups > 1 and call.groups == call.channels != call.filters
-    return not multiplied and all(known(*a.pad) and max(a.pad) < a.extent for a in call.axes)
-
-
 def _keeps_half(context: Context, call: Call, dtype: str) -> bool:
     """Whether the call sums nothing, or runs natively and sums in float32 all the same."""
     if call.op.selects:
         return not context.cpu or not context.tracked
-    if context.cpu and not (call.op is ops.CONV and dtype == "bfloat16" and _suits_onednn(call)):
+    on_onednn = call.op is ops.CONV and dtype == "bfloat16"
+    if context.cpu and (not on_onednn or onednn.fails_in_bfloat16(call)):
         return False
     unsupported = _SUMS_WIDELY.get(call.op.name)
     if unsupported is None or call.algorithm not in ("auto", "native"):
@@ -112,6 +108,7 @@ TUNING = Tuning(
             *kernels.IMPLEMENTATIONS,
             *_PADDABLE,
             *map(padded, _PADDABLE),
+            *[subsampled(each) for each in _PADDABLE if each.op.convolves],
             *_POOLS,
             native(ops.SCATTER_ADD, pooling.scatter_add, anything),
             catalog.MAX_IN_BLOCKS.costing(Cost.TUNED, partial(_suits_blocks, _WIDE_MAXIMA)),
