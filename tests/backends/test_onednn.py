@@ -10,9 +10,26 @@ from torch.testing import assert_close
 import transom as tr
 from tests import reference
 from tests.backends import libraries
+from tests.backends.libraries import openvino
+from transom.backends.tensorflow.context import Context
 
 #: The input's shape and the kernel's, both with channels last, and the settings.
+ONE_COLUMN = [
+    ((5, 5, 3, 1), (2, 2, 1, 2), {"stride": (1, 3)}),
+    ((2, 3, 3, 1), (4, 3, 1, 16), {"stride": (1, 2), "padding": (2, 0)}),
+    ((1, 2, 7, 3, 1), (2, 2, 2, 1, 20), {"stride": (4, 1, 3)}),
+]
+DEPTHWISE_IN_ONE_COLUMN = (
+    (1, 3, 3, 2),
+    (4, 3, 1, 16),
+    {"stride": (1, 2), "padding": (2, 0), "groups": 2},
+)
+ONE_SLICE = [
+    ((2, 1, 5, 3, 1), (3, 2, 3, 1, 3), {"padding": (1, 1, 2)}),
+    ((2, 1, 9, 3, 2), (3, 5, 3, 1, 6), {"dilation": (1, 2, 1), "padding": (2, 1, 1), "groups": 2}),
+]
 FAIL_IN_BFLOAT16 = [
+    *ONE_SLICE,
     ((2, 1, 5, 5, 2), (3, 3, 3, 1, 4), {"padding": 1, "groups": 2}),
     ((2, 3, 3, 3), (2, 3, 1, 9), {"stride": (1, 2), "groups": 3}),
     ((2, 2, 2, 9, 2), (3, 3, 3, 1, 2), {"padding": 1, "groups": 2}),
@@ -21,7 +38,7 @@ FAIL_IN_BFLOAT16 = [
     ((1, 5, 33, 20), (3, 1, 20, 8), {"dilation": (2, 1), "padding": (2, 0)}),
 ]
 FAIL_IN_ANY_PRECISION = [
-    ((5, 5, 3, 1), (2, 2, 1, 2), {"stride": (1, 3)}),
+    *ONE_COLUMN,
     ((2, 16, 16, 1), (1, 1, 1, 32), {"stride": 2, "padding": 1}),
     ((2, 3, 1, 2), (3, 1, 2, 3), {"stride": 2, "dilation": (1, 2), "padding": 1}),
     ((5, 32, 32, 5), (1, 1, 5, 1), {"stride": 2}),
@@ -108,7 +125,9 @@ def test_every_way_to_a_kernels_gradient(call, library):
     lib, example = libraries.load(library), Example(*call)
     arrays = [a.astype("float32") for a in (example.x, example.kernel, example.grad)]
     x, kernel, grad = map(lib.asarray, arrays)
-    forward = partial(tr.conv, x, algorithm="native", **example.settings)
+    # TensorFlow turns oneDNN off on older processors, and then lacks some of these by itself.
+    algorithm = "native" if library == "torch" or Context.of(x).onednn else "auto"
+    forward = partial(tr.conv, x, algorithm=algorithm, **example.settings)
     transposed = partial(tr.conv_transpose, grad, output_size=call[0][1:-1], **example.settings)
     for found in (
         *lib.gradients(forward, [arrays[1]], arrays[2]),
@@ -117,3 +136,69 @@ def test_every_way_to_a_kernels_gradient(call, library):
     ):
         np.testing.assert_array_equal(found, example.kernel_grad)
     np.testing.assert_array_equal(lib.to_numpy(forward(kernel)), example.y)
+
+
+class Convolution(torch.nn.Module):
+    def __init__(self, settings):
+        super().__init__()
+        self.settings = settings
+
+    def forward(self, x, kernel):
+        return tr.conv(x, kernel, **self.settings)
+
+
+def with_symbolic_sizes(module, arrays):
+    torch.compiler.reset()
+    return torch.compile(module, backend="aot_eager", dynamic=True, fullgraph=True)
+
+
+def exported(module, arrays):
+    return torch.export.export(module, arrays).module()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("record", [with_symbolic_sizes, exported, torch.jit.trace])
+@pytest.mark.parametrize("call", ONE_COLUMN)
+def test_one_column_of_windows_in_a_graph_of_pytorchs(call, record):
+    example = Example(*call)
+    x, kernel, _ = example.tensors(torch.float32)
+    y = record(Convolution(example.settings), (x, kernel))(x, kernel)
+    assert_rounds_from(y, example.y, torch.float32)
+
+
+def in_openvino(example, shape, precision):
+    """The runtime computes in float32 on a processor that lacks the precision."""
+    forward = partial(tr.conv, kernel=example.kernel.astype("float32"), **example.settings)
+    model = openvino.build(forward, [shape], ["float32"])
+    settings = {**openvino.SETTINGS, "INFERENCE_PRECISION_HINT": precision}
+    return openvino.CORE.compile_model(model, "CPU", settings)([example.x.astype("float32")])[0]
+
+
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+@pytest.mark.parametrize("call", [*ONE_COLUMN, DEPTHWISE_IN_ONE_COLUMN, *ONE_SLICE])
+def test_one_channel_a_group_in_openvino(call, precision):
+    example = Example(*call)
+    np.testing.assert_array_equal(in_openvino(example, call[0], precision), example.y)
+
+
+@pytest.mark.parametrize("call", ONE_COLUMN)
+def test_one_column_of_windows_in_openvino_with_unknown_sizes(call):
+    example = Example(*call)
+    shape = [*[None for _ in call[0][:-1]], 1]
+    np.testing.assert_array_equal(in_openvino(example, shape, "f32"), example.y)
+
+
+@pytest.mark.parametrize("call", [*ONE_COLUMN, DEPTHWISE_IN_ONE_COLUMN, *ONE_SLICE])
+def test_a_spare_channel_changes_no_infinity_and_no_bias(call):
+    example = Example(*call)
+    x, kernel, grad = [abs(a) + 1.0 for a in (example.x, example.kernel, example.grad)]
+    x[0, 0, 0] = grad[0, 0, 0] = np.inf
+    bias, settings = np.arange(1.0, x.shape[-1] + 1), example.settings
+    backwards = {"output_size": call[0][1:-1], **settings}
+    for name, arrays, others in [
+        ("conv", {"x": x, "kernel": kernel}, settings),
+        ("conv_transpose", {"x": grad, "kernel": kernel, "bias": bias}, backwards),
+    ]:
+        tensors = {key: torch.tensor(array) for key, array in arrays.items()}
+        expected = getattr(reference, name)(**arrays, **others)
+        assert_rounds_from(getattr(tr, name)(**tensors, **others), expected, torch.float64)

@@ -1,4 +1,4 @@
-"""The convolutions that oneDNN gets wrong, to which PyTorch and TensorFlow leave them on a CPU.
+"""The convolutions that oneDNN gets wrong, to which the frameworks leave them on a CPU.
 
 It raises no error for them: it returns values that it never wrote, hangs or ends the process.
 """
@@ -24,14 +24,14 @@ def unsupported(call: Call) -> str | None:
     return None
 
 
-def fails_channels_last(call: Call) -> bool:
-    """Whether a group has one channel, and the last axis is strided and has a single window."""
-    last = call.axes[-1]
-    return call.channels == call.groups and last.stride > 1 and is_one(last.output_size)
+def needs_spare_channel(call: Call) -> bool:
+    """Whether it fails for having one channel in a group. A plain depthwise one does not."""
+    lone = is_one(call.channels) or multiplies_channels(call)
+    return lone and (_may_be_one_column(call) or _is_one_slice(call))
 
 
-def fails_in_bfloat16(call: Call) -> bool:
-    """Whether it is depthwise, with several filters for each channel."""
+def multiplies_channels(call: Call) -> bool:
+    """Whether it is depthwise with several filters for each channel, which fails in bfloat16."""
     return call.groups > 1 and call.groups == call.channels != call.filters
 
 
@@ -48,3 +48,17 @@ def _is_shallow(depth: Axis) -> bool:
     if not 1 < depth.stride < pad:
         return False
     return not (known(depth.size) and depth.size >= depth.extent + depth.stride)
+
+
+def _may_be_one_column(call: Call) -> bool:
+    """Whether the last axis may have a single window, and is strided while the one before isn't."""
+    if call.rank < 2:
+        return False
+    before, last = call.axes[-2:]
+    several = known(last.output_size) and last.output_size > 1
+    return before.stride == 1 and last.stride > 1 and not several
+
+
+def _is_one_slice(call: Call) -> bool:
+    """Whether it is a volume of depth 1, under a deeper window."""
+    return call.rank == 3 and is_one(call.sizes[0]) and call.window[0] > 1

@@ -9,9 +9,11 @@ import numpy as np
 import openvino.opset1 as opset1
 import openvino.opset14 as opset
 
+from transom.backends import onednn
 from transom.backends.openvino.value import Value
 from transom.geometry.sizes import known
 from transom.lowering.pooling import drifts
+from transom.lowering.spare_channel import with_spare_channel
 from transom.spec.backend import Backend
 from transom.spec.call import Call
 
@@ -105,5 +107,11 @@ def _max_pool(b: Backend, call: Call, settings: dict, x: Value) -> Value:
     return b.where(kinds < 2, b.where(kinds > 0, pool(x), -np.inf), np.nan)
 
 
-conv, transpose = partial(_run, _conv), partial(_run, _transpose)
+def conv(b: Backend, call: Call, *operands: Any) -> Value:
+    if onednn.needs_spare_channel(call):
+        return with_spare_channel(conv, b, call, *operands)
+    return _run(_conv, b, call, *operands)
+
+
+transpose = partial(_run, _transpose)
 avg_pool, max_pool = partial(_run, _avg_pool), partial(_run, _max_pool)

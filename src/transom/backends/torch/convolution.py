@@ -10,6 +10,8 @@ from transom.backends import onednn
 from transom.backends.torch.context import FLOATS, Context, channels_first, channels_last
 from transom.geometry.axis import Axis
 from transom.geometry.sizes import is_zero, known
+from transom.lowering.spare_channel import with_spare_channel
+from transom.spec.backend import Runner
 from transom.spec.call import Call
 
 _FORWARD = (torch.conv1d, torch.conv2d, torch.conv3d)
@@ -64,12 +66,24 @@ def _on_onednn(context: Context) -> bool:
     return context.cpu and not context.exported
 
 
+def _sparing(run: Runner) -> Runner:
+    """Adds a channel where oneDNN needs one. Each of the three has `conv` among its derivatives."""
+
+    def guarded(b: Any, call: Call, *operands: Tensor | None) -> Tensor:
+        if b.context.cpu and onednn.needs_spare_channel(call):
+            return with_spare_channel(run, b, call, *operands)
+        return run(b, call, *operands)
+
+    return guarded
+
+
+@_sparing
 def conv(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
     learns = x.dtype == torch.bfloat16 and _on_onednn(b.context) and _may_learn(kernel)
     if learns and onednn.kernel_grad_fails_in_bfloat16(call):
         bias = None if bias is None else bias.float()
         return conv(b, call, x.float(), kernel.float(), bias).to(x.dtype)
-    arrays = _enter(b.context, call, x), *_weights(call, kernel, bias)
+    arrays = _enter(call, x), *_weights(call, kernel, bias)
     return _leave(call, _FORWARD[call.rank - 1](*arrays, *_settings(call)))
 
 
@@ -78,11 +92,12 @@ def conv_in_own_order(call: Call) -> Callable[..., Tensor]:
     return lambda x, kernel, bias=None: forward(x, _plain_strides(call, kernel), bias, *settings)
 
 
+@_sparing
 def transpose(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
     stride, _, dilation, groups = _settings(call)
     crops = [_crop(axis) for axis in call.axes]
     extra = [max(crop - _tail(axis), 0) for crop, axis in zip(crops, call.axes)]
-    arrays = _enter(b.context, call, x), *_weights(call, kernel, bias)
+    arrays = _enter(call, x), *_weights(call, kernel, bias)
     y = _TRANSPOSED[call.rank - 1](*arrays, stride, crops, extra, groups, dilation)
     for dim, (crop, axis) in enumerate(zip(crops, call.axes), 2):
         if crop != axis.pad[0] or crop < _tail(axis):
@@ -90,8 +105,9 @@ def transpose(b: Any, call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None
     return _leave(call, y)
 
 
+@_sparing
 def kernel_grad(b: Any, call: Call, x: Tensor, grad: Tensor) -> Tensor:
-    x, grad = [_enter(b.context, call, each) for each in (x, grad)]
+    x, grad = [_enter(call, each) for each in (x, grad)]
     spatial = range(2, call.rank + 2)
     shape = (grad.shape[1], call.channels // call.groups, *call.window)
     kernel = _plain_strides(call, _KERNEL_GRAD[call.rank - 1](x, shape, grad, *_settings(call)))
@@ -126,11 +142,9 @@ def _may_learn(kernel: Tensor) -> bool:
     return wanted and torch.is_grad_enabled()
 
 
-def _enter(context: Context, call: Call, x: Tensor) -> Tensor:
+def _enter(call: Call, x: Tensor) -> Tensor:
     """Channels first; and with a kernel for each example, one example with a group for each."""
     x = channels_first(x)
-    if _on_onednn(context) and onednn.fails_channels_last(call):
-        x = _repacked(x)
     return x.flatten(0, 1).unsqueeze(0) if call.per_example else x
 
 
@@ -141,13 +155,8 @@ def _leave(call: Call, y: Tensor) -> Tensor:
 def _plain_strides(call: Call, kernel: Tensor) -> Tensor:
     """With an axis of size 1, PyTorch can misread a kernel's memory format in the backward pass."""
     if kernel.shape[0] == _groups(call) or 1 in kernel.shape[1:]:
-        return _repacked(kernel)
+        return kernel.flatten().view(kernel.shape)  # `contiguous` leaves such an axis's stride.
     return kernel
-
-
-def _repacked(x: Tensor) -> Tensor:
-    """In row-major order. `contiguous` would leave the strides of axes of size 1 as they are."""
-    return x.flatten().view(x.shape)
 
 
 def _is_symmetric(axis: Axis) -> bool:

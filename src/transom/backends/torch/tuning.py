@@ -65,7 +65,7 @@ def _keeps_half(context: Context, call: Call, dtype: str) -> bool:
     if call.op.selects:
         return not context.cpu or not context.tracked
     on_onednn = call.op is ops.CONV and dtype == "bfloat16"
-    if context.cpu and (not on_onednn or onednn.fails_in_bfloat16(call)):
+    if context.cpu and (not on_onednn or onednn.multiplies_channels(call)):
         return False
     unsupported = _SUMS_WIDELY.get(call.op.name)
     if unsupported is None or call.algorithm not in ("auto", "native"):
