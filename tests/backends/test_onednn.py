@@ -30,6 +30,7 @@ ONE_SLICE = [
 ]
 FAIL_IN_BFLOAT16 = [
     *ONE_SLICE,
+    ((2, 4, 1), (4, 1, 20), {"stride": 4, "padding": 1}),
     ((2, 1, 5, 5, 2), (3, 3, 3, 1, 4), {"padding": 1, "groups": 2}),
     ((2, 3, 3, 3), (2, 3, 1, 9), {"stride": (1, 2), "groups": 3}),
     ((2, 2, 2, 9, 2), (3, 3, 3, 1, 2), {"padding": 1, "groups": 2}),
@@ -136,6 +137,13 @@ def test_every_way_to_a_kernels_gradient(call, library):
     ):
         np.testing.assert_array_equal(found, example.kernel_grad)
     np.testing.assert_array_equal(lib.to_numpy(forward(kernel)), example.y)
+
+
+@pytest.mark.parametrize("call", ONE_SLICE)
+def test_one_slice_in_bfloat16_with_no_gradient(call):
+    example = Example(*call)
+    x, kernel, _ = example.tensors(torch.bfloat16)
+    assert_rounds_from(tr.conv(x, kernel, **example.settings), example.y, torch.bfloat16)
 
 
 class Convolution(torch.nn.Module):

@@ -52,11 +52,10 @@ def _is_shallow(depth: Axis) -> bool:
 
 def _may_be_one_column(call: Call) -> bool:
     """Whether the last axis may have a single window, and is strided while the one before isn't."""
-    if call.rank < 2:
-        return False
-    before, last = call.axes[-2:]
-    several = known(last.output_size) and last.output_size > 1
-    return before.stride == 1 and last.stride > 1 and not several
+    last = call.axes[-1]
+    # A series of unknown length is left alone: it has passed in float32, and is seldom so short.
+    single = is_one(last.output_size) or (call.rank > 1 and not known(last.output_size))
+    return single and last.stride > 1 and all(axis.stride == 1 for axis in call.axes[-2:-1])
 
 
 def _is_one_slice(call: Call) -> bool:
